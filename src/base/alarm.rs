@@ -1,0 +1,72 @@
+//! A timer that is armed only when it must be.
+
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use pin_project_lite::pin_project;
+use tokio::task::unconstrained;
+use tokio::time::{Sleep, sleep_until};
+
+use super::time::Time;
+use crate::deadline;
+
+pin_project! {
+    /// Wakes a future at a point in time.
+    ///
+    /// Registering a timer is the dearest step of a call, so an alarm inside a timeout borrows that timeout's timer.
+    /// Its owner must therefore poll it on every poll, as long as it waits.
+    #[derive(Debug, Default)]
+    pub(crate) struct Alarm {
+        #[pin]
+        timer: Option<Sleep>,
+    }
+}
+
+impl Alarm {
+    #[inline]
+    pub(crate) fn poll_until(self: Pin<&mut Self>, at: Time, cx: &mut Context<'_>) -> Poll<()> {
+        if at == Time::NEVER {
+            return Poll::Pending;
+        }
+        if let Some(poll) = deadline::share_timer(at, cx.waker()) {
+            return poll;
+        }
+        let (mut timer, at) = (self.project().timer, at.instant());
+        match timer.as_mut().as_pin_mut() {
+            Some(timer) if timer.deadline() == at => {}
+            Some(timer) => timer.reset(at),
+            None => timer.set(Some(sleep_until(at))),
+        }
+        // An inner future that uses up the task's budget on every poll must not starve its own time limit.
+        pin!(unconstrained(timer.as_pin_mut().expect("set above"))).poll(cx)
+    }
+}
+
+/// A wait off the fast path. Its timer is boxed, so that futures which rarely wait stay small.
+#[derive(Debug)]
+pub(crate) struct Wait {
+    alarm: Pin<Box<Alarm>>,
+    started: Time,
+    until: Time,
+}
+
+impl Wait {
+    pub(crate) fn new(now: Time, until: Time) -> Self {
+        Self { alarm: Box::pin(Alarm::default()), started: now, until }
+    }
+
+    pub(crate) fn until(&self) -> Time {
+        self.until
+    }
+
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.alarm.as_mut().poll_until(self.until, cx)
+    }
+
+    /// Books the time spent waiting, so that the peer is not blamed for it, and returns the time now.
+    pub(crate) fn finish(&self) -> Time {
+        let now = Time::now();
+        deadline::book_wait(now.since(self.started));
+        now
+    }
+}

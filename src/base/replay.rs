@@ -1,0 +1,87 @@
+//! Making another copy of a request.
+
+use std::pin::Pin;
+
+use super::layer::opaque_debug;
+use crate::{BoxError, StopReason, Verdict};
+
+/// Keeps what is needed to send a request again.
+#[diagnostic::on_unimplemented(
+    message = "a retry needs a copy of the request, and `{Self}` cannot make one of `{Req}`",
+    note = "derive `Clone` for it, pass a function to `RetryLayer::copy_with`, or use `RetryLayer::for_http`"
+)]
+pub trait Replay<Req> {
+    /// What the inner service is called with.
+    type Attempt;
+    /// What is kept between attempts.
+    type Saved;
+
+    /// Returns the first attempt, and what later ones are made from.
+    fn start(&self, request: Req) -> (Self::Attempt, Self::Saved);
+
+    /// Whether the request may be sent again after an attempt that ended with `verdict`.
+    fn check(&self, _saved: &Self::Saved, _verdict: &Verdict) -> Result<(), StopReason> {
+        Ok(())
+    }
+
+    /// Makes the next attempt. This may cut off the one before, so it is the last step of deciding to retry.
+    fn replay(&self, saved: &mut Self::Saved) -> Option<Self::Attempt>;
+
+    /// Puts the last touches to attempt `number`, after the back-off.
+    fn prepare(&self, attempt: Self::Attempt, _number: u32, _last: &Verdict) -> Prepared<Self::Attempt> {
+        Prepared::Now(attempt)
+    }
+}
+
+pub(crate) type Preparing<A> = Pin<Box<dyn Future<Output = Result<A, BoxError>> + Send>>;
+
+/// An attempt that is ready to send, or will be.
+#[expect(missing_debug_implementations, reason = "not nameable outside the crate")]
+pub enum Prepared<A> {
+    /// Send it as it is.
+    Now(A),
+    /// A hook is working on it.
+    Later(Preparing<A>),
+}
+
+/// Copies requests with [`Clone`]. The default for services that do not speak HTTP.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct CloneRequest;
+
+#[diagnostic::do_not_recommend]
+impl<Req: Clone> Replay<Req> for CloneRequest {
+    type Attempt = Req;
+    type Saved = Req;
+
+    #[inline]
+    fn start(&self, request: Req) -> (Req, Req) {
+        (request.clone(), request)
+    }
+
+    fn replay(&self, saved: &mut Req) -> Option<Req> {
+        Some(saved.clone())
+    }
+}
+
+/// Copies requests with a function. See [`RetryLayer::copy_with`](crate::RetryLayer::copy_with).
+#[derive(Clone, Copy)]
+pub struct CopyWith<F>(pub(crate) F);
+
+impl<Req, F: Fn(&Req) -> Option<Req>> Replay<Req> for CopyWith<F> {
+    type Attempt = Req;
+    type Saved = Option<Req>;
+
+    fn start(&self, request: Req) -> (Req, Option<Req>) {
+        let saved = (self.0)(&request);
+        (request, saved)
+    }
+
+    fn replay(&self, saved: &mut Option<Req>) -> Option<Req> {
+        let attempt = saved.take()?;
+        *saved = (self.0)(&attempt);
+        Some(attempt)
+    }
+}
+
+opaque_debug!(CopyWith<F>);

@@ -1,0 +1,102 @@
+use std::time::Duration;
+
+use crate::base::time::pretty;
+use crate::settings::codec::{Codec, Count, Delay, Flag, Nested, Threshold, TimeLimit};
+use crate::settings::{ConfigError, Value, schema, section};
+
+section! {
+    /// Settings for a [`CircuitBreakerLayer`](super::CircuitBreakerLayer).
+    pub struct BreakerConfig => BreakerSettings given given, check check {
+        /// Whether it counts results and opens by itself. An operator can force it open even if not. Default: true.
+        enabled: bool as Flag = true,
+        /// The share of failures in the window at which it opens. Default: 50%.
+        ///
+        /// A low rate turns a peer that is partly down into one that is wholly down.
+        failure_rate: f64 as Threshold = 0.5,
+        /// The results that the rates are taken from: a time, or a number of calls. Default: 10s.
+        window: Window as WindowSpan = Window::Time(Duration::from_secs(10)),
+        /// The results that the window must hold before its rates count. Default: 20.
+        min_calls: u32 as Count<1> = if let Window::Calls(calls) = window { calls.min(20) } else { 20 },
+        /// The failures in a row that open it while the window holds fewer than `min_calls`. Default: 10.
+        consecutive_failures: u32 as Count<1> = 10,
+        /// How long it stays open before the first trial, plus up to a fifth. Default: 5s.
+        open_for: Duration as Delay = Duration::from_secs(5).min(given.max_open_for.unwrap_or(Duration::MAX)),
+        /// The cap on the open time, which doubles with each failed trial. Default: 30s.
+        max_open_for: Duration as Delay = Duration::from_secs(30).max(open_for),
+        /// The calls that may run at once while half-open, and the successes that close it. Default: 3.
+        probes: u32 as Count<1, 10_000> = 3,
+        /// Report what it would do, and refuse nothing. For trying thresholds on live traffic. Default: false.
+        shadow: bool as Flag = false,
+        /// A probe that takes longer counts as failed. Unset: the call's own deadline, or 30s if it has none.
+        probe_timeout: Duration as TimeLimit,
+        /// Also open when too many calls are slow. Unset: speed does not count.
+        slow_call: SlowCallConfig as Nested,
+    }
+}
+
+section! {
+    /// When a call counts as slow, and how many slow calls open the breaker.
+    pub struct SlowCallConfig => SlowCallSettings {
+        /// Whether slow calls are counted. Default: true.
+        enabled: bool as Flag = true,
+        /// A call that takes longer is slow. Time spent in seawall's own queues does not count. Default: 2s.
+        over: Duration as TimeLimit = Duration::from_secs(2),
+        /// The share of slow calls in the window at which the breaker opens. Default: 80%.
+        rate: f64 as Threshold = 0.8,
+    }
+}
+
+fn check(settings: &BreakerSettings) -> Result<(), ConfigError> {
+    if let Window::Calls(calls) = settings.window
+        && settings.min_calls > calls
+    {
+        let message = format!("is above the {calls} calls that the window holds; lower it, or widen the window");
+        return Err(ConfigError::at("min_calls", message));
+    }
+    if settings.open_for > settings.max_open_for {
+        let cap = pretty(settings.max_open_for);
+        return Err(ConfigError::at("open_for", format!("is above max_open_for ({cap}); lower it, or raise the cap")));
+    }
+    Ok(())
+}
+
+/// The results that a breaker's rates are taken from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Window {
+    /// Those of the last stretch of time. It slides in steps of a tenth.
+    Time(Duration),
+    /// The last so many, up to 100,000. Each takes a byte.
+    Calls(u32),
+}
+
+struct WindowSpan;
+
+impl Codec<Window> for WindowSpan {
+    fn parse(value: &Value) -> Result<Window, ConfigError> {
+        let word = value.word().unwrap_or_default();
+        match word.strip_suffix("calls").or(word.strip_suffix("call")) {
+            Some(calls) => calls.trim().parse().ok().map(Window::Calls),
+            None => TimeLimit::parse(value).ok().map(Window::Time),
+        }
+        .ok_or_else(|| value.unexpected(r#"a time such as "10s", or a count such as "100 calls""#))
+    }
+
+    fn print(window: &Window) -> Value {
+        match window {
+            Window::Time(time) => TimeLimit::print(time),
+            Window::Calls(calls) => Value::Text(format!("{calls} calls")),
+        }
+    }
+
+    fn schema() -> Value {
+        schema::of_type("string")
+    }
+
+    fn check(window: &Window) -> Result<(), ConfigError> {
+        match window {
+            Window::Time(time) => TimeLimit::check(time),
+            Window::Calls(calls) => Count::<1, 100_000>::check(calls),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::state::Breaker;
+use super::{BreakerConfig, BreakerSettings, BreakerState, Order};
+use crate::ConfigError;
+use crate::base::time::Time;
+use crate::settings::Section;
+
+/// Reads and steers a circuit breaker.
+#[derive(Clone, Debug)]
+pub struct BreakerHandle(pub(super) Arc<Breaker>);
+
+/// A circuit breaker at one moment.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct BreakerSnapshot {
+    /// Its state.
+    pub state: BreakerState,
+    /// The results in its window.
+    pub calls: u64,
+    /// The share of them that failed, from 0 to 1. Zero if there are none.
+    pub failure_rate: f64,
+    /// The share of them that were slow, from 0 to 1. Zero if there are none.
+    pub slow_call_rate: f64,
+    /// The time until the next probe, while it is open. Serialized as `time_left_ms`.
+    #[cfg_attr(feature = "config", serde(rename = "time_left_ms", serialize_with = "crate::base::time::as_millis"))]
+    pub time_left: Option<Duration>,
+}
+
+impl BreakerHandle {
+    /// Its state now.
+    pub fn state(&self) -> BreakerState {
+        self.0.at(Time::now(), |machine| machine.state())
+    }
+
+    /// Its state, rates and time left now.
+    pub fn snapshot(&self) -> BreakerSnapshot {
+        let now = Time::now();
+        self.0.at(now, |machine| {
+            let totals = machine.totals();
+            let rate = |count: u64| count as f64 / totals.calls.max(1) as f64;
+            BreakerSnapshot {
+                state: machine.state(),
+                calls: totals.calls,
+                failure_rate: rate(totals.failures),
+                slow_call_rate: rate(totals.slow),
+                time_left: machine.time_left(now),
+            }
+        })
+    }
+
+    /// Refuses every call until [`reset`](Self::reset). In shadow mode that too is only reported.
+    pub fn force_open(&self) {
+        self.obey(Order::ForceOpen);
+    }
+
+    /// Admits every call until [`reset`](Self::reset).
+    pub fn force_closed(&self) {
+        self.obey(Order::ForceClosed);
+    }
+
+    /// Closes it with an empty window, and lets it decide for itself again.
+    pub fn reset(&self) {
+        self.obey(Order::Reset);
+    }
+
+    /// Replaces the settings. The state and its timer stay, and so does the window unless `window` changes.
+    pub fn set_config(&self, config: BreakerConfig) -> Result<(), ConfigError> {
+        config.checked().map(|settings| self.apply(Arc::new(settings)))
+    }
+
+    pub(crate) fn apply(&self, settings: Arc<BreakerSettings>) {
+        let now = Time::now();
+        self.0.at(now, |machine| machine.reconfigure(settings, now));
+    }
+
+    pub(crate) fn obey(&self, order: Order) {
+        let now = Time::now();
+        self.0.at(now, |machine| machine.obey(order, now));
+    }
+}

@@ -1,0 +1,83 @@
+use std::sync::Arc;
+
+use tower_layer::Layer;
+
+use super::state::Breaker;
+use super::{BreakerConfig, BreakerHandle, BreakerSettings, CircuitBreaker, Order};
+use crate::base::layer::{opaque_debug, reporting_methods};
+use crate::event::Reporter;
+use crate::settings::Section;
+use crate::{AnyError, ConfigError, UntilResponse};
+
+/// Refuses calls while the peer keeps failing. See the [module docs](super).
+///
+/// Clones, and the services made from them, share one breaker.
+pub struct CircuitBreakerLayer<C = AnyError, A = UntilResponse> {
+    pub(super) shared: Arc<Shared<C>>,
+    pub(super) attach: A,
+}
+
+pub(super) struct Shared<C> {
+    pub(super) breaker: Arc<Breaker>,
+    pub(super) classifier: C,
+}
+
+impl CircuitBreakerLayer {
+    /// Counts every `Err` as a failure, and every `Ok` as a success.
+    ///
+    /// An HTTP 503 is an `Ok`: for HTTP, use `for_http`.
+    pub fn for_errors(config: BreakerConfig) -> Result<Self, ConfigError> {
+        Self::new(config, AnyError)
+    }
+}
+
+impl<C> CircuitBreakerLayer<C> {
+    /// Counts each result as `classifier` says. See [`Classify`](crate::Classify).
+    pub fn new(config: BreakerConfig, classifier: C) -> Result<Self, ConfigError> {
+        Ok(Self::assemble(Arc::new(config.checked()?), None, classifier, UntilResponse, Reporter::default()))
+    }
+}
+
+impl<C, A> CircuitBreakerLayer<C, A> {
+    pub(crate) fn assemble(
+        settings: Arc<BreakerSettings>,
+        order: Option<Order>,
+        classifier: C,
+        attach: A,
+        reporter: Reporter,
+    ) -> Self {
+        Self { shared: Arc::new(Shared { breaker: Breaker::new(settings, order, reporter), classifier }), attach }
+    }
+
+    /// Returns a handle that reads the state, forces it, and changes the settings.
+    pub fn handle(&self) -> BreakerHandle {
+        BreakerHandle(Arc::clone(&self.shared.breaker))
+    }
+
+    reporting_methods!();
+
+    pub(crate) fn classifier(&self) -> &C {
+        &self.shared.classifier
+    }
+
+    fn reporter(&self) -> &Reporter {
+        &self.shared.breaker.reporter
+    }
+}
+
+impl<S, C, A: Copy> Layer<S> for CircuitBreakerLayer<C, A> {
+    type Service = CircuitBreaker<S, C, A>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        CircuitBreaker { inner, readied: false, layer: self.clone() }
+    }
+}
+
+impl<C, A: Copy> Clone for CircuitBreakerLayer<C, A> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), attach: self.attach }
+    }
+}
+
+opaque_debug!(CircuitBreakerLayer<C, A>);

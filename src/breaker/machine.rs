@@ -1,0 +1,309 @@
+//! The breaker's states and transitions. It has no lock and no clock: every step is handed the time.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::config::SlowCallSettings;
+use super::window::{Counts, Mark, Results};
+use super::{BreakerSettings, BreakerState};
+use crate::base::random;
+use crate::base::time::{Time, scale};
+use crate::event::EventKind;
+use crate::settings::Section;
+
+/// How long a probe may hang if nothing else limits it.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct Machine {
+    settings: Arc<BreakerSettings>,
+    slow_call: Option<SlowCallSettings>,
+    phase: Phase,
+    /// Changes with the phase, so that a late result can be told from a current one.
+    generation: u32,
+    results: Results,
+    /// The results counted so far, wrapping.
+    recorded: u32,
+    streak: u32,
+    failed_trials: u32,
+    next_probe: u32,
+    /// Transitions that have yet to be reported.
+    changes: Vec<EventKind>,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Closed,
+    Open { until: Time },
+    HalfOpen { running: Vec<Probe>, passed: u32 },
+    ForcedOpen,
+    ForcedClosed,
+}
+
+#[derive(Debug)]
+struct Probe {
+    id: u32,
+    expires: Time,
+    /// It expires at a deadline that the caller chose, which is no verdict on the peer.
+    excused: bool,
+}
+
+/// Says in which state a call was admitted.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ticket {
+    pub(super) generation: u32,
+    pub(super) probe: Option<u32>,
+}
+
+/// Says where a success was counted, in case it must be taken back.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Entry {
+    pub(super) generation: u32,
+    pub(super) time: Time,
+    pub(super) number: u32,
+    /// The run of failures that it ended.
+    pub(super) streak: u32,
+}
+
+pub(super) enum Admission {
+    Counted(Ticket),
+    Uncounted,
+    Refused { retry_after: Option<Duration>, setting: &'static str },
+}
+
+/// What an operator can tell a breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    ForceOpen,
+    ForceClosed,
+    Reset,
+}
+
+impl Machine {
+    pub(super) fn new(settings: Arc<BreakerSettings>, now: Time) -> Self {
+        Self {
+            slow_call: slow_call(&settings),
+            results: Results::new(settings.window, now),
+            settings,
+            phase: Phase::Closed,
+            generation: 0,
+            recorded: 0,
+            streak: 0,
+            failed_trials: 0,
+            next_probe: 0,
+            changes: Vec::new(),
+        }
+    }
+
+    /// Applies whatever the passing of time has caused. Every other step expects this to have been done.
+    pub(super) fn advance(&mut self, now: Time) {
+        if let Phase::HalfOpen { running, .. } = &mut self.phase {
+            running.retain(|probe| !probe.excused || probe.expires > now);
+            if let Some(hung) = running.iter().map(|probe| probe.expires).filter(|&expires| expires <= now).min() {
+                self.fail_trial(hung);
+            }
+        }
+        match self.phase {
+            Phase::Open { until } if until <= now => {
+                self.enter(Phase::HalfOpen { running: Vec::new(), passed: 0 }, now)
+            }
+            _ => self.results.slide(now),
+        }
+    }
+
+    pub(super) fn admit(&mut self, now: Time, deadline: Time, callers_deadline: bool) -> Admission {
+        let refused = |retry_after, setting| Admission::Refused { retry_after, setting };
+        match &mut self.phase {
+            Phase::ForcedClosed => Admission::Uncounted,
+            Phase::Closed if !self.settings.enabled => Admission::Uncounted,
+            Phase::Closed => Admission::Counted(Ticket { generation: self.generation, probe: None }),
+            Phase::ForcedOpen => refused(None, "forced open"),
+            Phase::Open { until } => refused(Some(until.since(now)), "breaker.open_for"),
+            Phase::HalfOpen { running, .. } if running.len() >= self.settings.probes as usize => {
+                refused(None, "breaker.probes")
+            }
+            Phase::HalfOpen { running, .. } => {
+                let unlimited = if deadline == Time::NEVER { PROBE_TIMEOUT } else { Duration::MAX };
+                let expires = now.plus(self.settings.probe_timeout.unwrap_or(unlimited)).min(deadline);
+                self.next_probe = self.next_probe.wrapping_add(1);
+                running.push(Probe { id: self.next_probe, expires, excused: callers_deadline && expires == deadline });
+                Admission::Counted(Ticket { generation: self.generation, probe: Some(self.next_probe) })
+            }
+        }
+    }
+
+    pub(super) fn is_refusing(&self) -> bool {
+        match &self.phase {
+            _ if self.settings.shadow => false,
+            Phase::Closed | Phase::ForcedClosed => false,
+            Phase::Open { .. } | Phase::ForcedOpen => true,
+            Phase::HalfOpen { running, .. } => running.len() >= self.settings.probes as usize,
+        }
+    }
+
+    /// Frees the probe slot of a call that ended with no result to count. Returns whether it held one.
+    pub(super) fn release(&mut self, ticket: Ticket) -> bool {
+        let Phase::HalfOpen { running, .. } = &mut self.phase else { return false };
+        let slot = running.iter().position(|probe| Some(probe.id) == ticket.probe);
+        slot.map(|slot| running.swap_remove(slot)).is_some()
+    }
+
+    pub(super) fn record(&mut self, ticket: Ticket, mark: Mark, now: Time) -> Option<Entry> {
+        if ticket.generation != self.generation {
+            return None;
+        }
+        let streak = self.streak;
+        if ticket.probe.is_none() {
+            self.count(mark, 1);
+            self.open_if_unhealthy(now);
+        } else if self.release(ticket) {
+            match &mut self.phase {
+                // A slow probe fails too, or a peer that opened the breaker by being slow would close it again.
+                _ if mark != Mark::Success => self.fail_trial(now),
+                Phase::HalfOpen { passed, .. } if *passed + 1 < self.settings.probes => *passed += 1,
+                _ => self.enter(Phase::Closed, now),
+            }
+        }
+        (!mark.failed()).then_some(Entry { generation: ticket.generation, time: now, number: self.recorded, streak })
+    }
+
+    pub(super) fn count(&mut self, mark: Mark, times: u32) {
+        self.results.push(mark, times);
+        self.recorded = self.recorded.wrapping_add(times);
+        self.streak = if mark.failed() { self.streak.saturating_add(times) } else { 0 };
+    }
+
+    /// Turns a success into a failure.
+    pub(super) fn amend(&mut self, entry: Entry, now: Time) {
+        match self.phase {
+            _ if entry.generation != self.generation => {}
+            Phase::HalfOpen { .. } => self.fail_trial(now),
+            _ => {
+                let age = self.recorded.wrapping_sub(entry.number);
+                if !self.results.amend(entry.time, age) {
+                    self.recorded = self.recorded.wrapping_add(1);
+                }
+                // If it is the latest result, it did not end the run of failures after all.
+                self.streak = self.streak.max(if age == 0 { entry.streak } else { 0 }).saturating_add(1);
+                self.open_if_unhealthy(now);
+            }
+        }
+    }
+
+    pub(super) fn obey(&mut self, order: Order, now: Time) {
+        let phase = match order {
+            Order::ForceOpen => Phase::ForcedOpen,
+            Order::ForceClosed => Phase::ForcedClosed,
+            Order::Reset => Phase::Closed,
+        };
+        self.enter(phase, now);
+    }
+
+    /// Keeps the state and its timer. Only a window of another shape starts empty.
+    pub(super) fn reconfigure(&mut self, settings: Arc<BreakerSettings>, now: Time) {
+        let before = mem::replace(&mut self.settings, settings);
+        self.slow_call = slow_call(&self.settings);
+        if !self.settings.enabled && !matches!(self.phase, Phase::ForcedOpen | Phase::ForcedClosed) {
+            self.enter(Phase::Closed, now);
+        } else if before.window != self.settings.window {
+            self.results = Results::new(self.settings.window, now);
+        }
+        if matches!(self.phase, Phase::Closed) {
+            self.open_if_unhealthy(now);
+        }
+    }
+
+    fn open_if_unhealthy(&mut self, now: Time) {
+        let Counts { calls, failures, slow } = self.results.totals();
+        let reaches = |count: u64, rate: f64| count as f64 / calls as f64 >= rate - f64::EPSILON;
+        let unhealthy = if calls >= self.settings.min_calls.into() {
+            reaches(failures, self.settings.failure_rate)
+                || self.slow_call.as_ref().is_some_and(|slow_call| reaches(slow, slow_call.rate))
+        } else {
+            self.streak >= self.settings.consecutive_failures
+        };
+        if unhealthy {
+            self.open(now);
+        }
+    }
+
+    fn fail_trial(&mut self, now: Time) {
+        self.failed_trials = self.failed_trials.saturating_add(1);
+        self.open(now);
+    }
+
+    fn open(&mut self, now: Time) {
+        let doubled = scale(self.settings.open_for, f64::from(self.failed_trials).exp2());
+        let open_for = doubled.min(self.settings.max_open_for);
+        self.enter(Phase::Open { until: now.plus(random::stretch(open_for, open_for, Duration::MAX)) }, now);
+    }
+
+    fn enter(&mut self, phase: Phase, now: Time) {
+        let from = self.state();
+        if matches!(phase, Phase::Closed) {
+            (self.results, self.streak, self.failed_trials) = (Results::new(self.settings.window, now), 0, 0);
+        }
+        self.phase = phase;
+        self.generation = self.generation.wrapping_add(1);
+        if from != self.state() {
+            self.changes.push(EventKind::BreakerChanged { from, to: self.state(), open_for: self.time_left(now) });
+        }
+    }
+
+    pub(super) fn take_changes(&mut self) -> Vec<EventKind> {
+        mem::take(&mut self.changes)
+    }
+
+    pub(super) fn state(&self) -> BreakerState {
+        match self.phase {
+            Phase::Closed => BreakerState::Closed,
+            Phase::Open { .. } => BreakerState::Open,
+            Phase::HalfOpen { .. } => BreakerState::HalfOpen,
+            Phase::ForcedOpen => BreakerState::ForcedOpen,
+            Phase::ForcedClosed => BreakerState::ForcedClosed,
+        }
+    }
+
+    pub(super) fn open_until(&self) -> Option<Time> {
+        if let Phase::Open { until } = self.phase { Some(until) } else { None }
+    }
+
+    pub(super) fn time_left(&self, now: Time) -> Option<Duration> {
+        self.open_until().map(|until| until.since(now)).filter(|left| *left != Duration::MAX)
+    }
+
+    /// The time up to which a fast success cannot change the state, and so needs only to be counted.
+    ///
+    /// It holds when the window is clean, or is full enough that the rates were checked and can only fall.
+    pub(super) fn calm_until(&self) -> Time {
+        let Counts { calls, failures, slow } = self.results.totals();
+        let settled = failures + slow == 0 || calls >= self.settings.min_calls.into();
+        let calm = matches!(self.phase, Phase::Closed) && self.streak == 0 && settled;
+        if calm { self.results.next_slide() } else { Time::PAST }
+    }
+
+    pub(super) fn slow_over(&self) -> Duration {
+        self.slow_call.as_ref().map_or(Duration::MAX, |slow_call| slow_call.over)
+    }
+
+    pub(super) fn settings(&self) -> &BreakerSettings {
+        &self.settings
+    }
+
+    pub(super) fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    pub(super) fn recorded(&self) -> u32 {
+        self.recorded
+    }
+
+    pub(super) fn totals(&self) -> Counts {
+        self.results.totals()
+    }
+}
+
+fn slow_call(settings: &BreakerSettings) -> Option<SlowCallSettings> {
+    settings.slow_call.as_ref().map(Section::resolve).filter(|slow_call| slow_call.enabled)
+}

@@ -1,0 +1,46 @@
+//! Stops calling a peer that keeps failing, and finds out when it has recovered.
+//!
+//! ```
+//! use seawall::{BreakerConfig, BreakerState, CircuitBreakerLayer, ErrorKind};
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), seawall::BoxError> {
+//! let breaker = CircuitBreakerLayer::for_errors(BreakerConfig::default().consecutive_failures(2))?;
+//! let handle = breaker.handle();
+//! let service = ServiceBuilder::new().layer(breaker).service_fn(async |()| Err::<(), _>("down"));
+//!
+//! for _ in 0..2 {
+//!     assert_eq!(service.clone().oneshot(()).await.unwrap_err().kind(), ErrorKind::Inner);
+//! }
+//! assert_eq!(handle.state(), BreakerState::Open);
+//! assert_eq!(service.oneshot(()).await.unwrap_err().kind(), ErrorKind::BreakerOpen);
+//! # Ok(()) }
+//! ```
+//!
+//! - **Closed**: results go into a sliding window. With `min_calls` in it, the breaker opens when the failure rate or
+//!   the slow-call rate reaches its threshold. With fewer, `consecutive_failures` in a row open it.
+//! - **Open**: calls are refused for `open_for`, which each failed trial doubles, up to `max_open_for`.
+//! - **Half-open**: at most `probes` calls run at once. That many successes close it, and one failure opens it.
+//!
+//! A result counts only in the state that admitted its call.
+
+mod config;
+mod future;
+mod handle;
+mod layer;
+mod machine;
+mod service;
+mod state;
+mod tally;
+mod window;
+
+pub(crate) use self::config::BreakerSettings;
+pub use self::config::{BreakerConfig, SlowCallConfig, Window};
+pub use self::future::ResponseFuture;
+pub use self::handle::{BreakerHandle, BreakerSnapshot};
+pub use self::layer::CircuitBreakerLayer;
+pub(crate) use self::machine::Order;
+pub use self::service::CircuitBreaker;
+pub(crate) use self::state::Recorded;
+pub use crate::event::BreakerState;

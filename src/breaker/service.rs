@@ -1,0 +1,75 @@
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use tower_service::Service;
+
+use super::future::Admitted;
+use super::{CircuitBreakerLayer, Recorded, ResponseFuture};
+use crate::base::attach::Attach;
+use crate::base::dispatch::poll_once;
+use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::{AnyError, BoxError, Classify, Error, UntilResponse};
+
+/// Refuses calls while the inner service keeps failing. Made by [`CircuitBreakerLayer`].
+///
+/// It is ready when the inner service is, or at once while it is refusing calls.
+pub struct CircuitBreaker<S, C = AnyError, A = UntilResponse> {
+    pub(super) inner: S,
+    pub(super) readied: bool,
+    pub(super) layer: CircuitBreakerLayer<C, A>,
+}
+
+impl<S, C, A> CircuitBreaker<S, C, A> {
+    inner_accessors!();
+}
+
+impl<S, C, A, Req> Service<Req> for CircuitBreaker<S, C, A>
+where
+    S: Service<Req>,
+    S::Error: Into<BoxError> + 'static,
+    C: Classify<Req, S::Response>,
+    A: Attach<S::Response, Recorded>,
+{
+    type Response = A::Output;
+    type Error = Error;
+    type Future = ResponseFuture<S, C, A, Req>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        // While open, the inner service is left alone: readying it could take a permit that no call will use.
+        if !self.layer.shared.breaker.is_refusing() {
+            ready!(self.inner.poll_ready(cx)).map_err(Error::new)?;
+            self.readied = true;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let shared = &self.layer.shared;
+        let admitted = match shared.breaker.admit() {
+            Ok(pass) => Admitted { shared: Arc::clone(shared), pass },
+            Err(refusal) => return ResponseFuture::refused(refusal),
+        };
+        if !mem::take(&mut self.readied) {
+            // The breaker was refusing at `poll_ready`, and has relented since.
+            match poll_once(&mut self.inner) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(error)) => return ResponseFuture::refused(Error::new(error)),
+                Poll::Pending => return ResponseFuture::refused(shared.breaker.refuse("breaker.open_for", None)),
+            }
+        }
+        let note = shared.classifier.note(&request);
+        ResponseFuture::called(self.inner.call(request), note, admitted, self.layer.attach)
+    }
+}
+
+impl<S: Clone, C, A: Copy> Clone for CircuitBreaker<S, C, A> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), readied: false, layer: self.layer.clone() }
+    }
+}
+
+opaque_debug!(CircuitBreaker<S, C, A>);

@@ -1,0 +1,225 @@
+//! The breaker as threads share it: the machine behind a lock, and enough of its state in atomics that a healthy call
+//! and a refusal need no lock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::machine::{Admission, Entry, Machine, Order, Ticket};
+use super::tally::Tally;
+use super::window::Mark;
+use super::{BreakerSettings, BreakerState};
+use crate::base::keep::{self, Keep, Worth};
+use crate::base::sync::{AtomicU64, Mutex, Ordering};
+use crate::base::time::{AtomicDuration, AtomicTime, Time};
+use crate::event::{EventKind, Gauge, Level, Reporter};
+use crate::{Error, ErrorKind, Health, Verdict, deadline};
+
+#[derive(Debug)]
+pub(super) struct Breaker {
+    /// The generation in the high half, and one of the constants below in the low half.
+    gate: AtomicU64,
+    open_until: AtomicTime,
+    slow_over: AtomicDuration,
+    tally: Tally,
+    locked: Mutex<Locked>,
+    pub(super) reporter: Reporter,
+}
+
+/// Admit, and count the result.
+const COUNT: u32 = 0;
+/// Admit, and ignore the result.
+const BYPASS: u32 = 1;
+/// Refuse until `open_until`.
+const REFUSE: u32 = 2;
+/// Ask the machine.
+const ASK: u32 = 3;
+
+#[derive(Debug)]
+struct Locked {
+    machine: Machine,
+    not_closed: Option<Level>,
+}
+
+/// An admitted call whose result will count.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pass {
+    ticket: Ticket,
+    /// When it becomes slow, leaving out the time that it spends in our own queues.
+    slow_from: Time,
+    waited_before: Duration,
+}
+
+impl Breaker {
+    pub(super) fn new(settings: Arc<BreakerSettings>, order: Option<Order>, reporter: Reporter) -> Arc<Self> {
+        let now = Time::now();
+        let mut machine = Machine::new(settings, now);
+        if let Some(order) = order {
+            // It starts out in that state, so there is no change to report.
+            machine.obey(order, now);
+            machine.take_changes();
+        }
+        let breaker = keep::announce(Self {
+            gate: AtomicU64::new(ASK.into()),
+            open_until: AtomicTime::new(Time::PAST),
+            slow_over: AtomicDuration::new(Duration::MAX),
+            tally: Tally::new(),
+            locked: Mutex::new(Locked { machine, not_closed: None }),
+            reporter,
+        });
+        breaker.with_machine(|_| {});
+        breaker
+    }
+
+    #[inline]
+    fn gate(&self) -> (u32, u32) {
+        let gate = self.gate.load(Ordering::Acquire);
+        ((gate >> 32) as u32, gate as u32)
+    }
+
+    /// Whether a call is likely to be refused, so that there is no point in waiting for the inner service.
+    #[inline]
+    pub(super) fn is_refusing(&self) -> bool {
+        match self.gate().1 {
+            COUNT | BYPASS => false,
+            REFUSE => true,
+            _ => self.locked.lock().machine.is_refusing(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn admit(&self) -> Result<Option<Pass>, Error> {
+        match self.gate() {
+            (generation, COUNT) => return Ok(Some(self.pass(Ticket { generation, probe: None }))),
+            (_, BYPASS) => return Ok(None),
+            _ => {}
+        }
+        let now = Time::now();
+        match self.open_until.load() {
+            until if now < until => Err(self.refuse("breaker.open_for", Some(until.since(now)))),
+            _ => self.ask(now),
+        }
+    }
+
+    fn ask(&self, now: Time) -> Result<Option<Pass>, Error> {
+        let (admission, shadow) = self
+            .at(now, |machine| (machine.admit(now, deadline::at(), deadline::is_callers()), machine.settings().shadow));
+        match admission {
+            Admission::Counted(ticket) => Ok(Some(self.pass(ticket))),
+            Admission::Uncounted => Ok(None),
+            Admission::Refused { retry_after, .. } if shadow => {
+                self.reporter.emit(EventKind::Refused { reason: ErrorKind::BreakerOpen, retry_after, shadow });
+                Ok(None)
+            }
+            Admission::Refused { retry_after, setting } => Err(self.refuse(setting, retry_after)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn refuse(&self, setting: &'static str, retry_after: Option<Duration>) -> Error {
+        self.reporter.refuse(Error::refusal(ErrorKind::BreakerOpen, setting, retry_after))
+    }
+
+    #[inline]
+    fn pass(&self, ticket: Ticket) -> Pass {
+        match self.slow_over.load() {
+            Duration::MAX => Pass { ticket, slow_from: Time::NEVER, waited_before: Duration::ZERO },
+            over => Pass { ticket, slow_from: Time::now().plus(over), waited_before: deadline::waited() },
+        }
+    }
+
+    /// Counts the result of a call. For a success, returns where it went.
+    #[inline]
+    pub(super) fn record(&self, pass: Pass, verdict: &Verdict) -> Option<Entry> {
+        if verdict.health() == Health::Neutral {
+            self.release(pass);
+            return None;
+        }
+        let (now, Ticket { generation, .. }) = (Time::now(), pass.ticket);
+        let slow = now > pass.slow_from
+            && !verdict.untimed
+            && now > pass.slow_from.plus(deadline::waited().saturating_sub(pass.waited_before));
+        let mark = Mark::new(verdict.health() == Health::Failure, slow);
+        if mark == Mark::Success
+            && let Some(number) = self.tally.add(now, || self.gate() == (generation, COUNT))
+        {
+            return Some(Entry { generation, time: now, number, streak: 0 });
+        }
+        self.at(now, |machine| machine.record(pass.ticket, mark, now))
+    }
+
+    /// Lets go of a call that has no result to count.
+    #[inline]
+    pub(super) fn release(&self, pass: Pass) {
+        if pass.ticket.probe.is_some() {
+            // Without advancing first, so that a probe which ends neutral at its deadline is not taken for a hung one.
+            self.with_machine(|machine| machine.release(pass.ticket));
+        }
+    }
+
+    /// Runs `step` on the machine as it stands at `now`.
+    pub(super) fn at<R>(&self, now: Time, step: impl FnOnce(&mut Machine) -> R) -> R {
+        self.with_machine(|machine| {
+            machine.advance(now);
+            step(machine)
+        })
+    }
+
+    fn with_machine<R>(&self, step: impl FnOnce(&mut Machine) -> R) -> R {
+        let mut locked = self.locked.lock();
+        let Locked { machine, not_closed } = &mut *locked;
+        let tallied = self.tally.close().wrapping_sub(machine.recorded());
+        if tallied > 0 {
+            machine.count(Mark::Success, tallied);
+        }
+        let result = step(machine);
+        self.publish(machine);
+        if machine.state().is_closed() {
+            *not_closed = None;
+        } else {
+            not_closed.get_or_insert_with(|| Level::raise(Gauge::OpenBreakers, &self.reporter));
+        }
+        let changes = machine.take_changes();
+        drop(locked);
+        changes.into_iter().for_each(|change| self.reporter.emit(change));
+        result
+    }
+
+    fn publish(&self, machine: &Machine) {
+        let settings = machine.settings();
+        let open_until = machine.open_until().filter(|_| !settings.shadow);
+        let action = match machine.state() {
+            _ if open_until.is_some() => REFUSE,
+            BreakerState::Closed if settings.enabled => COUNT,
+            BreakerState::Closed | BreakerState::ForcedClosed => BYPASS,
+            _ => ASK,
+        };
+        self.open_until.store(open_until.unwrap_or(Time::PAST));
+        self.slow_over.store(machine.slow_over());
+        self.gate.store(u64::from(machine.generation()) << 32 | u64::from(action), Ordering::Release);
+        self.tally.reopen(machine.recorded(), machine.calm_until());
+    }
+}
+
+impl Keep for Breaker {
+    fn worth(&self, _: Time) -> Worth {
+        match self.locked.lock().machine.state() {
+            BreakerState::Closed => Worth::Idle,
+            BreakerState::Open | BreakerState::HalfOpen => Worth::Troubled,
+            BreakerState::ForcedOpen | BreakerState::ForcedClosed => Worth::Ordered,
+        }
+    }
+}
+
+/// A success that a breaker has counted, and that can still turn out to be a failure.
+#[derive(Debug)]
+pub struct Recorded {
+    pub(super) breaker: Arc<Breaker>,
+    pub(super) entry: Entry,
+}
+
+impl Recorded {
+    pub(crate) fn fail(self) {
+        let now = Time::now();
+        self.breaker.at(now, |machine| machine.amend(self.entry, now));
+    }
+}

@@ -1,0 +1,22 @@
+use std::time::Duration;
+
+use crate::settings::codec::{Count, Delay, Flag};
+use crate::settings::section;
+
+section! {
+    /// Settings for a [`BulkheadLayer`](super::BulkheadLayer).
+    pub struct BulkheadConfig => BulkheadSettings {
+        /// Whether there is a limit at all. Default: true.
+        enabled: bool as Flag = true,
+        /// The calls that may run at once. Default: 1024.
+        ///
+        /// It takes calls per second times seconds per call to keep up; leave room above that.
+        max_concurrent: u32 as Count<1, 1_000_000_000> = 1024,
+        /// The calls that may wait for a permit. Each holds its request in memory. Default: 1024, or 10000 in a
+        /// client policy.
+        max_queue: u32 as Count<0> = 1024,
+        /// How long a call may wait for a permit. With "off" it waits until its deadline. Default: 1s, or "off" in a
+        /// client policy.
+        max_wait: Duration as Delay = Duration::from_secs(1),
+    }
+}

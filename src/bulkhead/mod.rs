@@ -1,0 +1,36 @@
+//! Limits how many calls run at once, so that one slow peer cannot use up everything.
+//!
+//! ```
+//! use std::{convert::Infallible, future::pending};
+//! use seawall::{BulkheadConfig, BulkheadLayer, ErrorKind};
+//! use tower::{Service, ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), seawall::BoxError> {
+//! let mut service = ServiceBuilder::new()
+//!     .layer(BulkheadLayer::new(BulkheadConfig::default().max_concurrent(1).max_queue(0))?)
+//!     .service_fn(|()| pending::<Result<(), Infallible>>());
+//!
+//! let _running = service.ready().await?.call(());
+//! assert_eq!(service.oneshot(()).await.unwrap_err().kind(), ErrorKind::BulkheadFull);
+//! # Ok(()) }
+//! ```
+//!
+//! `max_concurrent` calls run. Up to `max_queue` more wait in order, for at most `max_wait` and never past their
+//! deadline. The rest are refused at once.
+//!
+//! The service is always ready, and readies the inner service once a call has its permit. A call that queued while
+//! it held an inner layer's permit could deadlock with one that is retrying.
+
+mod config;
+mod future;
+mod layer;
+mod permits;
+mod service;
+
+pub use self::config::BulkheadConfig;
+pub(crate) use self::config::BulkheadSettings;
+pub use self::future::ResponseFuture;
+pub use self::layer::{BulkheadHandle, BulkheadLayer, BulkheadSnapshot};
+pub(crate) use self::permits::Permit;
+pub use self::service::Bulkhead;

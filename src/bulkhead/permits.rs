@@ -1,0 +1,201 @@
+//! The permits, and the queue for them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::BulkheadSettings;
+use crate::base::dispatch::POLLED_AGAIN;
+use crate::base::keep::{self, Keep, Worth};
+use crate::base::sync::{AtomicBool, AtomicU32, Mutex, MutexGuard, Ordering};
+use crate::base::time::Time;
+use crate::event::{Gauge, Level, Reporter};
+use crate::{Error, ErrorKind};
+
+/// Set in `running` while calls wait. A newcomer then cannot jump the queue, and a release knows to serve it.
+const QUEUED: u32 = 1 << 31;
+
+#[derive(Debug)]
+pub(super) struct Permits {
+    running: AtomicU32,
+    limit: AtomicU32,
+    /// Whether responses that can carry their permit are given it.
+    pub(super) outlive_call: AtomicBool,
+    queue: Mutex<Queue>,
+    pub(super) reporter: Reporter,
+}
+
+#[derive(Debug)]
+struct Queue {
+    /// By order of arrival. A place that is no longer here has been given a permit.
+    waiting: BTreeMap<u64, Option<Waker>>,
+    arrivals: u64,
+    max_queue: u32,
+    max_wait: Duration,
+}
+
+pub(super) enum Entrance {
+    Now(Permit),
+    Queued { place: Place, max_wait: Duration },
+    Refused(Error),
+}
+
+impl Permits {
+    pub(super) fn new(settings: &BulkheadSettings, reporter: Reporter) -> Arc<Self> {
+        let BulkheadSettings { max_queue, max_wait, .. } = *settings;
+        keep::announce(Self {
+            running: AtomicU32::new(0),
+            limit: AtomicU32::new(limit(settings)),
+            outlive_call: AtomicBool::new(false),
+            queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_queue, max_wait }),
+            reporter,
+        })
+    }
+
+    /// Calls that run above a lowered limit finish. Calls that wait above a shortened queue keep their places.
+    pub(super) fn reconfigure(&self, settings: &BulkheadSettings) {
+        let mut queue = self.queue.lock();
+        (queue.max_queue, queue.max_wait) = (settings.max_queue, settings.max_wait);
+        self.limit.store(limit(settings), Ordering::Release);
+        self.serve(queue);
+    }
+
+    #[inline]
+    pub(super) fn enter(self: &Arc<Self>) -> Entrance {
+        // With `QUEUED` set, the word is above any limit.
+        if self.take_if(|running| running < self.limit()) { Entrance::Now(self.permit()) } else { self.join_queue() }
+    }
+
+    fn join_queue(self: &Arc<Self>) -> Entrance {
+        let mut queue = self.queue.lock();
+        let max_wait = queue.max_wait;
+        if max_wait.is_zero() || queue.waiting.len() >= queue.max_queue as usize {
+            let setting = if queue.waiting.is_empty() { "bulkhead.max_concurrent" } else { "bulkhead.max_queue" };
+            drop(queue);
+            return Entrance::Refused(self.refuse(ErrorKind::BulkheadFull, setting, None));
+        }
+        queue.arrivals += 1;
+        let number = queue.arrivals;
+        queue.waiting.insert(number, None);
+        // A permit released before the flag went up woke nobody, so look again after raising it.
+        self.running.fetch_or(QUEUED, Ordering::AcqRel);
+        self.serve(queue);
+        let _queued = Level::raise(Gauge::Queued, &self.reporter);
+        Entrance::Queued { place: Place { permits: Arc::clone(self), number: Some(number), _queued }, max_wait }
+    }
+
+    /// Hands free permits to the head of the queue, and wakes their owners once the lock is released.
+    fn serve(&self, mut queue: MutexGuard<'_, Queue>) {
+        let mut served = Vec::new();
+        while !queue.waiting.is_empty() && self.take_if(|running| running & !QUEUED < self.limit()) {
+            served.extend(queue.waiting.pop_first().and_then(|(_, waker)| waker));
+        }
+        if queue.waiting.is_empty() {
+            self.running.fetch_and(!QUEUED, Ordering::AcqRel);
+        }
+        drop(queue);
+        served.into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    fn take_if(&self, free: impl Fn(u32) -> bool) -> bool {
+        let take = |running| free(running).then(|| running + 1);
+        self.running.fetch_update(Ordering::AcqRel, Ordering::Acquire, take).is_ok()
+    }
+
+    #[inline]
+    fn release(&self) {
+        if self.running.fetch_sub(1, Ordering::AcqRel) & QUEUED != 0 {
+            self.serve(self.queue.lock());
+        }
+    }
+
+    #[inline]
+    fn permit(self: &Arc<Self>) -> Permit {
+        Permit(Arc::clone(self))
+    }
+
+    pub(super) fn refuse(&self, kind: ErrorKind, setting: &'static str, retry_after: Option<Duration>) -> Error {
+        self.reporter.refuse(Error::refusal(kind, setting, retry_after))
+    }
+
+    #[inline]
+    fn limit(&self) -> u32 {
+        self.limit.load(Ordering::Acquire)
+    }
+
+    pub(super) fn max_concurrent(&self) -> Option<u32> {
+        Some(self.limit()).filter(|&limit| limit != UNLIMITED)
+    }
+
+    pub(super) fn running(&self) -> u32 {
+        self.running.load(Ordering::Acquire) & !QUEUED
+    }
+
+    pub(super) fn queued(&self) -> u32 {
+        self.queue.lock().waiting.len() as u32
+    }
+}
+
+/// Calls are counted even with no limit, so that one switched on later starts from the truth.
+const UNLIMITED: u32 = QUEUED - 1;
+
+fn limit(settings: &BulkheadSettings) -> u32 {
+    if settings.enabled { settings.max_concurrent } else { UNLIMITED }
+}
+
+impl Keep for Permits {
+    fn worth(&self, _: Time) -> Worth {
+        if self.running.load(Ordering::Acquire) == 0 { Worth::Idle } else { Worth::InUse }
+    }
+}
+
+/// The right to run one call. Dropping it gives it back.
+#[derive(Debug)]
+pub struct Permit(Arc<Permits>);
+
+impl Permit {
+    pub(super) fn outlives_call(&self) -> bool {
+        self.0.outlive_call.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+/// A place in the queue. Dropping it gives up the place, or the permit that it has just been given.
+#[derive(Debug)]
+pub(super) struct Place {
+    permits: Arc<Permits>,
+    number: Option<u64>,
+    _queued: Level,
+}
+
+impl Place {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Permit> {
+        if let Some(waker) = self.permits.queue.lock().waiting.get_mut(&self.number.expect(POLLED_AGAIN)) {
+            *waker = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        self.number = None;
+        Poll::Ready(self.permits.permit())
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let Some(number) = self.number else { return };
+        let mut queue = self.permits.queue.lock();
+        // The waker is dropped after the lock: it may be the last owner of a task that holds other places.
+        let waker = queue.waiting.remove(&number);
+        if waker.is_none() {
+            self.permits.running.fetch_sub(1, Ordering::AcqRel);
+        }
+        self.permits.serve(queue);
+    }
+}

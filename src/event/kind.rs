@@ -1,0 +1,139 @@
+use std::fmt;
+use std::time::Duration;
+
+use crate::base::time::pretty;
+use crate::settings::ConfigError;
+use crate::{ErrorKind, StopReason};
+
+/// What an [`Event`](super::Event) reports.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// An attempt failed, and another will follow.
+    #[non_exhaustive]
+    Retrying {
+        /// The wait before the next attempt.
+        delay: Duration,
+        /// The status of the failed attempt, if there was a response.
+        status: Option<u16>,
+    },
+    /// An attempt failed, and none will follow.
+    #[non_exhaustive]
+    GaveUp {
+        /// Why not.
+        reason: StopReason,
+        /// The status of the failed attempt, if there was a response.
+        status: Option<u16>,
+    },
+    /// A circuit breaker changed state.
+    #[non_exhaustive]
+    BreakerChanged {
+        /// The state it left.
+        from: BreakerState,
+        /// The state it is in.
+        to: BreakerState,
+        /// The time until the next probe, when it has opened.
+        open_for: Option<Duration>,
+    },
+    /// A call was turned away on this side.
+    #[non_exhaustive]
+    Refused {
+        /// What turned it away.
+        reason: ErrorKind,
+        /// The time until a call may be admitted, where that is known.
+        retry_after: Option<Duration>,
+        /// The breaker is in shadow mode, so the call went ahead after all.
+        shadow: bool,
+    },
+    /// A time limit passed.
+    #[non_exhaustive]
+    TimedOut {
+        /// The limit.
+        limit: Duration,
+    },
+    /// The peer asked for a pause, and calls are held back.
+    #[non_exhaustive]
+    Paused {
+        /// For how long.
+        duration: Duration,
+    },
+    /// A call through a preset ended, with a response or an error.
+    #[non_exhaustive]
+    Finished {
+        /// The status of the response, if there is one.
+        status: Option<u16>,
+        /// The kind of the error, if there is one. On a server it comes with the status that it was turned into.
+        error: Option<ErrorKind>,
+    },
+    /// New settings are in force.
+    #[non_exhaustive]
+    Reloaded {},
+    /// New settings were rejected, and the old ones stay in force.
+    #[non_exhaustive]
+    ReloadFailed {
+        /// What is wrong with them.
+        error: ConfigError,
+    },
+}
+
+impl fmt::Display for EventKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = |status: &Option<u16>| status.map_or("an error".into(), |status| format!("status {status}"));
+        match self {
+            Self::Retrying { delay, status } => write!(f, "retrying in {} after {}", pretty(*delay), outcome(status)),
+            Self::GaveUp { reason, status } => write!(f, "gave up after {}: {reason}", outcome(status)),
+            Self::BreakerChanged { from, to, open_for } => {
+                write!(f, "breaker went from {from} to {to}")?;
+                open_for.map_or(Ok(()), |open_for| write!(f, " for {}", pretty(open_for)))
+            }
+            Self::Refused { reason, shadow: false, .. } => write!(f, "refused a call: {reason}"),
+            Self::Refused { reason, shadow: true, .. } => write!(f, "would have refused a call: {reason}"),
+            Self::TimedOut { limit } => write!(f, "timed out after {}", pretty(*limit)),
+            Self::Paused { duration } => write!(f, "pausing for {}, as the peer asked", pretty(*duration)),
+            Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),
+            Self::Reloaded {} => f.write_str("new settings are in force"),
+            Self::ReloadFailed { error } => write!(f, "kept the old settings: {error}"),
+        }
+    }
+}
+
+/// The state of a circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "config", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum BreakerState {
+    /// Calls pass, and their results are counted.
+    Closed,
+    /// Calls are refused for a time.
+    Open,
+    /// A few probes pass, to see whether the peer has recovered.
+    HalfOpen,
+    /// Calls are refused until an operator says otherwise.
+    ForcedOpen,
+    /// Calls pass, uncounted, until an operator says otherwise.
+    ForcedClosed,
+}
+
+impl BreakerState {
+    /// A short name in `snake_case`, as used in logs and metric labels.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Open => "open",
+            Self::HalfOpen => "half_open",
+            Self::ForcedOpen => "forced_open",
+            Self::ForcedClosed => "forced_closed",
+        }
+    }
+
+    /// Whether every call passes.
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Closed | Self::ForcedClosed)
+    }
+}
+
+impl fmt::Display for BreakerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

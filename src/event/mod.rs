@@ -1,0 +1,85 @@
+//! What the layers decide, as it happens.
+//!
+//! Each decision is one [`Event`]. It goes to `tracing`, to the `metrics` facade if that feature is on, and to the
+//! listeners given to a layer's `on_event`.
+//!
+//! ```
+//! use seawall::event::EventKind;
+//! use seawall::{BreakerConfig, BreakerState, CircuitBreakerLayer};
+//!
+//! let breaker = CircuitBreakerLayer::for_errors(BreakerConfig::default())?.named("ledger").on_event(|event| {
+//!     if let EventKind::BreakerChanged { to: BreakerState::Open, .. } = event.kind() {
+//!         eprintln!("page somebody: {event}");
+//!     }
+//! });
+//! # Ok::<_, seawall::ConfigError>(())
+//! ```
+//!
+//! A listener runs on the caller's task, outside all of seawall's locks, so it may read or steer a layer. Keep it
+//! short. If it panics, the call goes on.
+
+mod kind;
+mod log;
+mod meter;
+mod reporter;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::kind::{BreakerState, EventKind};
+pub(crate) use self::meter::{Gauge, Level};
+pub(crate) use self::reporter::{Listener, Reporter};
+
+/// One decision of a layer.
+#[derive(Clone, Debug)]
+pub struct Event {
+    kind: EventKind,
+    reporter: Reporter,
+    attempt: Option<u32>,
+    latency: Option<Duration>,
+    request_id: Option<Arc<str>>,
+}
+
+impl Event {
+    /// What happened.
+    pub fn kind(&self) -> &EventKind {
+        &self.kind
+    }
+
+    /// The name of the policy or layer, if it has one.
+    pub fn policy(&self) -> Option<&str> {
+        self.reporter.name()
+    }
+
+    /// The origin or route within a preset.
+    pub fn key(&self) -> Option<&str> {
+        self.reporter.key()
+    }
+
+    /// The attempt during which it happened, from 1.
+    pub fn attempt(&self) -> Option<u32> {
+        self.attempt
+    }
+
+    /// The time since the call entered its preset.
+    pub fn latency(&self) -> Option<Duration> {
+        self.latency
+    }
+
+    /// The `x-request-id` of the request in a preset, or else that of the handler which made the call.
+    pub fn request_id(&self) -> Option<&str> {
+        self.request_id.as_deref()
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.policy(), self.key()) {
+            (Some(policy), Some(key)) => write!(f, "{policy} [{}]: ", key.escape_debug())?,
+            (Some(policy), None) => write!(f, "{policy}: ")?,
+            (None, _) => {}
+        }
+        self.kind.fmt(f)
+    }
+}

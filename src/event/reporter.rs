@@ -1,0 +1,145 @@
+//! The one place where events are emitted.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+
+use super::log::{self, Throttle};
+use super::{Event, EventKind, meter};
+use crate::Error;
+use crate::base::call;
+use crate::base::time::Time;
+
+pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// Emits the events of one layer, or of one key of a preset.
+///
+/// It is empty until it gets a name or a listener, and an empty one is free to clone.
+#[derive(Clone, Default)]
+pub(crate) struct Reporter(OnceLock<Arc<Source>>);
+
+#[derive(Default)]
+struct Source {
+    topic: Arc<Topic>,
+    key: Option<Box<str>>,
+}
+
+/// What the keys of a policy share.
+#[derive(Default)]
+struct Topic {
+    name: OnceLock<Box<str>>,
+    default_name: Option<&'static str>,
+    listeners: OnceLock<ArcSwap<Vec<Listener>>>,
+    throttle: Throttle,
+}
+
+impl Reporter {
+    /// A reporter whose clones share the name and listeners that any of them is given later.
+    pub(crate) fn shared() -> Self {
+        Self(Arc::<Source>::default().into())
+    }
+
+    /// A reporter that goes by `name` unless it is given another.
+    pub(crate) fn known_as(name: &'static str) -> Self {
+        let topic = Arc::new(Topic { default_name: Some(name), ..Topic::default() });
+        Self(Arc::new(Source { topic, key: None }).into())
+    }
+
+    /// A reporter with the same name and listeners, now and later, that adds `key` to its events.
+    pub(crate) fn for_key(&self, key: &str) -> Self {
+        Self(Arc::new(Source { topic: Arc::clone(self.make_topic()), key: Some(key.into()) }).into())
+    }
+
+    /// The first name given stays: it is already in the labels of live gauges.
+    pub(crate) fn set_name(&self, name: &str) {
+        self.make_topic().name.get_or_init(|| name.into());
+    }
+
+    pub(crate) fn listen(&self, listener: Listener) {
+        let listeners = self.make_topic().listeners.get_or_init(ArcSwap::default);
+        listeners.rcu(|listeners| listeners.iter().chain([&listener]).cloned().collect::<Vec<_>>());
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        let topic = self.topic()?;
+        topic.name.get().map(|name| &**name).or(topic.default_name)
+    }
+
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.0.get()?.key.as_deref()
+    }
+
+    /// Never call this with a lock held: listeners may call back into the layer.
+    #[inline]
+    pub(crate) fn emit(&self, kind: EventKind) {
+        self.emit_at(None, kind);
+    }
+
+    /// Emits an event that belongs to `attempt`.
+    #[inline]
+    pub(crate) fn emit_at(&self, attempt: Option<u32>, kind: EventKind) {
+        if meter::ENABLED || log::is_heard(&kind) || self.listeners().is_some() {
+            self.deliver(attempt, kind);
+        }
+    }
+
+    /// Reports `refusal` as this layer's doing, and returns it.
+    #[inline]
+    pub(crate) fn refuse(&self, mut refusal: Error) -> Error {
+        refusal.claim(self);
+        self.emit(EventKind::Refused { reason: refusal.kind(), retry_after: refusal.retry_after(), shadow: false });
+        refusal
+    }
+
+    /// Reports `error` if it is a timeout that no layer further in has reported.
+    pub(crate) fn note_timeout(&self, mut error: Error) -> Error {
+        if let Some(limit) = error.limit()
+            && error.claim(self)
+        {
+            self.emit(EventKind::TimedOut { limit });
+        }
+        error
+    }
+
+    #[inline(never)]
+    fn deliver(&self, attempt: Option<u32>, kind: EventKind) {
+        static UNNAMED: Throttle = Throttle::new();
+
+        let call = call::with(|call| call.clone());
+        let event = Event {
+            kind,
+            reporter: self.clone(),
+            attempt: attempt.or(call.as_ref().map(|call| call.attempt)),
+            latency: call.as_ref().map(|call| Time::now().since(call.started)),
+            request_id: call.and_then(|call| call.request_id),
+        };
+        log::write(&event, self.topic().map_or(&UNNAMED, |topic| &topic.throttle));
+        meter::record(&event);
+        for listener in self.listeners().map(|listeners| listeners.load()).iter().flat_map(|all| all.iter()) {
+            // The panic hook has printed it, and a listener's bug must not fail the call that it watches.
+            drop(catch_unwind(AssertUnwindSafe(|| listener(&event))));
+        }
+    }
+
+    #[inline]
+    fn listeners(&self) -> Option<&ArcSwap<Vec<Listener>>> {
+        self.topic()?.listeners.get()
+    }
+
+    #[inline]
+    fn topic(&self) -> Option<&Topic> {
+        self.0.get().map(|source| &*source.topic)
+    }
+
+    fn make_topic(&self) -> &Arc<Topic> {
+        &self.0.get_or_init(Arc::default).topic
+    }
+}
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reporter").field("name", &self.name()).field("key", &self.key()).finish()
+    }
+}

@@ -1,0 +1,71 @@
+//! Time limits on a body.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use pin_project_lite::pin_project;
+
+use super::{Body, NextFrame, forward_size};
+use crate::base::alarm::Alarm;
+use crate::base::time::Time;
+use crate::deadline::Limit;
+use crate::event::Reporter;
+use crate::{BoxError, Error};
+
+#[derive(Debug)]
+pub(crate) struct BodyLimits {
+    pub(crate) idle: Limit,
+    pub(crate) total: Limit,
+    pub(crate) reporter: Reporter,
+}
+
+impl BodyLimits {
+    pub(crate) fn apply(self: Box<Self>, body: Body) -> Body {
+        if body.in_memory().is_some() {
+            return body;
+        }
+        let ends = Time::now().plus(self.total.duration);
+        Body::streaming(Timed { body, alarm: Alarm::default(), limits: self, ends, idle_until: None })
+    }
+}
+
+pin_project! {
+    struct Timed {
+        body: Body,
+        #[pin]
+        alarm: Alarm,
+        limits: Box<BodyLimits>,
+        ends: Time,
+        // Set only while a read is waiting, so that a slow reader is not taken for a silent peer.
+        idle_until: Option<Time>,
+    }
+}
+
+impl http_body::Body for Timed {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
+        let this = self.project();
+        let passed = match this.body.poll_next(cx) {
+            // A peer that never pauses must not escape the total limit. But if the data was simply there, the
+            // reader may be the slow one.
+            Poll::Ready(Some(Ok(_))) if Time::now() > *this.ends && !this.body.is_end_stream() => {
+                Limit { excused: this.limits.total.excused || this.idle_until.is_none(), ..this.limits.total }
+            }
+            Poll::Ready(frame) => {
+                *this.idle_until = None;
+                return Poll::Ready(frame);
+            }
+            Poll::Pending => {
+                let idle_until = *this.idle_until.get_or_insert_with(|| Time::now().plus(this.limits.idle.duration));
+                ready!(this.alarm.poll_until(idle_until.min(*this.ends), cx));
+                if *this.ends <= idle_until { this.limits.total } else { this.limits.idle }
+            }
+        };
+        Poll::Ready(Some(Err(this.limits.reporter.note_timeout(Error::timeout(passed)).into())))
+    }
+
+    forward_size!();
+}

@@ -1,0 +1,102 @@
+//! What became of the caller's own request body, so that the peer is not blamed for it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Extensions, Request};
+
+use super::{Body, NextFrame, forward_size};
+use crate::BoxError;
+use crate::base::sync::Mutex;
+use crate::base::time::Time;
+
+#[derive(Clone, Debug, Default)]
+struct Upload(Arc<Mutex<Progress>>);
+
+#[derive(Debug, Default)]
+struct Progress {
+    stalled_since: Option<Time>,
+    stalled_before: Duration,
+    failed: bool,
+}
+
+impl Progress {
+    fn stalled(&self, now: Time) -> Duration {
+        self.stalled_before + self.stalled_since.map_or(Duration::ZERO, |since| now.since(since))
+    }
+
+    fn resume(&mut self) {
+        if let Some(since) = self.stalled_since.take() {
+            self.stalled_before += Time::now().since(since);
+        }
+    }
+}
+
+/// Starts to watch the body of `request`, unless it is in memory and so can neither stall nor fail.
+pub(crate) fn watch_upload(request: &mut Request<Body>) {
+    if request.body().in_memory().is_none() {
+        let upload = Upload::default();
+        request.extensions_mut().insert(upload.clone());
+        *request.body_mut() = Body::streaming(Watched { body: std::mem::take(request.body_mut()), upload });
+    }
+}
+
+/// A watched upload, as it stood when an attempt began.
+pub(crate) struct UploadMark {
+    upload: Upload,
+    at: Time,
+    stalled: Duration,
+}
+
+impl UploadMark {
+    #[inline]
+    pub(crate) fn of(extensions: &Extensions) -> Option<Self> {
+        let (upload, at) = (extensions.get::<Upload>()?.clone(), Time::now());
+        let stalled = upload.0.lock().stalled(at);
+        Some(Self { upload, at, stalled })
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.upload.0.lock().failed
+    }
+
+    /// Whether most of the attempt went on waiting for the body.
+    pub(crate) fn took_most_of_the_time(&self) -> bool {
+        let now = Time::now();
+        self.upload.0.lock().stalled(now).saturating_sub(self.stalled) > now.since(self.at) / 2
+    }
+}
+
+struct Watched {
+    body: Body,
+    upload: Upload,
+}
+
+impl http_body::Body for Watched {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
+        let poll = self.body.poll_next(cx);
+        let mut progress = self.upload.0.lock();
+        match &poll {
+            Poll::Pending => progress.stalled_since = progress.stalled_since.or_else(|| Some(Time::now())),
+            Poll::Ready(frame) => {
+                progress.resume();
+                progress.failed |= matches!(frame, Some(Err(_)));
+            }
+        }
+        poll
+    }
+
+    forward_size!();
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.upload.0.lock().resume();
+    }
+}

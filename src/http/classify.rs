@@ -1,0 +1,123 @@
+//! The verdict on an HTTP result. The table is in the [module docs](super).
+
+use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
+
+use super::body::UploadMark;
+use super::{Http, Outcome, Rules, Vendor, grpc, hints, transport};
+use crate::base::layer::opaque_debug;
+use crate::{Attempts, Classify, Error, ErrorKind, Health, Verdict};
+
+pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+pub(super) const STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
+
+/// In a response's extensions, says whether it came from another URL than the request's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Redirected(pub(crate) bool);
+
+/// What is remembered of a request. Most need nothing.
+pub struct Note(Option<Box<Remembered>>);
+
+opaque_debug!(Note);
+
+struct Remembered {
+    /// For a custom classifier.
+    target: Option<(Method, Uri)>,
+    upload: Option<UploadMark>,
+}
+
+impl<B, R> Classify<Request<B>, Response<R>> for Http {
+    type Note = Note;
+
+    #[inline]
+    fn note(&self, request: &Request<B>) -> Note {
+        let target = self.rules().hooks.classify.is_some().then(|| (request.method().clone(), request.uri().clone()));
+        let upload = UploadMark::of(request.extensions());
+        Note((target.is_some() || upload.is_some()).then(|| Box::new(Remembered { target, upload })))
+    }
+
+    #[inline]
+    fn classify(&self, note: &Note, result: &Result<Response<R>, Error>) -> Verdict {
+        let head = result.as_ref().map(|response| (response.status(), response.headers()));
+        let mut verdict = match result {
+            Ok(response) if response.status().as_u16() < 400 && grpc::failure(response.headers()).is_none() => {
+                Verdict::success()
+            }
+            Ok(response) => {
+                let redirected = response.extensions().get().map(|&Redirected(redirected)| redirected);
+                of_failed_response(&self.rules(), response.status(), response.headers(), redirected)
+            }
+            Err(error) => transport::verdict(error, self.rules().retry.follows_redirects),
+        };
+        if let Some(remembered) = &note.0 {
+            verdict = remembered.revise(&self.rules(), verdict, head);
+        }
+        verdict.status = head.ok().map(|(status, _)| status.as_u16());
+        verdict
+    }
+
+    fn annotate(&self, response: &mut Response<R>, attempts: Attempts) {
+        response.extensions_mut().insert(attempts);
+    }
+}
+
+impl Remembered {
+    fn revise(&self, rules: &Rules, mut verdict: Verdict, result: Result<(StatusCode, &HeaderMap), &Error>) -> Verdict {
+        if let (Some(classify), Some((method, uri))) = (&rules.hooks.classify, &self.target) {
+            verdict = classify(&Outcome { method, uri, result, verdict });
+        }
+        let Some(upload) = &self.upload else { return verdict };
+        if upload.has_failed() && !verdict.is_success() {
+            return Verdict::permanent().with_health(Health::Neutral);
+        }
+        verdict.untimed = upload.took_most_of_the_time();
+        if verdict.untimed && result.is_err_and(|error| error.kind() == ErrorKind::Timeout) {
+            return verdict.with_health(Health::Neutral);
+        }
+        verdict
+    }
+}
+
+fn of_failed_response(rules: &Rules, status: StatusCode, headers: &HeaderMap, redirected: Option<bool>) -> Verdict {
+    let (verdict, says_not_run) = match grpc::failure(headers).filter(|_| status == StatusCode::OK) {
+        Some(status) => (grpc::verdict(status, headers, rules.retry_after.pause_on.contains(&429)), false),
+        None if status.as_u16() < 400 => return Verdict::success(),
+        None => of_status(rules, status.as_u16(), headers),
+    };
+    let (verdict, says_not_run) = match should_retry(headers) {
+        Some(true) => (verdict.with_retry(true), true),
+        Some(false) => (verdict.decline(), says_not_run),
+        None => (verdict, says_not_run),
+    };
+    // After a redirect, the response speaks only for the last hop.
+    let direct = !redirected.or(rules.retry.follows_redirects).unwrap_or(false);
+    if says_not_run && direct { verdict.not_run() } else { verdict }
+}
+
+/// Also returns whether the status says that the request had no effect.
+fn of_status(rules: &Rules, status: u16, headers: &HeaderMap) -> (Verdict, bool) {
+    let vendor = rules.retry_after.vendor;
+    let hint = hints::wait(headers, vendor);
+    let status = if status == 403 && vendor == Some(Vendor::GitHub) && hint.is_some() { 429 } else { status };
+
+    let (overloaded, broken) = (matches!(status, 408 | 429), status >= 500 && !matches!(status, 501 | 505));
+    let health = match rules.failure_statuses.as_ref().map_or(broken, |failures| failures.contains(&status)) {
+        true => Health::Failure,
+        false if overloaded => Health::Neutral,
+        false => Health::Success,
+    };
+    let verdict = if overloaded || broken { Verdict::deferred() } else { Verdict::permanent() };
+    let verdict = verdict.with_health(health).with_retry(rules.retry.statuses.contains(&status));
+    let pauses = rules.retry_after.base.enabled && rules.retry_after.pause_on.contains(&status);
+    let verdict = match hint {
+        Some(wait) if pauses => verdict.with_pause(wait),
+        Some(wait) => verdict.with_wait(wait),
+        None => verdict,
+    };
+    (verdict, rules.retry.not_run_statuses.contains(&status))
+}
+
+/// If the headers disagree, no retry is the safer reading.
+fn should_retry(headers: &HeaderMap) -> Option<bool> {
+    let answers = [SHOULD_RETRY, STRIPE_SHOULD_RETRY].map(|name| hints::values(headers, name.as_str()));
+    answers.into_iter().flatten().filter_map(|answer| answer.to_ascii_lowercase().parse().ok()).min()
+}

@@ -1,0 +1,170 @@
+//! The settings that only HTTP has.
+
+use std::time::Duration;
+
+use http::HeaderName;
+use http::header::AUTHORIZATION;
+
+use crate::settings::codec::{Codec, Count, Flag, ListOf, Size, Text, TimeLimit, Word};
+use crate::settings::{ConfigError, Value, choice, schema, section};
+use crate::{BreakerConfig, BulkheadConfig, RetryAfterConfig, RetryConfig};
+
+type Statuses = ListOf<Count<400, 599>>;
+
+section! {
+    /// A [`RetryConfig`], and the keys that only HTTP has. Start from `HttpRetryConfig::from(retry_config)`.
+    pub struct HttpRetryConfig => HttpRetrySettings with base: RetryConfig, given given, {
+        /// The statuses that are worth a retry. Default: 408, 429, 500, 502, 503, 504.
+        @into statuses: Vec<u16> as Statuses = default_statuses(given.not_run_statuses.as_deref()),
+        /// The statuses which say that the request had no effect, so that any method is retried. Default: 429.
+        ///
+        /// A status listed here by mistake runs a POST twice.
+        @into not_run_statuses: Vec<u16> as Statuses = vec![429],
+        /// Whether an `Idempotency-Key` makes a request repeatable, and whether to add one. Default: honor.
+        idempotency_key: IdempotencyKeys as Word = IdempotencyKeys::Honor,
+        /// Paths that are safe to repeat whatever the method, such as a search by POST or a gRPC method. A final `*`
+        /// matches any rest. Default: none.
+        repeatable_paths: Vec<String> as ListOf<PathPattern> = Vec::new(),
+        /// The largest request body that is kept for a retry. A larger one is sent once. Each call in flight may hold
+        /// this much memory. Default: 1MiB.
+        max_replay_body: usize as Size = 1 << 20,
+        /// Read responses up to this size within the attempt, so that a body which is cut short is retried. Only a
+        /// client policy does this. Unset: the response is returned at its head.
+        buffer_response: usize as Size,
+        /// Whether the client follows redirects. If it does, a failure to connect may come after a POST has run, and
+        /// so is not retried. Unset: true for reqwest, and false for other clients.
+        follows_redirects: bool as Flag,
+    }
+}
+
+fn default_statuses(not_run: Option<&[u16]>) -> Vec<u16> {
+    let mut statuses = [&[408, 429, 500, 502, 503, 504], not_run.unwrap_or_default()].concat();
+    statuses.sort_unstable();
+    statuses.dedup();
+    statuses
+}
+
+choice! {
+    /// What to do about the `Idempotency-Key` header.
+    pub enum IdempotencyKeys {
+        /// A request that carries one is repeatable.
+        Honor = "honor",
+        /// Also give one to each request whose method is not idempotent. Use it only with a server that is known to
+        /// honour the header: any other will run the request twice.
+        Generate = "generate",
+        /// The header makes no difference.
+        Ignore = "ignore",
+    }
+}
+
+section! {
+    /// A [`RetryAfterConfig`], and the keys that only HTTP has.
+    pub struct HttpRetryAfterConfig => HttpRetryAfterSettings with base: RetryAfterConfig, {
+        /// The statuses whose wait hint pauses all calls with the same origin and credential. Default: 429.
+        ///
+        /// 503 is left out because a server that sheds 1% of its load is not down.
+        @into pause_on: Vec<u16> as Statuses = vec![429],
+        /// The request headers that tell one tenant's quota from another's. Default: authorization, x-api-key.
+        @into credential_headers: Vec<HeaderName> as ListOf<Header> =
+            vec![AUTHORIZATION, HeaderName::from_static("x-api-key")],
+        /// Also read this vendor's own rate-limit headers. Unset: they are ignored, as they have no common meaning.
+        vendor: Vendor as Word,
+    }
+}
+
+choice! {
+    /// An API with rate-limit headers of its own.
+    pub enum Vendor {
+        /// `x-ratelimit-reset` is a Unix time, and a 403 that carries a hint is a throttle like 429.
+        GitHub = "github",
+        /// `x-ratelimit-reset-requests` and `x-ratelimit-reset-tokens` are durations such as `6m0s`.
+        OpenAi = "openai",
+        /// `X-RateLimit-Reset-After` is in seconds.
+        Discord = "discord",
+    }
+}
+
+section! {
+    /// A [`BreakerConfig`], and the keys that only HTTP has.
+    pub struct HttpBreakerConfig => HttpBreakerSettings with base: BreakerConfig, {
+        /// The statuses that count as failures. Unset: every 5xx except 501 and 505.
+        @into failure_statuses: Vec<u16> as Statuses,
+    }
+}
+
+section! {
+    /// A [`BulkheadConfig`], and the keys that only HTTP has.
+    pub struct HttpBulkheadConfig => HttpBulkheadSettings with base: BulkheadConfig, {
+        /// How long a call holds its permit. Default: head.
+        hold: Hold as Word = Hold::Head,
+    }
+}
+
+choice! {
+    /// How long an HTTP call holds its bulkhead permit.
+    pub enum Hold {
+        /// Until the response head arrives.
+        Head = "head",
+        /// Until the response body ends, fails or is dropped. Unread responses and long event streams then use up the
+        /// limit.
+        Body = "body",
+    }
+}
+
+section! {
+    /// Time limits for HTTP.
+    pub struct TimeoutConfig => TimeoutSettings {
+        /// Whether these limits apply. A deadline that is inherited or set for one request still does. Default: true.
+        enabled: bool as Flag = true,
+        /// The limit for all attempts, queues and waits together, up to the response head. Default: 30s.
+        total: Duration as TimeLimit = Duration::from_secs(30),
+        /// The longest wait for the next piece of a body: the response's on a client, the request's on a server.
+        /// Unset: no limit.
+        body_idle: Duration as TimeLimit,
+        /// The limit for that whole body, counted from its head. Unset: no limit.
+        body_total: Duration as TimeLimit,
+        /// The header that carries the time left, in milliseconds, from service to service. A client writes it. One
+        /// that arrives on a request can only shorten the limit. Unset: none.
+        deadline_header: HeaderName as Header,
+    }
+}
+
+pub(crate) struct Header;
+
+impl Codec<HeaderName> for Header {
+    fn parse(value: &Value) -> Result<HeaderName, ConfigError> {
+        let name = value.word().and_then(|name| name.parse().ok());
+        name.ok_or_else(|| value.unexpected(r#"the name of a header, such as "x-api-key""#))
+    }
+
+    fn print(name: &HeaderName) -> Value {
+        name.as_str().into()
+    }
+
+    fn schema() -> Value {
+        schema::of_type("string")
+    }
+}
+
+struct PathPattern;
+
+impl Codec<String> for PathPattern {
+    fn parse(value: &Value) -> Result<String, ConfigError> {
+        Text::parse(value)
+    }
+
+    fn print(path: &String) -> Value {
+        Text::print(path)
+    }
+
+    fn schema() -> Value {
+        Text::schema()
+    }
+
+    fn check(path: &String) -> Result<(), ConfigError> {
+        if path.starts_with('/') && !path.strip_suffix('*').unwrap_or(path).contains(['*', '?']) {
+            return Ok(());
+        }
+        Err(Self::print(path).unexpected(r#"a path such as "/search", or a prefix such as "/shop.Catalog/*""#))
+    }
+}

@@ -1,0 +1,100 @@
+//! The innermost step of a client: one request out, and one response head back.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::body::{BodyLimits, Buffering};
+use super::server::NeverRan;
+use super::{Body, CallOptions, Http, grpc};
+use crate::base::dispatch::Dispatch;
+use crate::base::layer::opaque_debug;
+use crate::base::time::ceil_millis;
+use crate::{BoxError, Error, time_left};
+
+/// Writes the time left into each request, and puts the body limits on each response.
+///
+/// It is always ready, so that readying the client counts against the deadline.
+#[derive(Clone, Debug)]
+pub struct Exchange<S> {
+    pub(crate) inner: S,
+    pub(crate) http: Http,
+}
+
+impl<S, B, R> Service<Request<B>> for Exchange<S>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone,
+    S::Error: Into<BoxError> + 'static,
+    R: http_body::Body + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = ExchangeFuture<S, B>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let rules = self.http.rules();
+        if let Some(name) = &rules.timeout.deadline_header
+            && let Some(left) = time_left()
+        {
+            // Rounded up, so that we give up before the server does and its 504 is not held against it.
+            request.headers_mut().insert(name, ceil_millis(left).into());
+        }
+        grpc::write_timeout(&mut request);
+        let (limits, buffer_up_to) = (rules.body_limits(CallOptions::of(&request)), rules.retry.buffer_response);
+        ExchangeFuture { head: Dispatch::shared(&mut self.inner, request), limits, buffer_up_to, buffering: None }
+    }
+}
+
+pin_project! {
+    pub struct ExchangeFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        #[pin]
+        head: Dispatch<S, Request<B>>,
+        limits: Option<Box<BodyLimits>>,
+        buffer_up_to: Option<usize>,
+        buffering: Option<Box<Buffering>>,
+    }
+}
+
+opaque_debug!(ExchangeFuture<S, B> where S: Service<Request<B>>);
+
+impl<S, B, R> Future for ExchangeFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<R>>,
+    S::Error: Into<BoxError> + 'static,
+    R: http_body::Body + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Output = Result<Response<Body>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Some(buffering) = this.buffering {
+            return buffering.poll(cx);
+        }
+        let mut response = ready!(this.head.poll(cx))?.map(Body::new);
+        // A server in this process vouches only for its own handler, not for whoever passes its response on.
+        response.extensions_mut().remove::<NeverRan>();
+        if let Some(limits) = this.limits.take() {
+            response = response.map(|body| limits.apply(body));
+        }
+        match *this.buffer_up_to {
+            Some(limit) if Buffering::suits(&response, limit) => {
+                this.buffering.insert(Box::new(Buffering::new(response, limit))).poll(cx)
+            }
+            _ => Poll::Ready(Ok(response)),
+        }
+    }
+}

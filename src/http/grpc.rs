@@ -1,0 +1,106 @@
+//! gRPC as it shows in HTTP headers: statuses, pushback and timeouts.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
+
+use super::hints;
+use crate::base::time::{Time, ceil_millis};
+use crate::{Health, Verdict, deadline};
+
+pub(super) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(super) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+
+const OK: u16 = 0;
+const CANCELLED: u16 = 1;
+const UNKNOWN: u16 = 2;
+pub(crate) const DEADLINE_EXCEEDED: u16 = 4;
+pub(super) const RESOURCE_EXHAUSTED: u16 = 8;
+pub(super) const INTERNAL: u16 = 13;
+pub(crate) const UNAVAILABLE: u16 = 14;
+const DATA_LOSS: u16 = 15;
+
+pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// The status of a call that failed, from its headers or trailers.
+#[inline]
+pub(super) fn failure(headers: &HeaderMap) -> Option<u16> {
+    headers.get(STATUS)?.to_str().ok()?.parse().ok().filter(|&status| status != OK)
+}
+
+pub(super) fn health(status: u16) -> Health {
+    match status {
+        UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS => Health::Failure,
+        CANCELLED | RESOURCE_EXHAUSTED => Health::Neutral,
+        _ => Health::Success,
+    }
+}
+
+/// `pauses` says whether an exhausted quota holds other calls back, as a 429 would.
+pub(super) fn verdict(status: u16, headers: &HeaderMap, pauses: bool) -> Verdict {
+    let health = health(status);
+    let verdict = if health == Health::Success { Verdict::permanent() } else { Verdict::deferred() };
+    let verdict = verdict.with_health(health).with_retry(status == UNAVAILABLE);
+    match headers.get(PUSHBACK).map(|pushback| pushback.to_str().ok().and_then(hints::milliseconds)) {
+        None => verdict,
+        // In gRPC a pushback that is negative or unreadable means "do not retry".
+        Some(None) => verdict.decline(),
+        Some(Some(wait)) if status != RESOURCE_EXHAUSTED => verdict.with_wait(wait),
+        Some(Some(wait)) if pauses => verdict.with_retry(true).with_pause(wait),
+        Some(Some(wait)) => verdict.with_retry(true).with_wait(wait),
+    }
+}
+
+/// Reads `grpc-timeout`: up to eight digits, and a unit.
+#[inline]
+pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(TIMEOUT)?.to_str().ok()?;
+    let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    let count =
+        (digits.len() <= 8 && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().ok())??;
+    Some(unit * count)
+}
+
+/// The end of a whole gRPC call, streams included.
+///
+/// Our own limits end at the response head, so they are never sent: a server would cut a long stream short at them.
+#[derive(Clone, Copy, Debug)]
+struct CallDeadline(Time);
+
+/// Fixes the call's deadline, if the caller set a timeout or is serving a request that has one.
+pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
+    if is_grpc(request.headers()) {
+        let own = timeout(request.headers()).map_or(Time::NEVER, |timeout| Time::now().plus(timeout));
+        let at = own.min(deadline::at());
+        if at != Time::NEVER {
+            request.extensions_mut().insert(CallDeadline(at));
+        }
+    }
+}
+
+/// Writes what is left of that deadline into an attempt.
+pub(super) fn write_timeout<B>(request: &mut Request<B>) {
+    const MOST: u64 = 99_999_999;
+
+    let Some(&CallDeadline(at)) = request.extensions().get() else { return };
+    let millis = ceil_millis(at.since(Time::now()));
+    let text = match millis {
+        ..=MOST => format!("{millis}m"),
+        _ if millis.div_ceil(1000) <= MOST => format!("{}S", millis.div_ceil(1000)),
+        _ => format!("{}H", millis.div_ceil(3_600_000).min(MOST)),
+    };
+    request.headers_mut().insert(TIMEOUT, HeaderValue::try_from(text).expect("digits and a letter"));
+}

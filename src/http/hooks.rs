@@ -1,0 +1,170 @@
+//! The user's own code, and what it is shown.
+
+use std::sync::Arc;
+
+use http::{Extensions, HeaderMap, Method, Request, StatusCode, Uri};
+
+use super::server::Problem;
+use super::{Body, Http};
+use crate::base::layer::opaque_debug;
+use crate::base::replay::Preparing;
+use crate::{BoxError, Error, Verdict};
+
+type Classifier = dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync;
+type KeyFn = dyn Fn(&RequestHead<'_>) -> Option<String> + Send + Sync;
+type RetryHook = dyn Fn(BeforeRetry) -> Preparing<Request<Body>> + Send + Sync;
+type ProblemHook = dyn Fn(&mut Problem<'_>) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct Hooks {
+    pub(super) classify: Option<Arc<Classifier>>,
+    pub(super) key: Option<Arc<KeyFn>>,
+    pub(super) before_retry: Option<Arc<RetryHook>>,
+    pub(super) problem: Option<Arc<ProblemHook>>,
+}
+
+impl Http {
+    pub(crate) fn set_classifier(&self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) {
+        let classify: Arc<Classifier> = Arc::new(classify);
+        self.update(|rules| rules.hooks.classify = Some(Arc::clone(&classify)));
+    }
+
+    pub(crate) fn set_key_fn(&self, key: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) {
+        let key: Arc<KeyFn> = Arc::new(key);
+        self.update(|rules| rules.hooks.key = Some(Arc::clone(&key)));
+    }
+
+    pub(crate) fn set_before_retry<F>(&self, hook: impl Fn(BeforeRetry) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<BeforeRetry, BoxError>> + Send + 'static,
+    {
+        let hook: Arc<RetryHook> = Arc::new(move |retry| {
+            let changed = hook(retry);
+            Box::pin(async { Ok(changed.await?.request) })
+        });
+        self.update(|rules| rules.hooks.before_retry = Some(Arc::clone(&hook)));
+    }
+
+    pub(crate) fn set_problem_hook(&self, hook: impl Fn(&mut Problem<'_>) + Send + Sync + 'static) {
+        let hook: Arc<ProblemHook> = Arc::new(hook);
+        self.update(|rules| rules.hooks.problem = Some(Arc::clone(&hook)));
+    }
+}
+
+/// The result of one attempt, as a custom classifier sees it.
+///
+/// Each layer asks for itself, so the classifier may see one result several times, and should have no side effects.
+pub struct Outcome<'a> {
+    pub(super) method: &'a Method,
+    pub(super) uri: &'a Uri,
+    pub(super) result: Result<(StatusCode, &'a HeaderMap), &'a Error>,
+    pub(super) verdict: Verdict,
+}
+
+impl Outcome<'_> {
+    /// The request's method.
+    pub fn method(&self) -> &Method {
+        self.method
+    }
+
+    /// The request's URI.
+    pub fn uri(&self) -> &Uri {
+        self.uri
+    }
+
+    /// The response's status, if there is a response.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.result.ok().map(|(status, _)| status)
+    }
+
+    /// The response's headers, if there is a response.
+    pub fn headers(&self) -> Option<&HeaderMap> {
+        self.result.ok().map(|(_, headers)| headers)
+    }
+
+    /// The error, if there is no response.
+    pub fn error(&self) -> Option<&Error> {
+        self.result.err()
+    }
+
+    /// What the built-in rules make of it. Return this for the cases that you leave alone.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+}
+
+opaque_debug!(Outcome<'a>);
+
+/// A request without its body, as a key function sees it.
+pub struct RequestHead<'a> {
+    method: &'a Method,
+    uri: &'a Uri,
+    headers: &'a HeaderMap,
+    extensions: &'a Extensions,
+}
+
+impl<'a> RequestHead<'a> {
+    pub(super) fn of<B>(request: &'a Request<B>) -> Self {
+        Self {
+            method: request.method(),
+            uri: request.uri(),
+            headers: request.headers(),
+            extensions: request.extensions(),
+        }
+    }
+
+    /// The method.
+    pub fn method(&self) -> &Method {
+        self.method
+    }
+
+    /// The URI.
+    pub fn uri(&self) -> &Uri {
+        self.uri
+    }
+
+    /// The headers.
+    pub fn headers(&self) -> &HeaderMap {
+        self.headers
+    }
+
+    /// The extensions.
+    pub fn extensions(&self) -> &Extensions {
+        self.extensions
+    }
+}
+
+opaque_debug!(RequestHead<'a>);
+
+/// A request that is about to be sent again, as a before-retry hook sees it.
+///
+/// It is a fresh copy of the caller's original: what the hook did to an earlier attempt is not in it.
+pub struct BeforeRetry {
+    pub(super) request: Request<Body>,
+    pub(super) attempt: u32,
+    pub(super) last_status: Option<StatusCode>,
+}
+
+impl BeforeRetry {
+    /// The number of the coming attempt, from 2.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The status of the attempt before, if it got a response.
+    pub fn last_status(&self) -> Option<StatusCode> {
+        self.last_status
+    }
+
+    /// The request.
+    pub fn request(&self) -> &Request<Body> {
+        &self.request
+    }
+
+    /// The request, to sign it again or give it a fresh token.
+    pub fn request_mut(&mut self) -> &mut Request<Body> {
+        &mut self.request
+    }
+}
+
+opaque_debug!(BeforeRetry);

@@ -1,0 +1,154 @@
+//! Which breaker, and which quota, a request belongs to.
+
+use std::fmt::{self, Write};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use http::{HeaderValue, Method, Request, Uri};
+use smallvec::SmallVec;
+
+use super::{CallOptions, Http, RequestHead, Rules, grpc};
+use crate::base::layer::opaque_debug;
+use crate::keyed::KeyOf;
+use crate::pause::Quota;
+
+/// A longer key is cut, and ends in a hash of the whole.
+const MAX_LENGTH: usize = 256;
+/// The key of requests that name no origin or route.
+const DEFAULT: &str = "default";
+
+/// Text that is short enough, nearly always, to be made for each call without allocating.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Key(SmallVec<[u8; 64]>);
+
+impl Key {
+    pub(crate) fn new(text: &str) -> Self {
+        let mut key = Self::default();
+        key.push(&text[..text.floor_char_boundary(MAX_LENGTH)]);
+        if text.len() > MAX_LENGTH {
+            let mut hasher = DefaultHasher::new();
+            text.hash(&mut hasher);
+            key.push(&format!("#{:016x}", hasher.finish()));
+        }
+        key
+    }
+
+    /// Scheme, host and port, as a browser writes an origin: in lower case, with no userinfo and no default port.
+    pub(crate) fn origin(uri: &Uri) -> Self {
+        let Some(host) = uri.host() else { return Self::new(DEFAULT) };
+        let (mut key, scheme) = (Self::default(), uri.scheme_str().unwrap_or("http"));
+        [scheme, "://", host].into_iter().for_each(|part| key.push(part));
+        match (scheme, uri.port_u16()) {
+            (_, None) | ("http", Some(80)) | ("https", Some(443)) => {}
+            (_, Some(port)) => write!(key, ":{port}").expect("writing to memory cannot fail"),
+        }
+        key.0.make_ascii_lowercase();
+        if key.0.len() > MAX_LENGTH { Self::new(key.as_str()) } else { key }
+    }
+
+    /// Reads a key as an operator types it: any URL stands for its origin.
+    pub(crate) fn typed(text: &str) -> Self {
+        text.parse()
+            .ok()
+            .filter(|uri: &Uri| uri.scheme().is_some())
+            .map_or_else(|| Self::new(text), |uri| Self::origin(&uri))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).expect("only text is pushed")
+    }
+
+    fn push(&mut self, text: &str) {
+        self.0.extend_from_slice(text.as_bytes());
+    }
+}
+
+impl Write for Key {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text);
+        Ok(())
+    }
+}
+
+impl Rules {
+    fn chosen_key<B>(&self, request: &Request<B>) -> Option<Key> {
+        let from_hook = || self.hooks.key.as_ref()?(&RequestHead::of(request)).map(|key| Key::new(&key));
+        CallOptions::of(request).key.as_deref().map(Key::new).or_else(from_hook)
+    }
+}
+
+/// A client's key: the one that the user chose, or the origin.
+#[derive(Debug)]
+pub(crate) struct ByOrigin(pub(crate) Http);
+
+impl<B> KeyOf<Request<B>, Key> for ByOrigin {
+    #[inline]
+    fn key_of(&self, request: &Request<B>) -> Key {
+        self.0.rules().chosen_key(request).unwrap_or_else(|| Key::origin(request.uri()))
+    }
+}
+
+/// A server's key: the one that the user chose, the method and matched path, or the gRPC method.
+#[derive(Debug)]
+pub(crate) struct ByRoute(pub(crate) Http);
+
+impl<B> KeyOf<Request<B>, Key> for ByRoute {
+    #[inline]
+    fn key_of(&self, request: &Request<B>) -> Key {
+        self.0.rules().chosen_key(request).or_else(|| route(request)).unwrap_or_else(|| Key::new(DEFAULT))
+    }
+}
+
+fn route<B>(request: &Request<B>) -> Option<Key> {
+    #[cfg(feature = "axum")]
+    let matched = request.extensions().get::<axum::extract::MatchedPath>().map(|path| path.as_str());
+    #[cfg(not(feature = "axum"))]
+    let matched = None::<&str>;
+
+    // tonic routes a whole service as `/package.Service/{*rest}`.
+    if matched.is_none_or(|path| path.ends_with("{*rest}")) && is_grpc_call(request) {
+        return Some(Key::new(request.uri().path()));
+    }
+    // Callers can make methods up, and must not get a key for each.
+    let known = request.method().is_idempotent() || [Method::POST, Method::PATCH].contains(request.method());
+    let mut key = Key::default();
+    [if known { request.method().as_str() } else { "OTHER" }, " ", matched?]
+        .into_iter()
+        .for_each(|part| key.push(part));
+    Some(key)
+}
+
+fn is_grpc_call<B>(request: &Request<B>) -> bool {
+    let is_name =
+        |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte));
+    let parts = || request.uri().path().strip_prefix('/')?.split_once('/');
+    grpc::is_grpc(request.headers()) && parts().is_some_and(|(service, method)| is_name(service) && is_name(method))
+}
+
+/// An origin and the credentials sent to it.
+pub struct Tenant {
+    uri: Uri,
+    /// Each value with the place of its header in `credential_headers`.
+    credentials: SmallVec<[(usize, HeaderValue); 1]>,
+}
+
+opaque_debug!(Tenant);
+
+impl Hash for Tenant {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Key::origin(&self.uri).hash(hasher);
+        self.credentials.iter().for_each(|(place, value)| (place, value.as_bytes()).hash(hasher));
+    }
+}
+
+impl<B> Quota<Request<B>> for Http {
+    type Key = Tenant;
+
+    #[inline]
+    fn key(&self, request: &Request<B>) -> Tenant {
+        let mut credentials = SmallVec::new();
+        for (place, name) in self.rules().retry_after.credential_headers.iter().enumerate() {
+            credentials.extend(request.headers().get_all(name).iter().map(|value| (place, value.clone())));
+        }
+        Tenant { uri: request.uri().clone(), credentials }
+    }
+}

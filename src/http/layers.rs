@@ -1,0 +1,163 @@
+//! The `for_http` constructors.
+
+use std::sync::Arc;
+
+use tower_layer::Layer;
+
+use super::{
+    BeforeRetry, Exchange, Hold, Http, HttpBreakerConfig, HttpBulkheadConfig, HttpBulkheadSettings,
+    HttpRetryAfterConfig, HttpRetryConfig, Outcome, TimeoutConfig, TotalLimit, UntilBodyEnds,
+};
+use crate::base::layer::reporting_methods;
+use crate::event::Reporter;
+use crate::settings::Section;
+use crate::timeout::Timeout;
+use crate::{
+    BoxError, BulkheadLayer, CircuitBreakerLayer, ConfigError, RetryAfterLayer, RetryLayer, TimeoutLayer, Verdict,
+};
+
+macro_rules! classify_with {
+    () => {
+        /// Replaces the built-in verdicts with those of `classify`, which is shown each result and its built-in verdict.
+        #[must_use]
+        pub fn classify_with(self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) -> Self {
+            self.classifier().set_classifier(classify);
+            self
+        }
+    };
+}
+
+impl RetryLayer<Http, Http> {
+    /// Retries HTTP requests when that is both [worthwhile and safe](crate::http#what-a-result-means).
+    ///
+    /// It takes requests with any body, and calls the inner service with a [`Body`](crate::Body).
+    pub fn for_http(config: impl Into<HttpRetryConfig>) -> Result<Self, ConfigError> {
+        let settings = config.into().checked()?;
+        let base = Arc::new(settings.base.clone());
+        let http = Http::new(Reporter::default(), |rules| rules.retry = settings);
+        Ok(Self::assemble(base, http.clone(), http, Reporter::default()))
+    }
+
+    /// Like the handle's `set_config`, with the HTTP keys too.
+    pub fn set_http_config(&self, config: HttpRetryConfig) -> Result<(), ConfigError> {
+        let settings = config.checked()?;
+        self.classifier().update(|rules| rules.retry = settings.clone());
+        self.handle().apply(Arc::new(settings.base));
+        Ok(())
+    }
+
+    classify_with!();
+
+    /// Lets `hook` change each request before it is sent again. If the hook fails, the call ends with its error.
+    #[must_use]
+    pub fn before_retry<F>(self, hook: impl Fn(BeforeRetry) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<BeforeRetry, BoxError>> + Send + 'static,
+    {
+        self.classifier().set_before_retry(hook);
+        self
+    }
+}
+
+impl RetryAfterLayer<Http, Http> {
+    /// Pauses the calls with one origin and credential when a response to one of them asks for a wait.
+    pub fn for_http(config: impl Into<HttpRetryAfterConfig>) -> Result<Self, ConfigError> {
+        let settings = config.into().checked()?;
+        let base = settings.base.clone();
+        let http = Http::new(Reporter::default(), |rules| rules.retry_after = settings);
+        Ok(Self::assemble(base, http.clone(), http, Reporter::default()))
+    }
+
+    /// Like the handle's `set_config`, with the HTTP keys too.
+    pub fn set_http_config(&self, config: HttpRetryAfterConfig) -> Result<(), ConfigError> {
+        let settings = config.checked()?;
+        self.classifier().update(|rules| rules.retry_after = settings.clone());
+        self.handle().apply(settings.base);
+        Ok(())
+    }
+
+    classify_with!();
+}
+
+impl CircuitBreakerLayer<Http, UntilBodyEnds> {
+    /// Counts HTTP results by [what they mean](crate::http#what-a-result-means).
+    ///
+    /// A result is counted at the response head. A body that later breaks, or gRPC trailers that report a failure,
+    /// turn it into a failure. Dropping the response changes nothing.
+    pub fn for_http(config: impl Into<HttpBreakerConfig>) -> Result<Self, ConfigError> {
+        let settings = config.into().checked()?;
+        let http = Http::new(Reporter::default(), |rules| rules.failure_statuses = settings.failure_statuses);
+        Ok(Self::assemble(Arc::new(settings.base), None, http, UntilBodyEnds, Reporter::default()))
+    }
+
+    /// Like the handle's `set_config`, with the HTTP keys too.
+    pub fn set_http_config(&self, config: HttpBreakerConfig) -> Result<(), ConfigError> {
+        let settings = config.checked()?;
+        self.classifier().update(|rules| rules.failure_statuses.clone_from(&settings.failure_statuses));
+        self.handle().apply(Arc::new(settings.base));
+        Ok(())
+    }
+
+    classify_with!();
+}
+
+impl BulkheadLayer<UntilBodyEnds> {
+    /// A bulkhead that can [hold](Hold) each permit until the response body ends.
+    pub fn for_http(config: impl Into<HttpBulkheadConfig>) -> Result<Self, ConfigError> {
+        Ok(Self::with_settings(&config.into().checked()?, Reporter::default()))
+    }
+
+    /// Like the handle's `set_config`, with the HTTP keys too.
+    pub fn set_http_config(&self, config: HttpBulkheadConfig) -> Result<(), ConfigError> {
+        config.checked().map(|settings| self.apply(&settings))
+    }
+
+    pub(crate) fn with_settings(settings: &HttpBulkheadSettings, reporter: Reporter) -> Self {
+        let layer = Self::assemble(&settings.base, UntilBodyEnds, reporter);
+        layer.attach_permits(settings.hold == Hold::Body);
+        layer
+    }
+
+    pub(crate) fn apply(&self, settings: &HttpBulkheadSettings) {
+        self.attach_permits(settings.hold == Hold::Body);
+        self.handle().apply(&settings.base);
+    }
+}
+
+impl TimeoutLayer {
+    /// Time limits for an HTTP client: on the response head and body, from [`CallOptions`](crate::CallOptions), and
+    /// passed on in a header.
+    pub fn for_http(config: TimeoutConfig) -> Result<HttpTimeoutLayer, ConfigError> {
+        let (settings, reporter) = (config.checked()?, Reporter::shared());
+        Ok(HttpTimeoutLayer { http: Http::new(reporter.clone(), |rules| rules.timeout = settings), reporter })
+    }
+}
+
+/// Time limits for an HTTP client. Made by [`TimeoutLayer::for_http`].
+#[derive(Clone, Debug)]
+pub struct HttpTimeoutLayer {
+    http: Http,
+    reporter: Reporter,
+}
+
+impl HttpTimeoutLayer {
+    /// Replaces the settings of this layer and of the services made from it, for calls made from now on.
+    pub fn set_http_config(&self, config: TimeoutConfig) -> Result<(), ConfigError> {
+        config.checked().map(|settings| self.http.update(|rules| rules.timeout = settings.clone()))
+    }
+
+    reporting_methods!();
+
+    fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+}
+
+impl<S> Layer<S> for HttpTimeoutLayer {
+    type Service = Timeout<Exchange<S>, TotalLimit>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let total = TimeoutLayer::with_limits(TotalLimit(self.http.clone()), self.reporter.clone());
+        total.layer(Exchange { inner, http: self.http.clone() })
+    }
+}

@@ -1,0 +1,83 @@
+//! What the layers know of HTTP.
+//!
+//! [`ClientLayer`](crate::ClientLayer) and [`ServerLayer`](crate::ServerLayer) are built from these parts. Use the
+//! parts to compose a stack of your own:
+//!
+//! ```
+//! use seawall::{BreakerConfig, Body, CircuitBreakerLayer, RetryAfterConfig, RetryAfterLayer, RetryConfig, RetryLayer};
+//! use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+//!
+//! let client = tower::ServiceBuilder::new()
+//!     .layer(RetryLayer::for_http(RetryConfig::default())?)
+//!     .layer(RetryAfterLayer::for_http(RetryAfterConfig::default())?)
+//!     .layer(CircuitBreakerLayer::for_http(BreakerConfig::default())?)
+//!     .service(Client::builder(TokioExecutor::new()).build_http::<Body>());
+//! # Ok::<_, seawall::ConfigError>(())
+//! ```
+//!
+//! # What a result means
+//!
+//! A request is *repeatable* if its method is idempotent, it carries an `Idempotency-Key`, its path is listed in
+//! `repeatable_paths`, or the caller marked it with [`CallOptions`].
+//!
+//! | Result | Retried | Breaker |
+//! |---|---|---|
+//! | Below 500, except the next two | no | success |
+//! | 408 | if repeatable | neither |
+//! | 429 | any method | neither |
+//! | 500, 502, 503, 504 | if repeatable | failure |
+//! | 501, 505 | no | success |
+//! | Any other 5xx | no | failure |
+//! | Certainly not sent: refused, DNS, TLS handshake, `REFUSED_STREAM`, above a GOAWAY | any method | failure |
+//! | May have run: reset, closed early, attempt timeout, an unknown error | if repeatable | failure |
+//! | An untrusted certificate (feature `rustls`) | no | failure |
+//! | The caller's own fault: a bad URL, a redirect loop, its request body failed | no | neither |
+//! | A refusal by one of these layers, or a dropped call | no | neither |
+//!
+//! `X-Should-Retry` and `Stripe-Should-Retry` on an error status override the middle column. Neither they, nor a 429,
+//! nor a failure to connect prove that a request did not run if it may have been redirected first.
+
+mod body;
+mod classify;
+mod config;
+mod exchange;
+pub(crate) mod grpc;
+mod hints;
+mod hooks;
+pub(crate) mod key;
+mod layers;
+mod limits;
+mod options;
+mod replay;
+mod rules;
+pub(crate) mod server;
+mod transport;
+
+#[cfg(feature = "grpc")]
+pub(crate) use self::body::forward_size;
+pub use self::body::{Body, FromBody, UntilBodyEnds};
+pub(crate) use self::classify::Redirected;
+pub use self::config::{
+    Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig,
+    Vendor,
+};
+pub(crate) use self::config::{HttpBreakerSettings, HttpBulkheadSettings};
+pub(crate) use self::exchange::Exchange;
+pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
+pub use self::layers::HttpTimeoutLayer;
+pub(crate) use self::limits::{AttemptLimit, TotalLimit};
+pub use self::options::CallOptions;
+pub use self::rules::Http;
+pub(crate) use self::rules::Rules;
+pub use self::server::{ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Problem};
+
+use std::sync::Arc;
+
+/// The longest request id that goes into an event.
+const MAX_REQUEST_ID: usize = 128;
+
+/// The request's `x-request-id`, if it is short and printable.
+pub(crate) fn request_id(headers: &http::HeaderMap) -> Option<Arc<str>> {
+    const NAME: http::HeaderName = http::HeaderName::from_static("x-request-id");
+    headers.get(NAME).filter(|id| id.len() <= MAX_REQUEST_ID)?.to_str().ok().map(Arc::from)
+}

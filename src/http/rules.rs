@@ -1,0 +1,95 @@
+//! The live settings and hooks that the HTTP strategies read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+use http::{HeaderName, HeaderValue, Request};
+
+use super::config::{HttpRetryAfterSettings, HttpRetrySettings, TimeoutSettings};
+use super::hooks::Hooks;
+use super::{CallOptions, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig};
+use crate::base::layer::opaque_debug;
+use crate::event::Reporter;
+use crate::settings::Section;
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+/// The strategy that gives a generic layer its knowledge of HTTP. The `for_http` constructors supply it.
+#[derive(Clone)]
+pub struct Http(Arc<ArcSwap<Rules>>);
+
+opaque_debug!(Http);
+
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub(crate) retry: HttpRetrySettings,
+    pub(crate) retry_after: HttpRetryAfterSettings,
+    pub(crate) failure_statuses: Option<Vec<u16>>,
+    pub(crate) timeout: TimeoutSettings,
+    pub(crate) attempt_timeout: Option<Duration>,
+    /// Retries are off, so no copy of a request need be kept.
+    pub(crate) one_attempt: bool,
+    /// Whether a breaker will ask what became of the request body.
+    pub(crate) watch_uploads: bool,
+    pub(crate) hooks: Hooks,
+    pub(crate) reporter: Reporter,
+}
+
+impl Http {
+    /// The default rules, with `change` applied.
+    pub(crate) fn new(reporter: Reporter, change: impl FnOnce(&mut Rules)) -> Self {
+        let mut rules = Rules {
+            retry: HttpRetryConfig::default().resolve(),
+            retry_after: HttpRetryAfterConfig::default().resolve(),
+            failure_statuses: None,
+            timeout: TimeoutConfig::default().resolve(),
+            attempt_timeout: None,
+            one_attempt: false,
+            watch_uploads: true,
+            hooks: Hooks::default(),
+            reporter,
+        };
+        change(&mut rules);
+        Self(Arc::new(ArcSwap::from_pointee(rules)))
+    }
+
+    #[inline]
+    pub(crate) fn rules(&self) -> Guard<Arc<Rules>> {
+        self.0.load()
+    }
+
+    /// `change` may run more than once, if another change comes between.
+    pub(crate) fn update(&self, change: impl Fn(&mut Rules)) {
+        self.0.rcu(|rules| {
+            let mut rules = Rules::clone(rules);
+            change(&mut rules);
+            rules
+        });
+    }
+}
+
+impl Rules {
+    /// Whether running `request` twice does no more than running it once.
+    pub(crate) fn is_repeatable<B>(&self, request: &Request<B>) -> bool {
+        let has_key = || request.headers().get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
+        let matches = |pattern: &String| match pattern.strip_suffix('*') {
+            Some(prefix) => request.uri().path().starts_with(prefix),
+            None => request.uri().path() == pattern,
+        };
+        CallOptions::of(request).repeatable.unwrap_or_else(|| {
+            request.method().is_idempotent()
+                || (self.retry.idempotency_key != IdempotencyKeys::Ignore && has_key())
+                || self.retry.repeatable_paths.iter().any(matches)
+        })
+    }
+
+    /// Gives `request` an idempotency key, if keys are generated and it needs one.
+    pub(crate) fn add_idempotency_key<B>(&self, request: &mut Request<B>) {
+        if self.retry.idempotency_key == IdempotencyKeys::Generate && !request.method().is_idempotent() {
+            request.headers_mut().entry(IDEMPOTENCY_KEY).or_insert_with(|| {
+                HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is plain ASCII")
+            });
+        }
+    }
+}

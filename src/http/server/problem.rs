@@ -1,0 +1,146 @@
+//! The response for an error.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+
+use crate::base::layer::opaque_debug;
+use crate::base::time::ceil_millis;
+use crate::http::classify::SHOULD_RETRY;
+use crate::http::{Body, grpc};
+use crate::{Error, ErrorKind};
+
+/// What a caller is told to wait when nobody knows how long it will be.
+const UNKNOWN_WAIT: Duration = Duration::from_secs(1);
+
+/// In a response's extensions, vouches for its `X-Should-Retry: true`: the handler never ran.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NeverRan;
+
+/// In a response's extensions, the error that a handler returned.
+#[derive(Clone, Debug)]
+pub(super) struct Returned(pub(super) Arc<Error>);
+
+/// An error response that is about to be sent, as the hook given to `error_response` sees it.
+///
+/// ```
+/// use http::HeaderValue;
+///
+/// let layer = seawall::ServerLayer::default().error_response(|problem| {
+///     let text = format!("Sorry, that is a {}.", problem.status());
+///     problem.set_body(HeaderValue::from_static("text/plain"), text);
+/// });
+/// ```
+pub struct Problem<'a> {
+    pub(super) error: &'a Error,
+    pub(super) response: &'a mut Response<Body>,
+}
+
+impl Problem<'_> {
+    /// The error. Its message names policies and causes, so it is for your logs and not for the caller.
+    pub fn error(&self) -> &Error {
+        self.error
+    }
+
+    /// The status that will be sent.
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    /// The headers that will be sent.
+    pub fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.response.headers_mut()
+    }
+
+    /// Replaces the `application/problem+json` body.
+    pub fn set_body(&mut self, content_type: HeaderValue, body: impl Into<Body>) {
+        self.headers_mut().insert(CONTENT_TYPE, content_type);
+        self.headers_mut().remove(CONTENT_LENGTH);
+        *self.response.body_mut() = body.into();
+    }
+}
+
+opaque_debug!(Problem<'a>);
+
+/// The status, and words that give nothing internal away.
+fn describe(error: &Error) -> (StatusCode, &'static str) {
+    match error.kind() {
+        ErrorKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, "The request took too long."),
+        ErrorKind::Inner if error.is_outbound() => (StatusCode::BAD_GATEWAY, "A service that this one needs failed."),
+        ErrorKind::Inner => (StatusCode::INTERNAL_SERVER_ERROR, "The request failed."),
+        _ if error.is_shed() => (StatusCode::SERVICE_UNAVAILABLE, "The request was not processed. Try again later."),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "A service that this one needs is unavailable."),
+    }
+}
+
+/// How long to tell the caller to wait, if it is safe for it to send the request again.
+fn invitation(error: &Error) -> Option<Duration> {
+    (error.is_shed() && error.kind() != ErrorKind::Timeout).then(|| error.retry_after().unwrap_or(UNKNOWN_WAIT))
+}
+
+pub(super) fn http_response(error: &Error) -> Response<Body> {
+    let (status, detail) = describe(error);
+    let (code, title) = (status.as_u16(), status.canonical_reason().unwrap_or_default());
+    let json = format!(r#"{{"type":"about:blank","title":"{title}","status":{code},"detail":"{detail}"}}"#);
+    let mut response = Response::new(Body::from(json));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+    if let Some(wait) = invitation(error) {
+        response.headers_mut().insert(RETRY_AFTER, ceil_millis(wait).div_ceil(1000).max(1).into());
+        invite_retry(&mut response);
+    }
+    response
+}
+
+/// A "trailers-only" gRPC response.
+pub(super) fn grpc_response(error: &Error) -> Response<Body> {
+    let (status, detail) = describe(error);
+    let status = match status {
+        StatusCode::GATEWAY_TIMEOUT => grpc::DEADLINE_EXCEEDED,
+        StatusCode::INTERNAL_SERVER_ERROR => grpc::INTERNAL,
+        _ => grpc::UNAVAILABLE,
+    };
+    let mut response = Response::new(Body::empty());
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert(grpc::STATUS, status.into());
+    headers.insert("grpc-message", HeaderValue::from_static(detail));
+    if let Some(wait) = invitation(error) {
+        headers.insert(grpc::PUSHBACK, ceil_millis(wait).into());
+        invite_retry(&mut response);
+    }
+    response
+}
+
+fn invite_retry(response: &mut Response<Body>) {
+    response.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("true"));
+    response.extensions_mut().insert(NeverRan);
+}
+
+/// Lets a handler return a client call's error with `?`: 504 for a timeout, 503 for a refusal, and otherwise 502.
+#[cfg(feature = "axum")]
+impl axum::response::IntoResponse for Error {
+    fn into_response(self) -> axum::response::Response {
+        let error = self.outbound();
+        let mut response = http_response(&error).map(axum::body::Body::new);
+        response.extensions_mut().insert(Returned(Arc::new(error)));
+        response
+    }
+}
+
+/// `DEADLINE_EXCEEDED` for a timeout, and otherwise `UNAVAILABLE`. The message gives nothing internal away, and
+/// [`Error::find`] gets the error back out.
+#[cfg(feature = "grpc")]
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        let message = error.kind().to_string();
+        let mut status = match error.kind() {
+            ErrorKind::Timeout => Self::deadline_exceeded(message),
+            _ => Self::unavailable(message),
+        };
+        status.set_source(Arc::new(error));
+        status
+    }
+}

@@ -1,0 +1,189 @@
+//! The layer that turns errors into responses.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http::{HeaderValue, Request, Response};
+use pin_project_lite::pin_project;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::problem::{self, NeverRan, Problem, Returned};
+use crate::base::call::Call;
+use crate::base::dispatch::Dispatch;
+use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::event::{EventKind, Gauge, Level, Reporter};
+use crate::http::classify::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
+use crate::http::{Body, Http, grpc, request_id};
+use crate::{BoxError, Error, Health};
+
+/// Turns errors into responses, so that seawall's layers fit under axum with no `HandleErrorLayer`.
+///
+/// [`ServerLayer`](crate::ServerLayer) includes it. Use it to compose a server stack of your own, and put it first.
+///
+/// | Cause | Status | Headers |
+/// |---|---|---|
+/// | Breaker open, bulkhead full | 503 | `Retry-After`, `X-Should-Retry: true` |
+/// | Timeout | 504 | |
+/// | A client call's error, returned by the handler | 502, 503 or 504 | |
+/// | Any other error | 500 | |
+/// | Any 5xx, after a client call in the handler used its retries or was told not to retry | unchanged | `X-Should-Retry: false` |
+///
+/// The body is `application/problem+json`, and gRPC requests get the matching gRPC status. `true` is sent only when
+/// the handler never ran, which makes even a POST safe to resend; one that a handler passes on is removed. `false`
+/// keeps retries from multiplying along a chain of services.
+#[derive(Clone, Debug)]
+pub struct ErrorResponseLayer {
+    http: Http,
+}
+
+impl ErrorResponseLayer {
+    /// A layer with the built-in responses.
+    pub fn new() -> Self {
+        Self::with_rules(Http::new(Reporter::default(), |_| {}))
+    }
+
+    pub(crate) fn with_rules(http: Http) -> Self {
+        Self { http }
+    }
+
+    /// Lets `hook` change each error response, and see the error behind it. It is not called for gRPC requests.
+    #[must_use]
+    pub fn error_response(self, hook: impl Fn(&mut Problem<'_>) + Send + Sync + 'static) -> Self {
+        self.http.set_problem_hook(hook);
+        self
+    }
+}
+
+impl Default for ErrorResponseLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S> Layer<S> for ErrorResponseLayer {
+    type Service = ErrorResponse<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        ErrorResponse { inner, http: self.http.clone() }
+    }
+}
+
+/// Turns the inner service's errors into responses. Made by [`ErrorResponseLayer`].
+///
+/// It is always ready, and readies the inner service in its future, where a failure can still become a response.
+#[derive(Clone, Debug)]
+pub struct ErrorResponse<S> {
+    inner: S,
+    pub(crate) http: Http,
+}
+
+impl<S> ErrorResponse<S> {
+    inner_accessors!();
+}
+
+impl<S, B, R> Service<Request<B>> for ErrorResponse<S>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone,
+    S::Error: Into<BoxError> + 'static,
+    R: http_body::Body + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = ErrorResponseFuture<S, B>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (mut call, is_grpc) = (Call::new(request_id(request.headers())), grpc::is_grpc(request.headers()));
+        let in_flight = Some(Level::raise(Gauge::InFlight, &self.http.rules().reporter));
+        let inner = call.enter(|| Dispatch::shared(&mut self.inner, request));
+        ErrorResponseFuture { inner, call, is_grpc, http: self.http.clone(), in_flight }
+    }
+}
+
+pin_project! {
+    /// The future of an [`ErrorResponse`].
+    pub struct ErrorResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        #[pin]
+        inner: Dispatch<S, Request<B>>,
+        call: Call,
+        is_grpc: bool,
+        http: Http,
+        in_flight: Option<Level>,
+    }
+}
+
+opaque_debug!(ErrorResponseFuture<S, B> where S: Service<Request<B>>);
+
+impl<S, B, R> Future for ErrorResponseFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<R>>,
+    S::Error: Into<BoxError> + 'static,
+    R: http_body::Body + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Output = Result<Response<Body>, Infallible>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let mut response = ready!(this.call.enter(|| {
+            this.inner
+                .poll(cx)
+                .map(|result| finish(this.http, result.map(|response| response.map(Body::new)), *this.is_grpc))
+        }));
+        *this.in_flight = None;
+        advise(&mut response, this.call.exhausted);
+        Poll::Ready(Ok(response))
+    }
+}
+
+fn finish(http: &Http, result: Result<Response<Body>, Error>, is_grpc: bool) -> Response<Body> {
+    let rules = http.rules();
+    let (mut response, error) = match result {
+        Ok(response) => (response, None),
+        Err(error) if is_grpc => (problem::grpc_response(&error), Some(error)),
+        Err(error) => (problem::http_response(&error), Some(error)),
+    };
+    let returned = response.extensions_mut().remove::<Returned>();
+    let error = error.as_ref().or(returned.as_ref().map(|returned| &*returned.0));
+    if let (Some(error), Some(hook), false) = (error, &rules.hooks.problem, is_grpc) {
+        hook(&mut Problem { error, response: &mut response });
+    }
+    rules
+        .reporter
+        .emit(EventKind::Finished { status: Some(response.status().as_u16()), error: error.map(Error::kind) });
+    response
+}
+
+/// Leaves only advice on retrying that is true of this server.
+fn advise(response: &mut Response<Body>, exhausted: bool) {
+    let grpc_status = grpc::failure(response.headers());
+    if (response.status().as_u16() < 400 && grpc_status.is_none()) || response.extensions().get::<NeverRan>().is_some()
+    {
+        return;
+    }
+    let failed = response.status().is_server_error()
+        || grpc_status.is_some_and(|status| grpc::health(status) == Health::Failure);
+    let headers = response.headers_mut();
+    for name in [SHOULD_RETRY, STRIPE_SHOULD_RETRY] {
+        if headers.get_all(&name).iter().any(|advice| !advice.as_bytes().eq_ignore_ascii_case(b"false")) {
+            headers.remove(name);
+        }
+    }
+    if failed && exhausted {
+        headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+        if grpc_status.is_some() {
+            headers.insert(grpc::PUSHBACK, HeaderValue::from(-1));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tower_service::Service;
+
+use super::future::Held;
+use super::state::QuotaId;
+use super::{OneQuota, Quota, ResponseFuture, RetryAfterLayer};
+use crate::base::dispatch::Dispatch;
+use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::base::time::Time;
+use crate::{BoxError, Classify, Error};
+
+/// Holds calls back while the inner service has asked for a pause. Made by [`RetryAfterLayer`].
+///
+/// It is always ready, and readies the inner service once a call may go.
+pub struct RetryAfter<S, C, Q = OneQuota> {
+    pub(super) inner: S,
+    pub(super) layer: RetryAfterLayer<C, Q>,
+}
+
+impl<S, C, Q> RetryAfter<S, C, Q> {
+    inner_accessors!();
+}
+
+impl<S, C, Q, Req> Service<Req> for RetryAfter<S, C, Q>
+where
+    S: Service<Req> + Clone,
+    S::Error: Into<BoxError> + 'static,
+    C: Classify<Req, S::Response>,
+    Q: Quota<Req>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = ResponseFuture<S, C, Q, Req>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let shared = Arc::clone(&self.layer.shared);
+        let (key, note) = (shared.quota.key(&request), shared.classifier.note(&request));
+        let (sent, held) = match shared.pauses.current(&key) {
+            None => (Some(Dispatch::shared(&mut self.inner, request)), None),
+            Some(pause) => match shared.pauses.join(QuotaId::of(&key), pause, Time::now()) {
+                Ok(waiter) => (None, Some(Held::new(self.inner.clone(), request, waiter))),
+                Err(refusal) => (Some(Dispatch::failed(refusal)), None),
+            },
+        };
+        ResponseFuture::new(sent, held, key, note, shared)
+    }
+}
+
+impl<S: Clone, C, Q> Clone for RetryAfter<S, C, Q> {
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), layer: self.layer.clone() }
+    }
+}
+
+opaque_debug!(RetryAfter<S, C, Q>);

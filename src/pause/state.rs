@@ -1,0 +1,179 @@
+//! The pauses in force, by quota.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{PauseSnapshot, RetryAfterSettings};
+use crate::base::keep::{self, Keep, Worth};
+use crate::base::random;
+use crate::base::sync::{AtomicBool, Mutex, Ordering};
+use crate::base::time::Time;
+use crate::event::{EventKind, Reporter};
+use crate::{Error, ErrorKind};
+
+/// The most quotas that can be paused at once. Past it, the pause that ends first makes room.
+const MAX_PAUSES: usize = 10_000;
+
+/// Identifies a quota. Only this digest of a credential is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct QuotaId(u64);
+
+impl QuotaId {
+    pub(super) fn of(key: &impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        key.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Pauses {
+    /// Whether there may be a pause. While there is none, a call needs neither the lock nor its quota's id.
+    any: AtomicBool,
+    table: Mutex<Table>,
+    pub(super) reporter: Reporter,
+}
+
+#[derive(Debug)]
+struct Table {
+    settings: RetryAfterSettings,
+    pauses: HashMap<QuotaId, Pause>,
+    waiting: HashMap<QuotaId, u32>,
+    last_end: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pause {
+    pub(super) until: Time,
+    length: Duration,
+}
+
+impl Pause {
+    /// When a call leaves: after the end, spread over a fifth of the length, and well before `limit`.
+    pub(super) fn release_time(self, limit: Time) -> Time {
+        self.until.plus(random::stretch(Duration::ZERO, self.length, limit.since(self.until) / 2))
+    }
+}
+
+impl Pauses {
+    pub(super) fn new(settings: RetryAfterSettings, reporter: Reporter) -> Arc<Self> {
+        let table = Table { settings, pauses: HashMap::new(), waiting: HashMap::new(), last_end: Time::PAST };
+        keep::announce(Self { any: AtomicBool::new(false), table: Mutex::new(table), reporter })
+    }
+
+    pub(super) fn reconfigure(&self, settings: RetryAfterSettings) {
+        let mut table = self.table.lock();
+        if !settings.enabled {
+            self.clear(&mut table);
+        }
+        table.settings = settings;
+    }
+
+    /// The pause that holds `key` now, if any.
+    #[inline]
+    pub(super) fn current(&self, key: &impl Hash) -> Option<Pause> {
+        if self.any.load(Ordering::Acquire) { self.look_up(QuotaId::of(key), Time::now()) } else { None }
+    }
+
+    pub(super) fn look_up(&self, quota: QuotaId, now: Time) -> Option<Pause> {
+        let mut table = self.table.lock();
+        if now >= table.last_end {
+            self.clear(&mut table);
+        }
+        table.pauses.get(&quota).copied().filter(|pause| now < pause.until)
+    }
+
+    /// Starts a pause, or makes the one in force longer.
+    pub(super) fn begin(&self, quota: QuotaId, hint: Duration, now: Time) {
+        let mut table = self.table.lock();
+        let length = hint.min(table.settings.max_wait);
+        let (until, before) = (now.plus(length), table.pauses.get(&quota).map_or(Time::PAST, |pause| pause.until));
+        if !table.settings.enabled || until <= before.max(now) {
+            return;
+        }
+        if before == Time::PAST && table.pauses.len() >= MAX_PAUSES {
+            let first_end = table.pauses.values().map(|pause| pause.until).min().unwrap_or(now);
+            table.pauses.retain(|_, pause| pause.until > first_end.max(now));
+        }
+        table.pauses.insert(quota, Pause { until, length });
+        table.last_end = table.last_end.max(until);
+        self.any.store(true, Ordering::Release);
+        drop(table);
+        // The answers to calls that were in flight each extend it a little, and are not news.
+        if before <= now {
+            self.reporter.emit(EventKind::Paused { duration: length });
+        }
+    }
+
+    /// Takes a place among the calls that wait for `quota`.
+    pub(super) fn join(self: &Arc<Self>, quota: QuotaId, pause: Pause, now: Time) -> Result<Waiter, Error> {
+        let mut table = self.table.lock();
+        let RetryAfterSettings { max_wait, max_waiting, .. } = table.settings;
+        if table.waiting.get(&quota).copied().unwrap_or(0) >= max_waiting {
+            drop(table);
+            return Err(self.refuse("retry_after.max_waiting", pause, now));
+        }
+        *table.waiting.entry(quota).or_default() += 1;
+        Ok(Waiter { pauses: Arc::clone(self), quota, patience: now.plus(max_wait) })
+    }
+
+    fn refuse(&self, setting: &'static str, pause: Pause, now: Time) -> Error {
+        self.reporter.refuse(Error::refusal(ErrorKind::Paused, setting, Some(pause.until.since(now))))
+    }
+
+    pub(super) fn lift(&self) {
+        self.clear(&mut self.table.lock());
+    }
+
+    fn clear(&self, table: &mut Table) {
+        (table.pauses, table.last_end) = (HashMap::new(), Time::PAST);
+        self.any.store(false, Ordering::Release);
+    }
+
+    pub(super) fn snapshot(&self, now: Time) -> PauseSnapshot {
+        let table = self.table.lock();
+        PauseSnapshot {
+            paused: table.pauses.values().filter(|pause| now < pause.until).count() as u32,
+            waiting: table.waiting.values().sum(),
+            time_left: (now < table.last_end).then(|| table.last_end.since(now)),
+        }
+    }
+}
+
+impl Keep for Pauses {
+    fn worth(&self, now: Time) -> Worth {
+        if now < self.table.lock().last_end { Worth::Troubled } else { Worth::Idle }
+    }
+}
+
+/// A place among the calls that wait for a pause to end.
+#[derive(Debug)]
+pub(super) struct Waiter {
+    pauses: Arc<Pauses>,
+    quota: QuotaId,
+    /// `max_wait` after it began to wait.
+    patience: Time,
+}
+
+impl Waiter {
+    /// When to look again, or `None` if the call may go.
+    pub(super) fn next_look(&self, now: Time, deadline: Time) -> Result<Option<Time>, Error> {
+        match self.pauses.look_up(self.quota, now) {
+            None => Ok(None),
+            Some(pause) if pause.until >= deadline => Err(self.pauses.refuse("deadline", pause, now)),
+            Some(pause) if pause.until > self.patience => Err(self.pauses.refuse("retry_after.max_wait", pause, now)),
+            Some(pause) => Ok(Some(pause.release_time(deadline.min(self.patience)))),
+        }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let waiting = &mut self.pauses.table.lock().waiting;
+        if let Some(count) = waiting.remove(&self.quota).filter(|&count| count > 1) {
+            waiting.insert(self.quota, count - 1);
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The client preset.
+
+#[cfg(feature = "grpc")]
+mod grpc;
+mod layer;
+mod origin;
+#[cfg(feature = "reqwest")]
+mod reqwest;
+mod service;
+
+#[cfg(feature = "grpc")]
+pub use self::grpc::{GrpcClient, GrpcFuture};
+pub use self::layer::ClientLayer;
+#[cfg(feature = "reqwest")]
+pub use self::reqwest::AttemptsHandle;
+pub use self::service::{Client, ClientFuture};

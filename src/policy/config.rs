@@ -1,0 +1,131 @@
+//! The settings of the two presets.
+
+use std::time::Duration;
+
+use crate::base::time::pretty;
+use crate::http::{HttpBreakerConfig, HttpBulkheadConfig, HttpRetryAfterConfig, HttpRetryConfig, TimeoutConfig};
+use crate::settings::codec::{Count, Flag, Nested, Text, TimeLimit};
+use crate::settings::{ConfigError, Section, section};
+
+section! {
+    /// Settings for a [`ClientLayer`](super::ClientLayer): one `[client.NAME]` table of the settings file.
+    ///
+    /// ```
+    /// use seawall::{BreakerConfig, ClientConfig, ClientLayer, RetryConfig};
+    ///
+    /// let config = ClientConfig::default()
+    ///     .retry(RetryConfig::default().max_attempts(5))
+    ///     .breaker(BreakerConfig::default().failure_rate(0.3));
+    /// let layer = ClientLayer::new(config)?;
+    /// # Ok::<_, seawall::ConfigError>(())
+    /// ```
+    pub struct ClientConfig => ClientSettings {
+        /// With false, every section of the policy is off. Default: true.
+        enabled: bool as Flag = true,
+        /// Another client policy in the same settings, which supplies whatever this one leaves out.
+        @into extends: String as Text,
+        /// The most origins to keep state for. Idle ones make room for new ones. Default: 10000.
+        max_origins: u32 as Count<1> = 10_000,
+        /// Time limits.
+        @into timeout: ClientTimeoutConfig as Nested = Default::default(),
+        /// Retries, with a budget for each origin.
+        @into retry: HttpRetryConfig as Nested = Default::default(),
+        /// Wait hints, and the pause that calls share.
+        @into retry_after: HttpRetryAfterConfig as Nested = Default::default(),
+        /// A circuit breaker for each origin.
+        @into breaker: HttpBreakerConfig as Nested = Default::default(),
+        /// A limit on concurrent calls to each origin.
+        @into bulkhead: HttpBulkheadConfig as Nested = Default::default(),
+    }
+}
+
+section! {
+    /// A [`TimeoutConfig`], and the limit for each attempt.
+    pub struct ClientTimeoutConfig => ClientTimeoutSettings with base: TimeoutConfig, {
+        /// The limit for one attempt, up to the response head. Unset: a third of `total` for a request that can be
+        /// repeated, and all of it for any other.
+        attempt: Duration as TimeLimit,
+    }
+}
+
+section! {
+    /// Settings for a [`ServerLayer`](super::ServerLayer): one `[server.NAME]` table of the settings file.
+    pub struct ServerConfig => ServerSettings {
+        /// With false, every section of the policy is off. Default: true.
+        enabled: bool as Flag = true,
+        /// Another server policy in the same settings, which supplies whatever this one leaves out.
+        @into extends: String as Text,
+        /// Time limits.
+        timeout: TimeoutConfig as Nested = Default::default(),
+        /// A circuit breaker for each route. Unset: none, since callers who can provoke failures could open it for
+        /// everyone.
+        @into breaker: HttpBreakerConfig as Nested,
+        /// A limit on concurrent requests, for all routes of the policy together.
+        @into bulkhead: HttpBulkheadConfig as Nested = Default::default(),
+    }
+}
+
+/// What `ClientConfig` and `ServerConfig` have in common.
+pub(super) trait PolicyConfig: Section {
+    fn extends_mut(&mut self) -> &mut Option<String>;
+
+    /// Adds the defaults that depend on the preset or on another section, and checks the whole.
+    fn complete(&mut self) -> Result<(), ConfigError>;
+
+    fn completed(mut self) -> Result<Self, ConfigError> {
+        if self.extends_mut().is_some() {
+            return Err(ConfigError::at("extends", "needs other policies to look in; load it through `Policies`"));
+        }
+        self.complete().map(|()| self)
+    }
+}
+
+impl PolicyConfig for ClientConfig {
+    fn extends_mut(&mut self) -> &mut Option<String> {
+        &mut self.extends
+    }
+
+    fn complete(&mut self) -> Result<(), ConfigError> {
+        self.check()?;
+        let timeout = self.timeout.get_or_insert_default();
+        match (timeout.attempt.filter(|&attempt| attempt != Duration::MAX), timeout.base.total) {
+            (Some(attempt), Some(total)) if attempt > total => {
+                let message = format!("is above total ({}); lower it, or raise total", pretty(total));
+                return Err(ConfigError::at("attempt", message).under("timeout"));
+            }
+            (Some(attempt), None) => timeout.base.total = Some(attempt.max(timeout.base.resolve().total)),
+            _ => {}
+        }
+        let retry_after = self.retry_after.get_or_insert_default();
+        let retry = self.retry.get_or_insert_default();
+        retry.base.max_wait = retry.base.max_wait.or(retry_after.base.max_wait);
+        // A client's own callers would rather wait than fail: `join_all` of a few thousand sends must work.
+        let bulkhead = self.bulkhead.get_or_insert_default();
+        bulkhead.base.max_queue.get_or_insert(10_000);
+        bulkhead.base.max_wait.get_or_insert(Duration::MAX);
+        if self.enabled == Some(false) {
+            timeout.base.enabled = Some(false);
+            retry.base.enabled = Some(false);
+            retry_after.base.enabled = Some(false);
+            bulkhead.base.enabled = Some(false);
+            self.breaker.get_or_insert_default().base.enabled = Some(false);
+        }
+        Ok(())
+    }
+}
+
+impl PolicyConfig for ServerConfig {
+    fn extends_mut(&mut self) -> &mut Option<String> {
+        &mut self.extends
+    }
+
+    fn complete(&mut self) -> Result<(), ConfigError> {
+        self.check()?;
+        if self.enabled == Some(false) {
+            self.timeout.get_or_insert_default().enabled = Some(false);
+            self.bulkhead.get_or_insert_default().base.enabled = Some(false);
+            self.breaker = None;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Settings from environment variables.
+
+use serde::Deserialize;
+
+use crate::settings::{Section, Value};
+use crate::{ConfigError, Settings};
+
+const PREFIX: &str = "SEAWALL__";
+const SEPARATOR: &str = "__";
+
+/// The variables of this process that are meant for us.
+pub(in crate::policy) fn variables() -> Vec<(String, String)> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os()
+        .map(|(name, value)| (text(name), text(value)))
+        .filter(|(name, _)| name.starts_with(PREFIX))
+        .collect()
+}
+
+impl Settings {
+    /// Overrides settings from variables such as `SEAWALL__CLIENT__PAYMENTS__BREAKER__FAILURE_RATE=40%`.
+    ///
+    /// Variables without the prefix `SEAWALL__`, and empty ones, are ignored. A policy's name is written in capitals,
+    /// with `_` for anything but letters and digits. `Policies` does this by itself, with the process's environment.
+    pub fn with_overrides(
+        mut self,
+        variables: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Self, ConfigError> {
+        for (name, text) in variables.into_iter().filter(|(_, text)| !text.trim().is_empty()) {
+            let Some(path) = name.strip_prefix(PREFIX) else { continue };
+            let mut overridden =
+                self.read_override(path, text.trim()).map_err(|error| error.written_in(&name, None))?;
+            overridden.inherit(&self);
+            self = overridden;
+        }
+        Ok(self)
+    }
+
+    fn read_override(&self, path: &str, text: &str) -> Result<Self, ConfigError> {
+        let mut path: Vec<_> = path.split(SEPARATOR).map(str::to_lowercase).collect();
+        if let [side, policy, ..] = &mut path[..] {
+            match &**side {
+                "client" => *policy = find_policy(self.clients().map(|(name, _)| name).collect(), policy)?,
+                "server" => *policy = find_policy(self.servers().map(|(name, _)| name).collect(), policy)?,
+                _ => {}
+            }
+        }
+        // Lists and numbers are written as in the file, and text needs no quotes.
+        let value =
+            toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize).unwrap_or_else(|_| text.into());
+        Self::from_value(&path.into_iter().rfold(value, |value, key| Value::Table(vec![(key, value)])))
+    }
+}
+
+/// A variable changes a policy, and never makes one: a misspelt name would otherwise do nothing, in silence.
+fn find_policy(names: Vec<&str>, spelt: &str) -> Result<String, ConfigError> {
+    match names.iter().filter(|name| spelling(name).eq_ignore_ascii_case(spelt)).collect::<Vec<_>>()[..] {
+        [name] => Ok((*name).to_owned()),
+        [] => Err(ConfigError::unknown("policy", names, spelt)),
+        ref alike => Err(ConfigError::new(format!("could mean any of the policies {alike:?}; rename one"))),
+    }
+}
+
+fn spelling(name: &str) -> String {
+    name.to_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+}
+
+/// Names the variable that set the faulty key, or hands `error` back if none did.
+pub(super) fn blame(error: ConfigError, variables: &[(String, String)]) -> Result<ConfigError, ConfigError> {
+    let name = PREFIX.to_owned() + &error.path().iter().map(|step| spelling(step)).collect::<Vec<_>>().join(SEPARATOR);
+    match variables.iter().find(|(set, _)| set.eq_ignore_ascii_case(&name)) {
+        Some((set, _)) => Ok(error.written_in(set, None)),
+        None => Err(error),
+    }
+}

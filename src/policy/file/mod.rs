@@ -1,0 +1,66 @@
+//! The settings file: reading it, the environment that overrides it, and watching it.
+
+mod environment;
+mod locate;
+mod watch;
+
+use std::path::Path;
+
+use tokio::io::AsyncReadExt;
+
+pub(super) use self::environment::variables;
+pub use self::watch::Watch;
+use super::Settings;
+use crate::ConfigError;
+use crate::settings::{Section, Value};
+
+const MAX_SIZE: u64 = 1 << 20;
+
+impl Settings {
+    /// Reads and checks a TOML file of at most 1 MiB, with the [overrides](Self::with_overrides) in the environment.
+    pub async fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        parse_file(path.as_ref(), &read(path.as_ref()).await?)
+    }
+
+    /// Reads and checks TOML text. The environment plays no part.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        parse("settings", text, &[])
+    }
+}
+
+pub(super) async fn read(path: &Path) -> Result<String, ConfigError> {
+    let fault = |message: String| ConfigError::new(message).written_in(path.display().to_string(), None);
+    let mut bytes = Vec::new();
+    let read = async { tokio::fs::File::open(path).await?.take(MAX_SIZE + 1).read_to_end(&mut bytes).await };
+    match read.await {
+        Err(error) => Err(fault(format!("cannot be read: {error}"))),
+        Ok(size) if size as u64 > MAX_SIZE => Err(fault("is larger than 1 MiB, the limit for a settings file".into())),
+        // This follows a byte-order mark, so it reads the UTF-16 that Windows tools write too.
+        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+    }
+}
+
+pub(super) fn parse_file(path: &Path, text: &str) -> Result<Settings, ConfigError> {
+    parse(&path.display().to_string(), text, &variables())
+}
+
+fn parse(source: &str, text: &str, variables: &[(String, String)]) -> Result<Settings, ConfigError> {
+    let value: Value = toml::from_str(text).map_err(|error| {
+        let line = error.span().map(|span| locate::line_at(text, span.start));
+        ConfigError::new(format!("not valid TOML: {}", error.message().trim_end())).written_in(source, line)
+    })?;
+    let in_file = |error: ConfigError| {
+        let line = locate::line_of(text, error.path());
+        error.written_in(source, line)
+    };
+    let settings = Settings::from_value(&value).map_err(in_file)?;
+    // An editor empties a file before it writes it, and that must not read as "no protection".
+    if settings.clients().next().is_none() && settings.servers().next().is_none() {
+        return Err(in_file(ConfigError::new("defines no policy; start one with a line such as [client.payments]")));
+    }
+    let settings = settings.with_overrides(variables.iter().cloned())?;
+    match settings.completed() {
+        Ok(_) => Ok(settings),
+        Err(error) => Err(environment::blame(error, variables).unwrap_or_else(in_file)),
+    }
+}

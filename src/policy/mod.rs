@@ -1,0 +1,32 @@
+//! The two presets, and the settings that tune them.
+//!
+//! [`ClientLayer`] and [`ServerLayer`] compose the other layers in an order that works, with defaults that are safe.
+//! `Policies` makes them from a file, and keeps them in step with it.
+
+mod client;
+mod config;
+mod control;
+#[cfg(feature = "config")]
+mod file;
+#[cfg(feature = "config")]
+mod policies;
+mod server;
+#[cfg(feature = "config")]
+mod settings;
+mod snapshot;
+
+#[cfg(feature = "reqwest")]
+pub use self::client::AttemptsHandle;
+pub use self::client::{Client, ClientFuture, ClientLayer};
+#[cfg(feature = "grpc")]
+pub use self::client::{GrpcClient, GrpcFuture};
+pub use self::config::{ClientConfig, ClientTimeoutConfig, ServerConfig};
+pub use self::control::Control;
+#[cfg(feature = "config")]
+pub use self::file::Watch;
+#[cfg(feature = "config")]
+pub use self::policies::Policies;
+pub use self::server::{Server, ServerFuture, ServerLayer};
+#[cfg(feature = "config")]
+pub use self::settings::Settings;
+pub use self::snapshot::{ClientSnapshot, OriginSnapshot, ServerSnapshot, Snapshot};

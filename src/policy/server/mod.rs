@@ -1,0 +1,8 @@
+//! The server preset.
+
+mod layer;
+mod route;
+mod service;
+
+pub use self::layer::ServerLayer;
+pub use self::service::{Server, ServerFuture};

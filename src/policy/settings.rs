@@ -1,0 +1,118 @@
+//! All policies' settings together.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::config::PolicyConfig;
+use super::{ClientConfig, ServerConfig};
+use crate::settings::codec::Named;
+use crate::settings::{ConfigError, Section, Value, schema, section};
+
+section! {
+    /// Named policies: the whole settings file.
+    ///
+    /// It is a plain serde type, so it can be a field of an application's own YAML or JSON settings:
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize)]
+    /// struct App {
+    ///     port: u16,
+    ///     resilience: seawall::Settings,
+    /// }
+    ///
+    /// let json = r#"{ "port": 80, "resilience": { "client": { "payments": { "timeout": { "total": "5s" } } } } }"#;
+    /// let app: App = serde_json::from_str(json)?;
+    /// let payments = seawall::Policies::new(app.resilience)?.client("payments")?;
+    /// # Ok::<_, seawall::BoxError>(())
+    /// ```
+    pub struct Settings => AllSettings {
+        /// The client policies, by name.
+        @into client: BTreeMap<String, ClientConfig> as Named = BTreeMap::new(),
+        /// The server policies, by name.
+        @into server: BTreeMap<String, ServerConfig> as Named = BTreeMap::new(),
+    }
+}
+
+impl Settings {
+    /// The settings in force: checked, with `extends` followed and every default written out.
+    pub fn resolved(&self) -> Result<Self, ConfigError> {
+        let AllSettings { client, server } = self.completed()?;
+        let mut resolved = Self::default().client(client).server(server);
+        resolved.fill();
+        Ok(resolved)
+    }
+
+    /// The client policies, in the order of their names.
+    pub fn clients(&self) -> impl Iterator<Item = (&str, &ClientConfig)> {
+        self.client.iter().flatten().map(|(name, config)| (&**name, config))
+    }
+
+    /// The server policies, in the order of their names.
+    pub fn servers(&self) -> impl Iterator<Item = (&str, &ServerConfig)> {
+        self.server.iter().flatten().map(|(name, config)| (&**name, config))
+    }
+
+    /// A JSON Schema of the settings file, for editors.
+    pub fn json_schema() -> impl serde::Serialize {
+        let mut schema = schema::object(Self::properties());
+        if let Value::Table(entries) = &mut schema {
+            let heading = [("$schema", "http://json-schema.org/draft-07/schema#"), ("title", "seawall settings")];
+            entries.splice(..0, heading.map(|(key, text)| (key.to_owned(), text.into())));
+        }
+        schema
+    }
+
+    /// Each policy with what it inherits, checked.
+    pub(super) fn completed(&self) -> Result<AllSettings, ConfigError> {
+        let mut all = self.resolve();
+        all.client = complete(&all.client).map_err(|error| error.under("client"))?;
+        all.server = complete(&all.server).map_err(|error| error.under("server"))?;
+        Ok(all)
+    }
+}
+
+fn complete<C: PolicyConfig>(written: &BTreeMap<String, C>) -> Result<BTreeMap<String, C>, ConfigError> {
+    let (mut inherited, mut completed) = (BTreeMap::<String, C>::new(), BTreeMap::new());
+    for name in written.keys() {
+        // Ancestors come first, so that a fault is reported in the policy that has it.
+        for (name, mut config) in lineage(name, written, &inherited)?.into_iter().rev() {
+            if let Some(base) = config.extends_mut().take() {
+                config.inherit(&inherited[&base]);
+            }
+            inherited.insert(name.clone(), config.clone());
+            completed.insert(name.clone(), config.completed().map_err(|error| error.under(&name))?);
+        }
+    }
+    Ok(completed)
+}
+
+/// `name` and its ancestors, up to the first that is `done`.
+fn lineage<C: PolicyConfig>(
+    name: &str,
+    written: &BTreeMap<String, C>,
+    done: &BTreeMap<String, C>,
+) -> Result<Vec<(String, C)>, ConfigError> {
+    let (mut lineage, mut seen, mut next) = (Vec::<(String, C)>::new(), BTreeSet::new(), Some(name.to_owned()));
+    while let Some(name) = next.filter(|name| !done.contains_key(name)) {
+        let mut config = written[&name].clone();
+        seen.insert(name.clone());
+        next = config.extends_mut().clone();
+        let fault = match &next {
+            Some(base) if seen.contains(base) => {
+                let circle = lineage.iter().map(|(name, _)| name).chain([&name]).skip_while(|name| *name != base);
+                let circle: Vec<_> = circle.chain([base]).map(String::as_str).collect();
+                Some(ConfigError::new(format!("the policies extend each other in a circle: {}", circle.join(" -> "))))
+            }
+            Some(base) if !written.contains_key(base) => Some(ConfigError::unknown(
+                "policy",
+                written.keys().map(String::as_str).filter(|known| *known != name),
+                base,
+            )),
+            _ => None,
+        };
+        if let Some(fault) = fault {
+            return Err(fault.under("extends").under(&name));
+        }
+        lineage.push((name, config));
+    }
+    Ok(lineage)
+}

@@ -1,0 +1,66 @@
+//! Policies at one moment, for health endpoints and dashboards.
+
+use std::collections::BTreeMap;
+
+use crate::breaker::BreakerSnapshot;
+use crate::bulkhead::BulkheadSnapshot;
+use crate::pause::PauseSnapshot;
+
+/// Every policy, by name.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The client policies.
+    pub client: BTreeMap<String, ClientSnapshot>,
+    /// The server policies.
+    pub server: BTreeMap<String, ServerSnapshot>,
+}
+
+impl Snapshot {
+    /// Every breaker, with its policy and key.
+    pub fn breakers(&self) -> impl Iterator<Item = (&str, &str, &BreakerSnapshot)> {
+        let clients = self.client.iter().flat_map(|(policy, client)| {
+            client.origins.iter().map(move |(key, origin)| (&**policy, &**key, &origin.breaker))
+        });
+        let servers = self.server.iter().flat_map(|(policy, server)| {
+            server.breakers.iter().map(move |(key, breaker)| (&**policy, &**key, breaker))
+        });
+        clients.chain(servers)
+    }
+}
+
+/// One client policy.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ClientSnapshot {
+    /// The origins that it has called, or the keys chosen instead of them.
+    pub origins: BTreeMap<String, OriginSnapshot>,
+}
+
+/// One origin of a client policy.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct OriginSnapshot {
+    /// Its circuit breaker.
+    pub breaker: BreakerSnapshot,
+    /// Its permits and queue.
+    pub bulkhead: BulkheadSnapshot,
+    /// The pauses that it has asked for.
+    pub pause: PauseSnapshot,
+    /// The retries that its budget could pay for, or `None` if there is no budget.
+    pub budget: Option<u32>,
+}
+
+/// One server policy.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ServerSnapshot {
+    /// Its permits and queue.
+    pub bulkhead: BulkheadSnapshot,
+    /// The breaker of each route that has been called, such as `"GET /orders/{id}"`.
+    pub breakers: BTreeMap<String, BreakerSnapshot>,
+}

@@ -1,0 +1,61 @@
+//! The machinery behind every `*Config` type.
+//!
+//! A config remembers which of its settings were given. That is what lets one policy extend another, and lets a
+//! default give way to a related setting instead of contradicting it. Each is declared once, with [`section!`].
+
+pub(crate) mod codec;
+mod error;
+mod macros;
+pub(crate) mod schema;
+mod value;
+
+pub use self::error::ConfigError;
+pub(crate) use self::macros::{choice, field_type, field_value, section, setter};
+pub(crate) use self::value::Value;
+
+/// A table of settings. Implemented by [`section!`].
+pub(crate) trait Section: Clone + Default {
+    /// The same settings with every default filled in, as the layers read them.
+    type Resolved;
+
+    /// Sets `key`. Returns `Ok(false)` if the section has no such key.
+    fn read(&mut self, key: &str, value: &Value) -> Result<bool, ConfigError>;
+
+    /// The settings that were given.
+    fn entries(&self) -> Vec<(String, Value)>;
+
+    /// The JSON Schema of each key.
+    fn properties() -> Vec<(String, Value)>;
+
+    /// Takes from `base` whatever was not given here.
+    fn inherit(&mut self, base: &Self);
+
+    /// Writes the defaults out.
+    fn fill(&mut self);
+
+    /// Checks each setting, and the settings against each other.
+    fn check(&self) -> Result<(), ConfigError>;
+
+    fn resolve(&self) -> Self::Resolved;
+
+    fn checked(&self) -> Result<Self::Resolved, ConfigError> {
+        self.check().map(|()| self.resolve())
+    }
+
+    fn from_value(value: &Value) -> Result<Self, ConfigError> {
+        let Value::Table(entries) = value else {
+            return Err(value.unexpected("a table of settings"));
+        };
+        let mut section = Self::default();
+        // YAML and JSON write an unset key as null.
+        for (key, value) in entries.iter().filter(|(_, value)| *value != Value::Null) {
+            let error = match section.read(key, value) {
+                Ok(true) => continue,
+                Ok(false) => ConfigError::unknown_key(Self::properties().iter().map(|(known, _)| &**known), key),
+                Err(error) => error,
+            };
+            return Err(error.under(key).with_home(|stray| schema::find(&Self::properties(), stray)));
+        }
+        Ok(section)
+    }
+}

@@ -1,0 +1,84 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_layer::Layer;
+
+use super::Timeout;
+use crate::base::layer::reporting_methods;
+use crate::base::time::AtomicDuration;
+use crate::deadline::Limit;
+use crate::event::Reporter;
+
+/// Puts a time limit on each call. See the [module docs](super).
+#[derive(Clone, Debug)]
+pub struct TimeoutLayer<L = FixedLimit> {
+    pub(super) limits: L,
+    pub(super) reporter: Reporter,
+}
+
+impl TimeoutLayer {
+    /// Limits each call to `limit`.
+    ///
+    /// With `Duration::MAX` there is no limit. With zero, every call times out before it is made.
+    pub fn new(limit: Duration) -> Self {
+        Self::with_limits(FixedLimit(Arc::new(AtomicDuration::new(limit))), Reporter::default())
+    }
+
+    /// Returns a handle that changes the limit of this layer and of the services made from it.
+    pub fn handle(&self) -> TimeoutHandle {
+        TimeoutHandle(self.limits.clone())
+    }
+}
+
+impl<L> TimeoutLayer<L> {
+    pub(crate) fn with_limits(limits: L, reporter: Reporter) -> Self {
+        Self { limits, reporter }
+    }
+
+    reporting_methods!();
+
+    fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+}
+
+impl<S, L: Clone> Layer<S> for TimeoutLayer<L> {
+    type Service = Timeout<S, L>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Timeout { inner, layer: self.clone() }
+    }
+}
+
+/// Chooses the time limit for a request.
+pub trait Limits<Req> {
+    /// The limit for `request`, counted from now.
+    fn limit(&self, request: &Req) -> Limit;
+}
+
+/// The same limit for every request.
+#[derive(Clone, Debug)]
+pub struct FixedLimit(Arc<AtomicDuration>);
+
+impl<Req> Limits<Req> for FixedLimit {
+    #[inline]
+    fn limit(&self, _: &Req) -> Limit {
+        Limit::configured(self.0.load(), "timeout")
+    }
+}
+
+/// Reads and changes the limit of a [`TimeoutLayer`].
+#[derive(Clone, Debug)]
+pub struct TimeoutHandle(FixedLimit);
+
+impl TimeoutHandle {
+    /// The limit in force.
+    pub fn limit(&self) -> Duration {
+        self.0.0.load()
+    }
+
+    /// Sets the limit for calls made from now on.
+    pub fn set_limit(&self, limit: Duration) {
+        self.0.0.store(limit);
+    }
+}

@@ -1,0 +1,168 @@
+//! What a result means.
+
+use std::time::Duration;
+
+/// What one result means to every layer.
+///
+/// It holds separate answers: whether another attempt is worthwhile, whether the request certainly did not run,
+/// what the result says of the peer's [`Health`], and how long the peer asked us to wait. Start from the constructor
+/// that is nearest, and adjust.
+///
+/// ```
+/// use seawall::{Health, Verdict};
+///
+/// // A lost optimistic lock: worth another try, and nobody's fault.
+/// let conflict = Verdict::transient().with_health(Health::Neutral).not_run();
+/// assert!(conflict.should_retry());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Verdict {
+    outlook: Outlook,
+    health: Health,
+    not_run: bool,
+    throttle: bool,
+    /// The call's duration was mostly the caller's doing, so it cannot count as slow.
+    pub(crate) untimed: bool,
+    /// The peer asked for no retry.
+    pub(crate) declined: bool,
+    /// The protocol's status code, for events and for the cause of a later refusal.
+    pub(crate) status: Option<u16>,
+    wait: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outlook {
+    Success,
+    Transient,
+    Deferred,
+    Permanent,
+}
+
+/// How a result counts for a circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Health {
+    /// The peer is working, even if it said no.
+    Success,
+    /// The peer is not working.
+    Failure,
+    /// The result says nothing either way, and is not counted.
+    Neutral,
+}
+
+impl Verdict {
+    const fn new(outlook: Outlook, health: Health) -> Self {
+        Self {
+            outlook,
+            health,
+            not_run: false,
+            throttle: false,
+            untimed: false,
+            declined: false,
+            status: None,
+            wait: None,
+        }
+    }
+
+    /// The call did what it was meant to.
+    pub const fn success() -> Self {
+        Self::new(Outlook::Success, Health::Success)
+    }
+
+    /// The peer failed, and may not next time: retried, and counted against its health.
+    pub const fn transient() -> Self {
+        Self::new(Outlook::Transient, Health::Failure)
+    }
+
+    /// The request itself is at fault, so it would fail again: not retried, and the peer is healthy.
+    pub const fn permanent() -> Self {
+        Self::new(Outlook::Permanent, Health::Success)
+    }
+
+    /// The call failed and might succeed much later, but not on a retry now. The peer's health is unaffected.
+    pub const fn deferred() -> Self {
+        Self::new(Outlook::Deferred, Health::Neutral)
+    }
+
+    /// The peer turned the request away and asked everyone to stay away for `wait`.
+    ///
+    /// The call is retried after that time, at no cost to the budget, and a
+    /// [`RetryAfterLayer`](crate::RetryAfterLayer) holds other calls back too.
+    pub const fn throttled(wait: Duration) -> Self {
+        Self::new(Outlook::Transient, Health::Neutral).not_run().with_pause(wait)
+    }
+
+    /// Sets how the result counts for a circuit breaker.
+    pub const fn with_health(mut self, health: Health) -> Self {
+        self.health = health;
+        self
+    }
+
+    /// Sets the least time to wait before this call is retried.
+    pub const fn with_wait(mut self, wait: Duration) -> Self {
+        self.wait = Some(wait);
+        self
+    }
+
+    /// Sets whether another attempt is worthwhile, and leaves the other answers alone.
+    pub const fn with_retry(mut self, retry: bool) -> Self {
+        if retry {
+            self.outlook = Outlook::Transient;
+        } else if self.should_retry() {
+            self.outlook = Outlook::Deferred;
+        }
+        self
+    }
+
+    /// States that the request certainly had no effect, which makes even a POST safe to send again.
+    pub const fn not_run(mut self) -> Self {
+        self.not_run = true;
+        self
+    }
+
+    /// The peer asked for no retry. That is news only if the failure was not permanent anyway.
+    pub(crate) const fn decline(mut self) -> Self {
+        self.declined = !self.is_permanent();
+        self.with_retry(false)
+    }
+
+    pub(crate) const fn with_pause(mut self, wait: Duration) -> Self {
+        self.throttle = true;
+        self.with_wait(wait)
+    }
+
+    /// Whether the call did what it was meant to.
+    pub const fn is_success(&self) -> bool {
+        matches!(self.outlook, Outlook::Success)
+    }
+
+    /// Whether the request would fail again, however much later it were sent.
+    pub const fn is_permanent(&self) -> bool {
+        matches!(self.outlook, Outlook::Permanent)
+    }
+
+    /// Whether another attempt is worthwhile. It is made only if it is also safe.
+    pub const fn should_retry(&self) -> bool {
+        matches!(self.outlook, Outlook::Transient)
+    }
+
+    /// Whether the request may have had its effect.
+    pub const fn may_have_run(&self) -> bool {
+        !self.not_run
+    }
+
+    /// How the result counts for a circuit breaker.
+    pub const fn health(&self) -> Health {
+        self.health
+    }
+
+    /// How long the peer asked us to wait.
+    pub const fn wait(&self) -> Option<Duration> {
+        self.wait
+    }
+
+    /// The wait, if it is meant for all calls and not only this one.
+    pub(crate) const fn pause(&self) -> Option<Duration> {
+        if self.throttle { self.wait } else { None }
+    }
+}

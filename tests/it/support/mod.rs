@@ -1,0 +1,95 @@
+//! What the test modules share.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use seawall::event::Event;
+use seawall::{Body, ClientLayer, Settings};
+use tokio::net::TcpListener;
+use tower::Layer;
+
+pub type HyperClient = seawall::Client<hyper_util::client::legacy::Client<HttpConnector, Body>>;
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// A list that clones share.
+#[derive(Debug)]
+pub struct Log<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T: Clone> Log<T> {
+    pub fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    /// Returns how many came before it.
+    pub fn push(&self, item: T) -> usize {
+        let mut items = self.0.lock().unwrap();
+        items.push(item);
+        items.len() - 1
+    }
+
+    pub fn all(&self) -> Vec<T> {
+        self.0.lock().unwrap().clone()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.lock().unwrap().len()
+    }
+}
+
+impl Log<Event> {
+    pub fn listener(&self) -> impl Fn(&Event) + Send + Sync + 'static {
+        let log = self.clone();
+        move |event| _ = log.push(event.clone())
+    }
+}
+
+impl<T> Clone for Log<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+/// A client policy named `test`, from the TOML that would follow `[client.test]`, such as `retry.max_attempts = 2`.
+pub fn client_layer(toml: &str) -> ClientLayer {
+    policies(&format!("[client.test]\n{toml}")).client("test").unwrap()
+}
+
+/// A server policy named `test`, from the TOML that would follow `[server.test]`.
+pub fn server_layer(toml: &str) -> seawall::ServerLayer {
+    policies(&format!("[server.test]\n{toml}")).server("test").unwrap()
+}
+
+pub fn policies(toml: &str) -> seawall::Policies {
+    seawall::Policies::new(Settings::from_toml(toml).unwrap()).unwrap()
+}
+
+/// Serves `app` on loopback, over HTTP/1.1 and HTTP/2, until the test's runtime ends. Returns `http://ADDRESS`.
+pub async fn serve(app: axum::Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+    url
+}
+
+pub fn hyper_client(layer: &ClientLayer) -> HyperClient {
+    layer.layer(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http())
+}
+
+/// A reqwest client with no middleware, no proxy, and none of the system's certificates to load.
+pub fn bare_reqwest() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
+}
+
+pub fn reqwest_client(layer: &ClientLayer) -> reqwest_middleware::ClientWithMiddleware {
+    reqwest_middleware::ClientBuilder::new(bare_reqwest().build().unwrap()).with(layer.clone()).build()
+}
