@@ -31,6 +31,9 @@ section! {
         probe_timeout: Duration as TimeLimit,
         /// Also open when too many calls are slow. Unset: speed does not count.
         slow_call: SlowCallConfig as Nested,
+        /// After its probes have closed it, admit a share of calls that grows from a tenth to all over this time. It
+        /// spares a peer that comes back with cold caches. Unset: all calls are admitted at once.
+        ramp_up: Duration as Delay,
     }
 }
 

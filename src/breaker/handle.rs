@@ -27,6 +27,8 @@ pub struct BreakerSnapshot {
     /// The time until the next probe, while it is open. Serialized as `time_left_ms`.
     #[cfg_attr(feature = "config", serde(rename = "time_left_ms", serialize_with = "crate::base::time::as_millis"))]
     pub time_left: Option<Duration>,
+    /// The share of calls that it admits, from 0 to 1, while it ramps up.
+    pub ramp_up_share: Option<f64>,
 }
 
 impl BreakerHandle {
@@ -47,6 +49,7 @@ impl BreakerHandle {
                 failure_rate: rate(totals.failures),
                 slow_call_rate: rate(totals.slow),
                 time_left: machine.time_left(now),
+                ramp_up_share: machine.ramp_share(now),
             }
         })
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::SlowCallSettings;
+use super::ramp::Ramp;
 use super::window::{Counts, Mark, Results};
 use super::{BreakerSettings, BreakerState};
 use crate::base::random;
@@ -27,6 +28,7 @@ pub(super) struct Machine {
     recorded: u32,
     streak: u32,
     failed_trials: u32,
+    ramp: Option<Ramp>,
     next_probe: u32,
     /// Transitions that have yet to be reported.
     changes: Vec<EventKind>,
@@ -91,6 +93,7 @@ impl Machine {
             recorded: 0,
             streak: 0,
             failed_trials: 0,
+            ramp: None,
             next_probe: 0,
             changes: Vec::new(),
         }
@@ -104,6 +107,7 @@ impl Machine {
                 self.fail_trial(hung);
             }
         }
+        self.ramp.take_if(|ramp| ramp.share(self.settings.ramp_up, now).is_none());
         match self.phase {
             Phase::Open { until } if until <= now => {
                 self.enter(Phase::HalfOpen { running: Vec::new(), passed: 0 }, now)
@@ -117,6 +121,9 @@ impl Machine {
         match &mut self.phase {
             Phase::ForcedClosed => Admission::Uncounted,
             Phase::Closed if !self.settings.enabled => Admission::Uncounted,
+            Phase::Closed if self.ramp.as_mut().is_some_and(|ramp| !ramp.admits(self.settings.ramp_up, now)) => {
+                refused(None, "breaker.ramp_up")
+            }
             Phase::Closed => Admission::Counted(Ticket { generation: self.generation, probe: None }),
             Phase::ForcedOpen => refused(None, "forced open"),
             Phase::Open { until } => refused(Some(until.since(now)), "breaker.open_for"),
@@ -162,7 +169,10 @@ impl Machine {
                 // A slow probe fails too, or a peer that opened the breaker by being slow would close it again.
                 _ if mark != Mark::Success => self.fail_trial(now),
                 Phase::HalfOpen { passed, .. } if *passed + 1 < self.settings.probes => *passed += 1,
-                _ => self.enter(Phase::Closed, now),
+                _ => {
+                    self.enter(Phase::Closed, now);
+                    self.ramp = self.settings.ramp_up.map(|_| Ramp::new(now));
+                }
             }
         }
         (!mark.failed()).then_some(Entry { generation: ticket.generation, time: now, number: self.recorded, streak })
@@ -244,7 +254,7 @@ impl Machine {
         if matches!(phase, Phase::Closed) {
             (self.results, self.streak, self.failed_trials) = (Results::new(self.settings.window, now), 0, 0);
         }
-        self.phase = phase;
+        (self.phase, self.ramp) = (phase, None);
         self.generation = self.generation.wrapping_add(1);
         if from != self.state() {
             self.changes.push(EventKind::BreakerChanged { from, to: self.state(), open_for: self.time_left(now) });
@@ -281,6 +291,15 @@ impl Machine {
         let settled = failures + slow == 0 || calls >= self.settings.min_calls.into();
         let calm = matches!(self.phase, Phase::Closed) && self.streak == 0 && settled;
         if calm { self.results.next_slide() } else { Time::PAST }
+    }
+
+    pub(super) fn is_ramping(&self) -> bool {
+        self.ramp.is_some()
+    }
+
+    /// The share of calls that it admits while it ramps up.
+    pub(super) fn ramp_share(&self, now: Time) -> Option<f64> {
+        self.ramp.as_ref()?.share(self.settings.ramp_up, now)
     }
 
     pub(super) fn slow_over(&self) -> Duration {

@@ -23,13 +23,14 @@
 //! - **Open**: calls are refused for `open_for`, which each failed trial doubles, up to `max_open_for`.
 //! - **Half-open**: at most `probes` calls run at once. That many successes close it, and one failure opens it.
 //!
-//! A result counts only in the state that admitted its call.
+//! With `ramp_up`, a breaker that its probes have closed admits a growing share of calls at first. A result counts only in the state that admitted its call.
 
 mod config;
 mod future;
 mod handle;
 mod layer;
 mod machine;
+mod ramp;
 mod service;
 mod state;
 mod tally;

@@ -189,6 +189,7 @@ impl Breaker {
         let open_until = machine.open_until().filter(|_| !settings.shadow);
         let action = match machine.state() {
             _ if open_until.is_some() => REFUSE,
+            _ if machine.is_ramping() => ASK,
             BreakerState::Closed if settings.enabled => COUNT,
             BreakerState::Closed | BreakerState::ForcedClosed => BYPASS,
             _ => ASK,
