@@ -11,8 +11,6 @@ use tower::Layer;
 use super::*;
 use crate::support::{ms, secs};
 
-type Classifier = fn(&Result<Reply, Error>) -> Verdict;
-
 fn layer(config: BreakerConfig) -> CircuitBreakerLayer<Classifier> {
     CircuitBreakerLayer::new(config, classify as Classifier).unwrap()
 }

@@ -15,6 +15,7 @@ use super::*;
 use crate::support::{ms, secs, server_layer};
 
 type Stack = BoxCloneSyncService<Do, Reply, Error>;
+type Named<Inner> = (&'static str, fn(Inner) -> Stack);
 
 /// Is pending once before each call, and panics if it is called without being ready.
 struct Strict {
@@ -52,7 +53,7 @@ where
     Stack::new(service.map_err(Error::new))
 }
 
-const LAYERS: [(&str, fn(Stack) -> Stack); 7] = [
+const LAYERS: [Named<Stack>; 7] = [
     ("nothing", |inner| inner),
     ("timeout", |inner| boxed(TimeoutLayer::new(secs(600)).layer(inner))),
     ("retry", |inner| boxed(RetryLayer::new(RetryConfig::default(), classify).unwrap().layer(inner))),
@@ -71,7 +72,7 @@ const LAYERS: [(&str, fn(Stack) -> Stack); 7] = [
     }),
 ];
 
-const BOTTOMS: [(&str, fn(Strict) -> Stack); 3] = [
+const BOTTOMS: [Named<Strict>; 3] = [
     ("a strict mock", boxed),
     ("ConcurrencyLimit(1)", |strict| boxed(ConcurrencyLimit::new(strict, 1))),
     ("Buffer", |strict| boxed(Buffer::new(strict, 1))),

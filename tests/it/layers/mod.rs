@@ -98,6 +98,8 @@ impl Service<Do> for Peer {
     }
 }
 
+type Classifier = fn(&Result<Reply, Error>) -> Verdict;
+
 fn classify(result: &Result<Reply, Error>) -> Verdict {
     match result {
         Ok(Reply { wait: Some(wait), .. }) => Verdict::throttled(*wait),

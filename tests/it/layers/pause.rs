@@ -5,8 +5,8 @@ use tower::Layer;
 use super::*;
 use crate::support::{ms, secs};
 
-fn pause(config: RetryAfterConfig) -> RetryAfterLayer<fn(&Result<Reply, Error>) -> Verdict> {
-    RetryAfterLayer::new(config, classify as fn(&_) -> _).unwrap()
+fn pause(config: RetryAfterConfig) -> RetryAfterLayer<Classifier> {
+    RetryAfterLayer::new(config, classify as Classifier).unwrap()
 }
 
 #[tokio::test(start_paused = true)]
