@@ -9,6 +9,8 @@ mod classify;
 mod deadline;
 mod error;
 pub mod event;
+#[cfg(all(test, seawall_model))]
+mod model;
 mod settings;
 mod verdict;
 

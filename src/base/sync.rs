@@ -1,17 +1,22 @@
-//! The locks and atomics that the layers' state is built from.
+//! The locks and atomics that the layers' state is built from. Under `cfg(seawall_model)` they are loom's.
 
+#[cfg(not(seawall_model))]
+use std::sync as primitives;
 use std::sync::PoisonError;
 
-pub(crate) use std::sync::MutexGuard;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
+#[cfg(seawall_model)]
+use loom::sync as primitives;
+
+pub(crate) use self::primitives::MutexGuard;
+pub(crate) use self::primitives::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 
 /// A mutex that ignores poisoning: guards lock it while a panicking call unwinds, and must not panic again.
 #[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+pub(crate) struct Mutex<T>(primitives::Mutex<T>);
 
 impl<T> Mutex<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(std::sync::Mutex::new(value))
+        Self(primitives::Mutex::new(value))
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
