@@ -11,7 +11,7 @@ use crate::Error;
 use crate::base::time::Time;
 
 thread_local! {
-    static CURRENT: Cell<Scope> = const { Cell::new(Scope::UNLIMITED) };
+    static CURRENT: Current = const { Current::UNLIMITED };
 }
 
 /// The time left before the deadline of the call being served, if it has one.
@@ -49,72 +49,111 @@ impl Limit {
     }
 }
 
+/// A deadline, and what is needed to report it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Scope {
+struct Deadline {
     at: Time,
     started: Time,
     setting: &'static str,
-    excused: bool,
+    chooser: Chooser,
+}
+
+/// A whole word and not a `bool`: copying the padding after one stalls the processor, several times in each call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
+enum Chooser {
+    Policy,
+    Caller,
+}
+
+impl Deadline {
+    fn is_excused(&self, waited: u64) -> bool {
+        self.chooser == Chooser::Caller || Duration::from_nanos(waited) > self.at.since(self.started) / 2
+    }
+
+    #[cold]
+    fn error(&self, waited: u64) -> Error {
+        let duration = self.at.since(self.started);
+        Error::timeout(Limit { duration, setting: self.setting, excused: self.is_excused(waited) })
+    }
+}
+
+/// Identifies a waker.
+type WakerId = (usize, usize);
+
+#[inline]
+fn identify(waker: &Waker) -> WakerId {
+    (waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr())
+}
+
+/// The innermost scope on this thread. Each field is a cell of its own, since most steps touch only one.
+struct Current {
+    deadline: Cell<Deadline>,
+    waited: Cell<u64>,
+    reached: Cell<Time>,
+    wake_at: Cell<Time>,
+    /// The waker that the scope's timer wakes.
+    waker: Cell<WakerId>,
+}
+
+impl Current {
+    #[expect(clippy::declare_interior_mutable_const, reason = "it initialises a thread-local")]
+    const UNLIMITED: Self = Self {
+        deadline: Cell::new(Deadline { at: Time::NEVER, started: Time::PAST, setting: "", chooser: Chooser::Policy }),
+        waited: Cell::new(0),
+        reached: Cell::new(Time::PAST),
+        wake_at: Cell::new(Time::NEVER),
+        waker: Cell::new((0, 0)),
+    };
+}
+
+#[derive(Debug)]
+pub(crate) struct Scope {
+    deadline: Deadline,
     /// Nanoseconds that the call has spent in our own queues and back-offs.
     waited: u64,
-    /// The latest time that a shared timer has seen pass.
+    /// The latest time that is known to have passed.
     reached: Time,
     /// The earliest time at which an inner alarm wants to be polled.
     wake_at: Time,
-    /// Identifies the waker that the scope's timer wakes.
-    waker: (usize, usize),
+}
+
+/// Keeps a scope current on this thread until it is dropped.
+pub(crate) struct Entered<'a> {
+    scope: &'a mut Scope,
+    outer: Scope,
+    outer_waker: WakerId,
 }
 
 impl Scope {
-    const UNLIMITED: Self = Self {
-        at: Time::NEVER,
-        started: Time::PAST,
-        setting: "",
-        excused: false,
-        waited: 0,
-        reached: Time::PAST,
-        wake_at: Time::NEVER,
-        waker: (0, 0),
-    };
-
     /// A scope that ends after `limit`, or with the enclosing one if that is sooner.
     #[inline]
     pub(crate) fn new(limit: Limit, now: Time) -> Self {
-        let (outer, at) = (CURRENT.get(), now.plus(limit.duration));
-        let mut scope = if outer.at <= at {
-            outer
-        } else {
-            Self { at, started: now, setting: limit.setting, excused: limit.excused, ..Self::UNLIMITED }
-        };
-        scope.reached = now;
-        scope
+        let chooser = if limit.excused { Chooser::Caller } else { Chooser::Policy };
+        let own = Deadline { at: now.plus(limit.duration), started: now, setting: limit.setting, chooser };
+        let (deadline, waited) =
+            if at() <= own.at { CURRENT.with(|outer| (outer.deadline.get(), outer.waited.get())) } else { (own, 0) };
+        Self { deadline, waited, reached: now, wake_at: Time::NEVER }
     }
 
-    /// Runs `work` under this deadline. Alarms inside it that would wake `waker` leave that to this scope's owner.
+    /// Makes this the current deadline. Alarms inside it that would wake `waker` leave that to this scope's owner.
     #[inline]
-    pub(crate) fn enter<R>(&mut self, waker: Option<&Waker>, work: impl FnOnce() -> R) -> R {
-        struct Leave<'a> {
-            scope: &'a mut Scope,
-            outer: Scope,
-        }
-
-        impl Drop for Leave<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                *self.scope = CURRENT.replace(self.outer);
-            }
-        }
-
-        let outer = CURRENT.get();
-        let (reached, waker) = (self.reached.max(outer.reached), waker.map_or((0, 0), identify));
-        CURRENT.set(Self { reached, wake_at: Time::NEVER, waker, ..*self });
-        let _leave = Leave { scope: self, outer };
-        work()
+    pub(crate) fn enter(&mut self, waker: Option<&Waker>) -> Entered<'_> {
+        CURRENT.with(|current| {
+            let outer = Self {
+                deadline: current.deadline.replace(self.deadline),
+                waited: current.waited.replace(self.waited),
+                reached: current.reached.replace(self.reached.max(current.reached.get())),
+                wake_at: current.wake_at.replace(Time::NEVER),
+            };
+            Entered { scope: self, outer, outer_waker: current.waker.replace(waker.map_or((0, 0), identify)) }
+        })
     }
 
     /// When the owner's timer must next fire.
+    #[inline]
     pub(crate) fn next_wake(&self) -> Time {
-        self.at.min(self.wake_at)
+        self.deadline.at.min(self.wake_at)
     }
 
     /// Notes that the owner's timer has fired for `time`.
@@ -125,50 +164,43 @@ impl Scope {
     /// Whether the deadline is known to have passed. This reads no clock.
     #[inline]
     pub(crate) fn has_expired(&self) -> bool {
-        self.reached >= self.at
+        self.reached >= self.deadline.at
     }
 
     /// The error for a call that the deadline has ended.
     pub(crate) fn error(&self) -> Error {
-        Error::timeout(Limit { duration: self.span(), setting: self.setting, excused: self.is_excused() })
-    }
-
-    fn span(&self) -> Duration {
-        self.at.since(self.started)
-    }
-
-    fn is_excused(&self) -> bool {
-        self.excused || Duration::from_nanos(self.waited) > self.span() / 2
+        self.deadline.error(self.waited)
     }
 }
 
-#[inline]
-fn identify(waker: &Waker) -> (usize, usize) {
-    (waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr())
-}
-
-fn update<R>(change: impl FnOnce(&mut Scope) -> R) -> R {
-    let mut scope = CURRENT.get();
-    let result = change(&mut scope);
-    CURRENT.set(scope);
-    result
+impl Drop for Entered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        CURRENT.with(|current| {
+            current.deadline.set(self.outer.deadline);
+            current.waker.set(self.outer_waker);
+            self.scope.waited = current.waited.replace(self.outer.waited);
+            self.scope.reached = current.reached.replace(self.outer.reached);
+            self.scope.wake_at = current.wake_at.replace(self.outer.wake_at);
+        });
+    }
 }
 
 /// The current deadline, or `Time::NEVER`.
 #[inline]
 pub(crate) fn at() -> Time {
-    CURRENT.get().at
+    CURRENT.with(|current| current.deadline.get().at)
 }
 
 /// Whether the caller chose the current deadline.
 pub(crate) fn is_callers() -> bool {
-    CURRENT.get().excused
+    CURRENT.with(|current| current.deadline.get().chooser == Chooser::Caller)
 }
 
 /// Whether the current deadline has passed for a reason that is not the peer's fault.
 pub(crate) fn has_passed_excused() -> bool {
-    let scope = CURRENT.get();
-    scope.at != Time::NEVER && scope.is_excused() && Time::now() >= scope.at
+    let excused = || CURRENT.with(|current| current.deadline.get().is_excused(current.waited.get()));
+    at() != Time::NEVER && excused() && Time::now() >= at()
 }
 
 /// Ends a call that is still pending at the deadline.
@@ -177,30 +209,30 @@ pub(crate) fn has_passed_excused() -> bool {
 /// they would otherwise only be dropped.
 #[inline]
 pub(crate) fn cut_short<T>(poll: Poll<Result<T, Error>>) -> Poll<Result<T, Error>> {
-    if poll.is_pending() && CURRENT.get().has_expired() {
-        return Poll::Ready(Err(CURRENT.get().error()));
+    if poll.is_pending() && CURRENT.with(|current| current.reached.get()) >= at() {
+        return Poll::Ready(Err(CURRENT.with(|current| current.deadline.get().error(current.waited.get()))));
     }
     poll
 }
 
 pub(crate) fn book_wait(wait: Duration) {
-    update(|scope| scope.waited = scope.waited.wrapping_add(wait.as_nanos() as u64));
+    CURRENT.with(|current| current.waited.update(|waited| waited.wrapping_add(wait.as_nanos() as u64)));
 }
 
 /// The time that the current call has spent in our own queues and back-offs.
 pub(crate) fn waited() -> Duration {
-    Duration::from_nanos(CURRENT.get().waited)
+    Duration::from_nanos(CURRENT.with(|current| current.waited.get()))
 }
 
 /// Asks the enclosing timeout to poll again at `at`. Returns `None` if there is none, or it would wake another task.
 #[inline]
 pub(crate) fn share_timer(at: Time, waker: &Waker) -> Option<Poll<()>> {
-    update(|scope| {
-        if scope.reached >= at {
+    CURRENT.with(|current| {
+        if current.reached.get() >= at {
             return Some(Poll::Ready(()));
         }
-        (scope.waker == identify(waker)).then(|| {
-            scope.wake_at = scope.wake_at.min(at);
+        (current.waker.get() == identify(waker)).then(|| {
+            current.wake_at.update(|wake_at| wake_at.min(at));
             Poll::Pending
         })
     })

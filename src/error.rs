@@ -35,7 +35,7 @@ pub struct Error {
     setting: Option<&'static str>,
     /// The limit that passed, for a timeout. Otherwise, the time until a call may be admitted.
     duration: Option<Duration>,
-    reporter: Reporter,
+    reporter: Option<Reporter>,
     cause: Option<BoxError>,
 }
 
@@ -121,7 +121,7 @@ impl Error {
 
     /// The name of the policy or layer that raised the error, if it has one.
     pub fn policy(&self) -> Option<&str> {
-        self.reporter.name()
+        self.reporter.as_ref()?.name()
     }
 
     /// The setting that refused or ended the call, such as `"timeout.total"`.
@@ -160,7 +160,7 @@ impl Error {
             attempts: Attempts::ONE,
             setting: None,
             duration: None,
-            reporter: Reporter::default(),
+            reporter: None,
             cause: None,
         }
     }
@@ -229,7 +229,7 @@ impl Error {
     /// Gives it the name of `reporter`, if it has none.
     pub(crate) fn named_by(mut self, reporter: &Reporter) -> Self {
         if self.policy().is_none() {
-            self.reporter = reporter.clone();
+            self.reporter = reporter.if_distinct();
         }
         self
     }
@@ -240,7 +240,7 @@ impl Error {
         if self.reported {
             return false;
         }
-        self.reporter = reporter.clone();
+        self.reporter = reporter.if_distinct();
         self.reported = true;
         true
     }

@@ -15,10 +15,9 @@ use crate::base::time::Time;
 pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
 /// Emits the events of one layer, or of one key of a preset.
-///
-/// It is empty until it gets a name or a listener, and an empty one is free to clone.
+/// Clones share the name and listeners that any of them is given.
 #[derive(Clone, Default)]
-pub(crate) struct Reporter(OnceLock<Arc<Source>>);
+pub(crate) struct Reporter(Arc<Source>);
 
 #[derive(Default)]
 struct Source {
@@ -36,39 +35,41 @@ struct Topic {
 }
 
 impl Reporter {
-    /// A reporter whose clones share the name and listeners that any of them is given later.
-    pub(crate) fn shared() -> Self {
-        Self(Arc::<Source>::default().into())
-    }
-
     /// A reporter that goes by `name` unless it is given another.
     pub(crate) fn known_as(name: &'static str) -> Self {
         let topic = Arc::new(Topic { default_name: Some(name), ..Topic::default() });
-        Self(Arc::new(Source { topic, key: None }).into())
+        Self(Arc::new(Source { topic, key: None }))
     }
 
     /// A reporter with the same name and listeners, now and later, that adds `key` to its events.
     pub(crate) fn for_key(&self, key: &str) -> Self {
-        Self(Arc::new(Source { topic: Arc::clone(self.make_topic()), key: Some(key.into()) }).into())
+        Self(Arc::new(Source { topic: Arc::clone(&self.0.topic), key: Some(key.into()) }))
     }
 
     /// The first name given stays: it is already in the labels of live gauges.
     pub(crate) fn set_name(&self, name: &str) {
-        self.make_topic().name.get_or_init(|| name.into());
+        self.0.topic.name.get_or_init(|| name.into());
     }
 
     pub(crate) fn listen(&self, listener: Listener) {
-        let listeners = self.make_topic().listeners.get_or_init(ArcSwap::default);
+        let listeners = self.0.topic.listeners.get_or_init(ArcSwap::default);
         listeners.rcu(|listeners| listeners.iter().chain([&listener]).cloned().collect::<Vec<_>>());
     }
 
+    /// A clone, unless it has neither name nor listener. Then any reporter will do, and a call is spared the atomics.
+    #[inline]
+    pub(crate) fn if_distinct(&self) -> Option<Self> {
+        (self.name().is_some() || self.listeners().is_some()).then(|| self.clone())
+    }
+
+    #[inline]
     pub(crate) fn name(&self) -> Option<&str> {
-        let topic = self.topic()?;
+        let topic = &self.0.topic;
         topic.name.get().map(|name| &**name).or(topic.default_name)
     }
 
     pub(crate) fn key(&self) -> Option<&str> {
-        self.0.get()?.key.as_deref()
+        self.0.key.as_deref()
     }
 
     /// Never call this with a lock held: listeners may call back into the layer.
@@ -115,7 +116,8 @@ impl Reporter {
             latency: call.as_ref().map(|call| Time::now().since(call.started)),
             request_id: call.and_then(|call| call.request_id),
         };
-        log::write(&event, self.topic().map_or(&UNNAMED, |topic| &topic.throttle));
+        // Layers with no name cannot be told apart in the log, and there may be one for each of many keys.
+        log::write(&event, if self.name().is_some() { &self.0.topic.throttle } else { &UNNAMED });
         meter::record(&event);
         for listener in self.listeners().map(|listeners| listeners.load()).iter().flat_map(|all| all.iter()) {
             // The panic hook has printed it, and a listener's bug must not fail the call that it watches.
@@ -125,16 +127,7 @@ impl Reporter {
 
     #[inline]
     fn listeners(&self) -> Option<&ArcSwap<Vec<Listener>>> {
-        self.topic()?.listeners.get()
-    }
-
-    #[inline]
-    fn topic(&self) -> Option<&Topic> {
-        self.0.get().map(|source| &*source.topic)
-    }
-
-    fn make_topic(&self) -> &Arc<Topic> {
-        &self.0.get_or_init(Arc::default).topic
+        self.0.topic.listeners.get()
     }
 }
 

@@ -128,7 +128,7 @@ impl TimeoutLayer {
     /// Time limits for an HTTP client: on the response head and body, from [`CallOptions`](crate::CallOptions), and
     /// passed on in a header.
     pub fn for_http(config: TimeoutConfig) -> Result<HttpTimeoutLayer, ConfigError> {
-        let (settings, reporter) = (config.checked()?, Reporter::shared());
+        let (settings, reporter) = (config.checked()?, Reporter::default());
         Ok(HttpTimeoutLayer { http: Http::new(reporter.clone(), |rules| rules.timeout = settings), reporter })
     }
 }

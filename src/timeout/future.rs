@@ -17,7 +17,7 @@ pin_project! {
         #[pin]
         alarm: Alarm,
         scope: Scope,
-        reporter: Reporter,
+        reporter: Option<Reporter>,
     }
 }
 
@@ -25,7 +25,7 @@ opaque_debug!(ResponseFuture<F>);
 
 impl<F> ResponseFuture<F> {
     #[inline]
-    pub(super) fn new(inner: Option<F>, scope: Scope, reporter: Reporter) -> Self {
+    pub(super) fn new(inner: Option<F>, scope: Scope, reporter: Option<Reporter>) -> Self {
         Self { inner, alarm: Alarm::default(), scope, reporter }
     }
 }
@@ -41,11 +41,13 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let Some(mut inner) = this.inner.as_mut().as_pin_mut() else {
-            return Poll::Ready(Err(this.reporter.note_timeout(this.scope.error().unsent())));
+            return Poll::Ready(Err(report(this.reporter, this.scope.error().unsent())));
         };
-        let waker = cx.waker();
         let error = loop {
-            match this.scope.enter(Some(waker), || inner.as_mut().poll(cx)) {
+            let entered = this.scope.enter(Some(cx.waker()));
+            let poll = inner.as_mut().poll(cx);
+            drop(entered);
+            match poll {
                 Poll::Ready(Ok(response)) => return Poll::Ready(Ok(response)),
                 Poll::Ready(Err(error)) => break Error::new(error),
                 Poll::Pending if this.scope.has_expired() => break this.scope.error(),
@@ -57,6 +59,10 @@ where
         };
         // Its permits are given back now, however long the caller keeps this future.
         this.inner.set(None);
-        Poll::Ready(Err(this.reporter.note_timeout(error)))
+        Poll::Ready(Err(report(this.reporter, error)))
     }
+}
+
+fn report(reporter: &mut Option<Reporter>, error: Error) -> Error {
+    if error.limit().is_some() { reporter.take().unwrap_or_default().note_timeout(error) } else { error }
 }

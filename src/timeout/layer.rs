@@ -10,8 +10,13 @@ use crate::deadline::Limit;
 use crate::event::Reporter;
 
 /// Puts a time limit on each call. See the [module docs](super).
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct TimeoutLayer<L = FixedLimit> {
+    pub(super) shared: Arc<Shared<L>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Shared<L> {
     pub(super) limits: L,
     pub(super) reporter: Reporter,
 }
@@ -21,28 +26,35 @@ impl TimeoutLayer {
     ///
     /// With `Duration::MAX` there is no limit. With zero, every call times out before it is made.
     pub fn new(limit: Duration) -> Self {
-        Self::with_limits(FixedLimit(Arc::new(AtomicDuration::new(limit))), Reporter::default())
+        Self::with_limits(FixedLimit(AtomicDuration::new(limit)), Reporter::default())
     }
 
     /// Returns a handle that changes the limit of this layer and of the services made from it.
     pub fn handle(&self) -> TimeoutHandle {
-        TimeoutHandle(self.limits.clone())
+        TimeoutHandle(Arc::clone(&self.shared))
     }
 }
 
 impl<L> TimeoutLayer<L> {
     pub(crate) fn with_limits(limits: L, reporter: Reporter) -> Self {
-        Self { limits, reporter }
+        Self { shared: Arc::new(Shared { limits, reporter }) }
     }
 
     reporting_methods!();
 
     fn reporter(&self) -> &Reporter {
-        &self.reporter
+        &self.shared.reporter
     }
 }
 
-impl<S, L: Clone> Layer<S> for TimeoutLayer<L> {
+impl<L> Clone for TimeoutLayer<L> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared) }
+    }
+}
+
+impl<S, L> Layer<S> for TimeoutLayer<L> {
     type Service = Timeout<S, L>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -57,8 +69,8 @@ pub trait Limits<Req> {
 }
 
 /// The same limit for every request.
-#[derive(Clone, Debug)]
-pub struct FixedLimit(Arc<AtomicDuration>);
+#[derive(Debug)]
+pub struct FixedLimit(AtomicDuration);
 
 impl<Req> Limits<Req> for FixedLimit {
     #[inline]
@@ -69,16 +81,16 @@ impl<Req> Limits<Req> for FixedLimit {
 
 /// Reads and changes the limit of a [`TimeoutLayer`].
 #[derive(Clone, Debug)]
-pub struct TimeoutHandle(FixedLimit);
+pub struct TimeoutHandle(Arc<Shared<FixedLimit>>);
 
 impl TimeoutHandle {
     /// The limit in force.
     pub fn limit(&self) -> Duration {
-        self.0.0.load()
+        self.0.limits.0.load()
     }
 
     /// Sets the limit for calls made from now on.
     pub fn set_limit(&self, limit: Duration) {
-        self.0.0.store(limit);
+        self.0.limits.0.store(limit);
     }
 }

@@ -9,7 +9,7 @@ use crate::deadline::Scope;
 use crate::{BoxError, Error};
 
 /// Puts a time limit on each call to the inner service. Made by [`TimeoutLayer`].
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Timeout<S, L = FixedLimit> {
     pub(super) inner: S,
     pub(super) layer: TimeoutLayer<L>,
@@ -36,9 +36,21 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let mut scope = Scope::new(self.layer.limits.limit(&request), Time::now());
+        let shared = &self.layer.shared;
+        let mut scope = Scope::new(shared.limits.limit(&request), Time::now());
+        let (mut inner, reporter) = (None, shared.reporter.if_distinct());
         // Nobody is waiting for the answer to a call that is already too late.
-        let inner = (!scope.has_expired()).then(|| scope.enter(None, || self.inner.call(request)));
-        ResponseFuture::new(inner, scope, self.layer.reporter.clone())
+        if !scope.has_expired() {
+            let _entered = scope.enter(None);
+            inner = Some(self.inner.call(request));
+        }
+        ResponseFuture::new(inner, scope, reporter)
+    }
+}
+
+impl<S: Clone, L> Clone for Timeout<S, L> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), layer: self.layer.clone() }
     }
 }

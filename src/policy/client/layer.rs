@@ -39,6 +39,7 @@ use crate::{BoxError, ConfigError, Error, KeyedLayer, TimeoutLayer, Verdict};
 #[derive(Clone)]
 pub struct ClientLayer {
     origins: KeyedLayer<Key, OriginLayer, ByOrigin>,
+    total: TimeoutLayer<TotalLimit>,
     blueprint: Arc<Blueprint<OriginLayer>>,
 }
 
@@ -139,8 +140,13 @@ impl Preset for ClientLayer {
         let (plan, reporter) = (Plan::new(config.resolve()), Reporter::known_as(Self::SIDE));
         let (max_origins, http) =
             (plan.settings.max_origins, Http::new(reporter.clone(), |rules| plan.write_rules(rules)));
+        let total = TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter.clone());
         let blueprint = Blueprint::new(plan, http.clone(), reporter);
-        Self { origins: KeyedLayer::assemble(blueprint.table(max_origins, "max_origins"), ByOrigin(http)), blueprint }
+        Self {
+            origins: KeyedLayer::assemble(blueprint.table(max_origins, "max_origins"), ByOrigin(http)),
+            total,
+            blueprint,
+        }
     }
 
     fn stage(&self, config: &ClientConfig) {
@@ -174,8 +180,7 @@ impl<S> Layer<S> for ClientLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> Client<S> {
-        let Blueprint { http, reporter, .. } = &*self.blueprint;
-        let total = TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter.clone());
-        Client { stack: (total, &self.origins).layer(Exchange { inner, http: http.clone() }) }
+        let http = &self.blueprint.http;
+        Client { stack: (&self.total, &self.origins).layer(Exchange { inner, http: http.clone() }) }
     }
 }

@@ -39,6 +39,7 @@ const MAX_ROUTES: u32 = 10_000;
 pub struct ServerLayer {
     routes: KeyedLayer<Key, RouteLayer, ByRoute>,
     bulkhead: BulkheadLayer<UntilBodyEnds>,
+    total: TimeoutLayer<TotalLimit>,
     blueprint: Arc<Blueprint<RouteLayer>>,
 }
 
@@ -114,8 +115,14 @@ impl Preset for ServerLayer {
         let (plan, reporter) = (Plan::new(config.resolve()), Reporter::known_as(Self::SIDE));
         let http = Http::new(reporter.clone(), |rules| plan.write_rules(rules));
         let bulkhead = BulkheadLayer::with_settings(&plan.bulkhead, reporter.clone());
+        let total = TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter.clone());
         let blueprint = Blueprint::new(plan, http.clone(), reporter);
-        Self { routes: KeyedLayer::assemble(blueprint.table(MAX_ROUTES, "routes"), ByRoute(http)), bulkhead, blueprint }
+        Self {
+            routes: KeyedLayer::assemble(blueprint.table(MAX_ROUTES, "routes"), ByRoute(http)),
+            bulkhead,
+            total,
+            blueprint,
+        }
     }
 
     fn stage(&self, config: &ServerConfig) {
@@ -150,9 +157,8 @@ impl<S> Layer<S> for ServerLayer {
     /// The time limit is outside the queue, so that a caller's deadline covers its wait too.
     #[inline]
     fn layer(&self, inner: S) -> Server<S> {
-        let Blueprint { http, reporter, .. } = &*self.blueprint;
-        let total = TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter.clone());
+        let http = &self.blueprint.http;
         let respond = ErrorResponseLayer::with_rules(http.clone());
-        Server { stack: (respond, total, &self.routes, &self.bulkhead).layer(Handler(inner)) }
+        Server { stack: (respond, &self.total, &self.routes, &self.bulkhead).layer(Handler(inner)) }
     }
 }
