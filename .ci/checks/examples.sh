@@ -1,4 +1,4 @@
 # The examples that end by themselves. `outage` fails if it misses an expectation.
-for example in any_service hyper_client reqwest_client outage; do
+for example in any_service grpc hyper_client reqwest_client outage; do
   cargo run --quiet --all-features --example "$example"
 done

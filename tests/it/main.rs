@@ -3,3 +3,4 @@
 mod layers;
 mod one_liners;
 mod support;
+mod wire;

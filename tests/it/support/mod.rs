@@ -1,5 +1,9 @@
 //! What the test modules share.
 
+mod caller;
+mod telemetry;
+mod upstream;
+
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,8 +12,11 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use seawall::event::Event;
 use seawall::{Body, ClientLayer, Settings};
-use tokio::net::TcpListener;
 use tower::Layer;
+
+pub use self::caller::*;
+pub use self::telemetry::*;
+pub use self::upstream::*;
 
 pub type HyperClient = seawall::Client<hyper_util::client::legacy::Client<HttpConnector, Body>>;
 
@@ -75,8 +82,8 @@ pub fn policies(toml: &str) -> seawall::Policies {
 
 /// Serves `app` on loopback, over HTTP/1.1 and HTTP/2, until the test's runtime ends. Returns `http://ADDRESS`.
 pub async fn serve(app: axum::Router) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (listener, url) = listen().await;
+    let listener = axum::serve::ListenerExt::tap_io(listener, |socket| socket.set_nodelay(true).unwrap());
     tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
     url
 }
@@ -92,4 +99,25 @@ pub fn bare_reqwest() -> reqwest::ClientBuilder {
 
 pub fn reqwest_client(layer: &ClientLayer) -> reqwest_middleware::ClientWithMiddleware {
     reqwest_middleware::ClientBuilder::new(bare_reqwest().build().unwrap()).with(layer.clone()).build()
+}
+
+/// Waits for something that another process or thread will bring about.
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    for _ in 0..3000 {
+        if condition().await {
+            return;
+        }
+        tokio::time::sleep(ms(10)).await;
+    }
+    panic!("it did not happen in 30 s");
+}
+
+pub fn paused_runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap()
+}
+
+/// Property tests draw the same cases on every run.
+pub fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(0x5ea_3a11);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

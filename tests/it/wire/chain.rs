@@ -1,0 +1,70 @@
+//! Services that call services: deadlines shrink along the way, and retries do not multiply.
+
+use axum::Router;
+use axum::routing::any;
+use seawall::{Control, Error};
+use tokio::time::{Instant, sleep};
+
+use crate::support::*;
+
+/// A protected service whose handler calls `next` through reqwest, and returns its error with `?`.
+async fn hop(next: &str, server: &str, client: &seawall::ClientLayer) -> String {
+    let (next, client) = (next.to_owned(), reqwest_client(client));
+    let handler = async move || Ok::<_, Error>(client.get(next).send().await?.error_for_status()?.text().await?);
+    serve(Router::new().route("/", any(handler)).route_layer(server_layer(server))).await
+}
+
+#[tokio::test]
+async fn the_last_of_a_chain_sees_three_attempts_and_not_27() {
+    each_client(async |via| {
+        let last = upstream(|_, _| status(503)).await;
+        let second = hop(&last.url, "", &client_layer("")).await;
+        let first = hop(&second, "", &client_layer("")).await;
+
+        let response = via.with(client_layer("")).get(&first).await.unwrap();
+        assert_eq!((response.status().as_u16(), last.seen.len()), (502, 3));
+        assert_eq!(response.headers()["x-should-retry"], "false");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_time_left_is_inherited_and_carried_on() {
+    const HEADER: &str = "timeout.deadline_header = 'x-ms'";
+    pace_the_clock();
+    let last = upstream(|_, _| Act::Stall).await;
+    let second = hop(&last.url, HEADER, &client_layer(&format!("{HEADER}\nretry.enabled = false"))).await;
+    let first = hop(&second, "timeout.total = '2s'", &client_layer(HEADER)).await;
+
+    let start = Instant::now();
+    assert_eq!(HYPER.caller("enabled = false").get(&first).await.unwrap().status(), 504);
+    assert_took(start, secs(2));
+    let left: u32 = last.seen.all()[0].headers["x-ms"].to_str().unwrap().parse().unwrap();
+    assert!((1100..=2000).contains(&left), "{left}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_header_cannot_lengthen_the_limit() {
+    let layer = server_layer("timeout = { total = '1s', deadline_header = 'x-ms' }");
+    let app = Router::new().route("/", any(async || sleep(secs(5)).await)).route_layer(layer);
+    for asked in ["60000", "-1", "soon", "99999999999999999999999"] {
+        let (get, start) = (with_header(request(http::Method::GET, "/", ""), "x-ms", asked), Instant::now());
+        assert_eq!(tower::ServiceExt::oneshot(app.clone(), get).await.unwrap().status(), 504);
+        assert_eq!(start.elapsed(), secs(1));
+    }
+}
+
+#[tokio::test]
+async fn a_handler_that_ran_never_invites_a_resend() {
+    let open = client_layer("");
+    open.control(Control::ForceOpen);
+    let refused_inside = hop(&upstream(|_, _| status(200)).await.url, "", &open).await;
+    let passes_on = any(async || (http::StatusCode::SERVICE_UNAVAILABLE, [("x-should-retry", "true")]));
+    let passes_on = serve(Router::new().route("/", passes_on).route_layer(server_layer(""))).await;
+
+    for url in [refused_inside, passes_on] {
+        let response = HYPER.caller("").post(&url).await.unwrap();
+        assert_eq!((response.status().as_u16(), attempts(&response).count()), (503, 1));
+        assert!(!response.headers().contains_key("x-should-retry"));
+    }
+}

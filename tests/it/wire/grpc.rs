@@ -1,0 +1,159 @@
+//! A generated tonic client under `ClientLayer`, and a tonic server under `ServerLayer`.
+
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
+use http_body::Frame;
+use seawall::policy::GrpcClient;
+use seawall::{CallOptions, ClientLayer, Control, Error, ErrorKind};
+use tokio::time::{Instant, sleep};
+use tonic::transport::{Channel, Server, server::TcpIncoming};
+use tonic::{Code, Request, Response, Status};
+use tonic_health::pb::health_client::HealthClient;
+use tonic_health::pb::health_server::{Health, HealthServer};
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+
+use crate::support::*;
+
+#[derive(Clone)]
+struct App {
+    health: HealthClient<GrpcClient<Channel>>,
+}
+
+impl App {
+    fn new(layer: &ClientLayer, url: &str) -> Self {
+        Self { health: HealthClient::new(layer.grpc(Channel::from_shared(url.to_owned()).unwrap().connect_lazy())) }
+    }
+
+    async fn check(mut self, change: impl FnOnce(&mut Request<HealthCheckRequest>)) -> Result<(), Status> {
+        let mut request = Request::new(HealthCheckRequest { service: "orders".into() });
+        change(&mut request);
+        self.health.check(request).await.map(drop)
+    }
+}
+
+fn repeatable(request: &mut Request<HealthCheckRequest>) {
+    request.extensions_mut().insert(CallOptions::new().repeatable(true));
+}
+
+fn grpc_status(code: &str, pushback: Option<&str>) -> Act {
+    let headers = [("content-type", "application/grpc"), ("grpc-status", code)];
+    answer(200, &Vec::from_iter(headers.into_iter().chain(pushback.map(|ms| ("grpc-retry-pushback-ms", ms)))), "")
+}
+
+#[tokio::test]
+async fn a_status_in_the_headers_decides_the_retry() {
+    for (code, marked, sent, failures) in [(14, true, 3, 3), (14, false, 1, 1), (7, true, 1, 0), (13, true, 1, 1)] {
+        let (server, client) = (upstream(move |_, _| grpc_status(&code.to_string(), None)).await, HYPER.caller(""));
+        let mark = |request: &mut _| {
+            if marked {
+                repeatable(request)
+            }
+        };
+        let status = App::new(&client.layer, &server.url).check(mark).await.unwrap_err();
+
+        assert_eq!((status.code(), server.seen.len(), client.tally().1), (Code::from(code), sent, failures));
+        assert!(server.seen.all().iter().all(|seen| seen.body.ends_with(b"orders")));
+    }
+}
+
+#[tokio::test]
+async fn a_failure_in_the_trailers_counts_for_the_breaker() {
+    let server = upstream(|_, _| {
+        let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 14.into())]);
+        answer(200, &[("content-type", "application/grpc")], streamed(stream::iter([Ok(Frame::trailers(trailers))])))
+    })
+    .await;
+    let client = HYPER.caller("");
+    assert_eq!(App::new(&client.layer, &server.url).check(repeatable).await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!((server.seen.len(), client.tally()), (1, (1, 1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pushback_is_a_wait_hint_and_a_negative_one_forbids_the_retry() {
+    pace_the_clock();
+    let layer = client_layer("retry = { max_attempts = 2, repeatable_paths = ['/grpc.health.v1.Health/*'] }");
+    for (code, pushback, sent) in [("14", "1500", 2), ("8", "1500", 2), ("14", "-1", 1)] {
+        let server = upstream(move |n, _| grpc_status(code, (n == 0).then_some(pushback))).await;
+        App::new(&layer, &server.url).check(|_| {}).await.unwrap_err();
+        let seen = server.seen.all();
+        assert_eq!(seen.len(), sent);
+        assert!(seen[1..].iter().all(|second| second.at - seen[0].at >= ms(1500)));
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_could_not_connect_is_retried_unmarked() {
+    let ((_port, url), client) = (closed_port(), HYPER.caller(""));
+    let status = App::new(&client.layer, &url).check(|_| {}).await.unwrap_err();
+    assert_eq!((status.code(), Error::find(&status).unwrap().attempts().count()), (Code::Unavailable, 3));
+}
+
+#[tokio::test]
+async fn an_open_breaker_is_unavailable_even_from_a_spawned_task() {
+    let ((_port, url), layer) = (closed_port(), client_layer(""));
+    layer.control(Control::ForceOpen);
+    let status = tokio::spawn(App::new(&layer, &url).check(|_| {})).await.unwrap().unwrap_err();
+    assert_eq!((status.code(), Error::find(&status).unwrap().kind()), (Code::Unavailable, ErrorKind::BreakerOpen));
+}
+
+/// Notes the time that it has left, and takes two seconds.
+struct Slow(Log<std::time::Duration>);
+
+#[tonic::async_trait]
+impl Health for Slow {
+    type WatchStream = stream::BoxStream<'static, Result<HealthCheckResponse, Status>>;
+
+    async fn check(&self, _: Request<HealthCheckRequest>) -> Result<Response<HealthCheckResponse>, Status> {
+        self.0.push(seawall::time_left().unwrap());
+        sleep(secs(2)).await;
+        Ok(Response::new(HealthCheckResponse::default()))
+    }
+
+    async fn watch(&self, _: Request<HealthCheckRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        let updates = stream::iter(0..3).then(async |status| {
+            sleep(secs(1)).await;
+            Ok(HealthCheckResponse { status })
+        });
+        Ok(Response::new(updates.boxed()))
+    }
+}
+
+async fn tonic_server(layer: &seawall::ServerLayer) -> (String, Log<std::time::Duration>) {
+    let ((listener, url), calls) = (listen().await, Log::new());
+    let router = Server::builder().layer(layer.clone()).add_service(HealthServer::new(Slow(calls.clone())));
+    tokio::spawn(router.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))));
+    (url, calls)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_answers_in_grpc_and_obeys_grpc_timeout() {
+    pace_the_clock();
+    let layer = server_layer("timeout.total = '1500ms'\nbreaker = {}");
+    let (url, calls) = tonic_server(&layer).await;
+    let mut app = App::new(&client_layer(""), &url);
+
+    assert_eq!(app.clone().check(|_| {}).await.unwrap_err().code(), Code::DeadlineExceeded);
+    let start = Instant::now();
+    app.clone().check(|request| request.set_timeout(ms(500))).await.unwrap_err();
+    assert_took(start, ms(500));
+    assert!(calls.all()[0] > secs(1) && calls.all()[1] <= ms(500), "{calls:?}");
+    assert_eq!(layer.snapshot().breakers["/grpc.health.v1.Health/Check"].calls, 1);
+
+    let updates = app.health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    assert_eq!(updates.map(|update| update.unwrap().status).collect::<Vec<_>>().await, [0, 1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_a_server_shed_is_resent_after_its_pushback() {
+    pace_the_clock();
+    let layer = server_layer("");
+    layer.control(Control::ForceOpen);
+    let (url, calls) = tonic_server(&layer).await;
+    let unretried = App::new(&client_layer("enabled = false"), &url).check(|_| {}).await.unwrap_err();
+    assert_eq!(unretried.code(), Code::Unavailable);
+
+    let start = Instant::now();
+    App::new(&client_layer("").on_event(move |_| layer.control(Control::Reset)), &url).check(|_| {}).await.unwrap();
+    assert_took(start, secs(3));
+    assert_eq!(calls.len(), 1);
+}

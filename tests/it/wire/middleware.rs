@@ -1,0 +1,106 @@
+//! reqwest keeps working as its users expect.
+
+use http::Extensions;
+use reqwest_middleware::{ClientBuilder, Middleware, Next};
+use seawall::{Attempts, StopReason};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_response_keeps_its_url_address_and_length() {
+    let server = upstream(|n, _| if n == 0 { status(503) } else { answer(200, &[], "hello") }).await;
+    let client = reqwest_client(&client_layer("timeout.body_idle = '9s'\nbulkhead.hold = 'body'"));
+    let url = format!("{}/a?b=c#d", server.url);
+    let response = client.get(&url).send().await.unwrap();
+
+    assert_eq!(response.url(), bare_reqwest().build().unwrap().get(&url).send().await.unwrap().url());
+    assert_eq!(format!("http://{}", response.remote_addr().unwrap()), server.url);
+    assert_eq!(response.content_length(), Some(5));
+}
+
+#[tokio::test]
+async fn a_connect_error_is_still_one() {
+    let (_port, url) = closed_port();
+    assert!(reqwest_client(&client_layer("retry.base_delay = '1ms'")).get(url).send().await.unwrap_err().is_connect());
+}
+
+#[tokio::test]
+async fn a_307_is_followed_with_its_json() {
+    let server = upstream(|n, _| if n == 0 { answer(307, &[("location", "/new")], "") } else { status(201) }).await;
+    let response = reqwest_client(&client_layer("")).post(&server.url).json(&[1]).send().await.unwrap();
+    assert_eq!((response.status().as_u16(), response.url().path()), (201, "/new"));
+    assert_eq!(server.seen.all()[1].body, "[1]");
+}
+
+#[tokio::test]
+async fn a_post_that_redirects_to_a_throttle_or_a_dead_host_is_not_resent() {
+    let (_port, dead) = closed_port();
+    for next in ["/429".to_owned(), "/invite".to_owned(), dead] {
+        let server = upstream(move |_, seen| match &*seen.path {
+            "/429" => status(429),
+            "/invite" => answer(503, &[("x-should-retry", "true")], ""),
+            _ => answer(303, &[("location", &next)], ""),
+        })
+        .await;
+        let result = Via { reqwest: true, h2: false }.caller("").post(&server.url).await;
+        let made = result.map_or_else(|failed| failed.attempts, |response| attempts(&response));
+        assert_eq!(made.stop_reason(), Some(StopReason::NotRepeatable));
+        assert_eq!(server.seen.all().iter().filter(|seen| seen.method == "POST").count(), 1);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Tag;
+
+/// Notes what each attempt carries, and appends a header.
+struct Inner(Log<(bool, Option<std::time::Duration>)>);
+
+#[async_trait::async_trait]
+impl Middleware for Inner {
+    async fn handle(
+        &self,
+        mut request: reqwest::Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        self.0.push((extensions.remove::<Tag>().is_some(), request.timeout().copied()));
+        request.headers_mut().append("x-inner", "1".parse().unwrap());
+        next.run(request, extensions).await
+    }
+}
+
+#[tokio::test]
+async fn each_attempt_starts_from_the_original_and_passes_later_middleware_once() {
+    let (server, carried) = (upstream(|_, _| status(503)).await, Log::new());
+    let client = ClientBuilder::new(bare_reqwest().build().unwrap());
+    let client = client.with(client_layer("retry.base_delay = '1ms'")).with(Inner(carried.clone())).build();
+    let request =
+        client.get(&server.url).with_extension(Tag).timeout(secs(9)).header("x-two", "a").header("x-two", "b");
+
+    assert_eq!(Attempts::of(request.send().await.unwrap().extensions()).count(), 3);
+    assert_eq!(carried.all(), [(true, Some(secs(9))); 3]);
+    for seen in server.seen.all() {
+        assert_eq!(Vec::from_iter(seen.headers.get_all("x-two")), ["a", "b"]);
+        assert_eq!(Vec::from_iter(seen.headers.get_all("x-inner")), ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn through_hyper_too_each_attempt_starts_from_the_original() {
+    use tower::{ServiceBuilder, ServiceExt};
+
+    let server = upstream(|_, _| status(503)).await;
+    let client = ServiceBuilder::new()
+        .layer(client_layer("retry.base_delay = '1ms'"))
+        .map_request(|mut request: http::Request<seawall::Body>| {
+            assert_eq!(request.extensions_mut().remove(), Some(Tag));
+            with_header(request, "x-inner", "1")
+        })
+        .service(hyper_client(&client_layer("")).into_inner());
+    let mut get = with_header(with_header(request(http::Method::GET, &server.url, ""), "x-two", "a"), "x-two", "b");
+    get.extensions_mut().insert(Tag);
+    client.oneshot(get).await.unwrap();
+
+    let counts = |seen: Seen| ["x-two", "x-inner"].map(|name| seen.headers.get_all(name).iter().count());
+    assert_eq!(Vec::from_iter(server.seen.all().into_iter().map(counts)), [[2, 1]; 3]);
+}

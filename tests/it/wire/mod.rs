@@ -1,0 +1,15 @@
+//! The presets over real sockets.
+
+mod bodies;
+mod chain;
+mod grpc;
+mod hints;
+mod hooks;
+mod middleware;
+mod nginx;
+mod replay;
+mod results;
+mod secrets;
+mod server;
+mod streams;
+mod transport;

@@ -1,0 +1,139 @@
+//! Real transport errors: which prove that a request was not sent.
+
+use std::sync::Arc;
+
+use h2::Reason;
+use http::Method;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use seawall::{Body, StopReason};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tower::{Layer, ServiceExt};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_refused_post_is_retried_unless_it_may_have_been_redirected() {
+    each_client(async |via| {
+        let (_port, url) = closed_port();
+        let client = via.caller("");
+        assert_eq!(client.post(&url).await.unwrap_err().attempts.count(), if via.reqwest { 1 } else { 3 });
+        assert_eq!(client.tally().1, if via.reqwest { 1 } else { 3 });
+        assert_eq!(via.caller("retry.follows_redirects = false").post(&url).await.unwrap_err().attempts.count(), 3);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_get_is_retried_after_a_reset() {
+    each_client(async |via| {
+        let server = upstream(|n, _| if n == 0 { Act::Reset } else { status(200) }).await;
+        let client = via.caller("retry.base_delay = '20ms'\nretry.jitter = 'none'");
+        assert_eq!(client.get(&server.url).await.unwrap().status(), 200);
+        assert_eq!((server.seen.len(), client.tally()), (2, (2, 1)), "{via:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_post_is_resent_after_a_refused_stream_and_after_no_other_reset() {
+    for reqwest in [false, true] {
+        let client = Via { reqwest, h2: true }.caller("retry.follows_redirects = false");
+        for reason in [Reason::REFUSED_STREAM, Reason::INTERNAL_ERROR, Reason::CANCEL, Reason::ENHANCE_YOUR_CALM] {
+            let server = upstream(move |n, _| if n == 0 { Act::ResetStream(reason) } else { status(201) }).await;
+            let resent = reason == Reason::REFUSED_STREAM;
+            assert_eq!(client.post(&server.url).await.is_ok(), resent, "{reason:?}");
+            assert_eq!(server.seen.len(), 1 + usize::from(resent));
+        }
+    }
+}
+
+/// Answers the first connection's first request with a GOAWAY, and passes later connections to `behind`.
+async fn going_away(last_stream: u8, behind: &str) -> String {
+    const HEADERS: u8 = 1;
+    let ((listener, url), behind) = (listen().await, behind.trim_start_matches("http://").to_owned());
+    tokio::spawn(async move {
+        let (mut first, _) = listener.accept().await.unwrap();
+        first.write_all(&[0, 0, 0, 4, 0, 0, 0, 0, 0]).await.unwrap();
+        first.read_exact(&mut [0; 24]).await.unwrap();
+        let mut frame = [0; 9];
+        while frame[3] != HEADERS {
+            first.read_exact(&mut frame).await.unwrap();
+            first.read_exact(&mut vec![0; usize::from(frame[1]) << 8 | usize::from(frame[2])]).await.unwrap();
+        }
+        first.write_all(&[0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, last_stream, 0, 0, 0, 0]).await.unwrap();
+        first.shutdown().await.unwrap();
+        let (mut second, _) = listener.accept().await.unwrap();
+        drop(tokio::io::copy_bidirectional(&mut second, &mut TcpStream::connect(behind).await.unwrap()).await);
+    });
+    url
+}
+
+#[tokio::test]
+async fn a_post_is_resent_only_if_it_is_above_a_goaway() {
+    for (reqwest, last_stream) in [(false, 0), (true, 0), (false, 1), (true, 1)] {
+        let server = upstream(|_, _| status(201)).await;
+        let client = Via { reqwest, h2: true }.caller("retry = { follows_redirects = false, base_delay = '50ms' }");
+        let result = client.post(&going_away(last_stream, &server.url).await).await;
+        assert_eq!(result.is_ok(), last_stream == 0, "{result:?}");
+        assert_eq!(server.seen.len(), usize::from(last_stream == 0));
+    }
+}
+
+fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+/// Returns its URL, and a log of the connections that it accepted.
+async fn self_signed_server() -> (String, Log<()>) {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
+    let config = rustls::ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_no_client_auth();
+    let config = config.with_single_cert(vec![identity.cert.der().clone()], key.into()).unwrap();
+    let (acceptor, (listener, url), accepted) =
+        (tokio_rustls::TlsAcceptor::from(Arc::new(config)), listen().await, Log::new());
+    let log = accepted.clone();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            log.push(());
+            drop(acceptor.accept(socket).await);
+        }
+    });
+    (url.replace("http:", "https:"), accepted)
+}
+
+#[tokio::test]
+async fn an_untrusted_certificate_is_not_retried() {
+    let (url, accepted) = self_signed_server().await;
+    let through_reqwest = Via { reqwest: true, h2: false }.caller("");
+    assert_eq!(through_reqwest.get(&url).await.unwrap_err().attempts.count(), 1);
+    assert_eq!(through_reqwest.tally(), (1, 1));
+
+    let tls = rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+    let tls = tls.unwrap().with_root_certificates(rustls::RootCertStore::empty());
+    let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth());
+    let client = Client::builder(TokioExecutor::new()).build::<_, Body>(connector.https_only().enable_http1().build());
+    let error = client_layer("").layer(client).oneshot(request(Method::GET, &url, "")).await.unwrap_err();
+    assert!(matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))));
+    assert_eq!(accepted.len(), 2);
+}
+
+#[tokio::test]
+async fn a_failed_handshake_is_retried_even_for_a_post() {
+    let plain = upstream(|_, _| status(200)).await;
+    let client = Via { reqwest: true, h2: false }.caller("retry.follows_redirects = false");
+    let made = client.post(&plain.url.replace("http:", "https:")).await.unwrap_err().attempts;
+    assert_eq!((made.count(), made.stop_reason()), (3, Some(StopReason::MaxAttempts)));
+}
+
+#[tokio::test]
+async fn the_callers_own_faults_are_neither_retried_nor_counted() {
+    let relative = HYPER.caller("");
+    assert_eq!((relative.get("/no-host").await.unwrap_err().attempts.count(), relative.tally()), (1, (0, 0)));
+
+    let server = upstream(|_, _| answer(302, &[("location", "/again")], "")).await;
+    let looping = Via { reqwest: true, h2: false }.caller("");
+    assert_eq!((looping.get(&server.url).await.unwrap_err().attempts.count(), looping.tally()), (1, (0, 0)));
+}
