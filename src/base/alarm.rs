@@ -55,6 +55,10 @@ impl Wait {
         Self { alarm: Box::pin(Alarm::default()), started: now, until }
     }
 
+    pub(crate) fn started(&self) -> Time {
+        self.started
+    }
+
     pub(crate) fn until(&self) -> Time {
         self.until
     }

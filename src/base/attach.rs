@@ -11,6 +11,11 @@ pub trait Attach<Res, G>: Copy {
 
     /// `guard` is called only if the response has a use for it.
     fn attach(self, response: Res, guard: impl FnOnce() -> Option<G>) -> Self::Output;
+
+    /// Whether the response is an error in all but its type, as an HTTP 503 is.
+    fn reports_error(_: &Self::Output) -> bool {
+        false
+    }
 }
 
 /// A call is over when its response is returned. The default for services that do not speak HTTP.

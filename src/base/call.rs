@@ -1,8 +1,13 @@
 //! What the layers of one call tell each other while it is made and polled.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::mem;
+use std::pin::pin;
 use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use super::time::Time;
 
@@ -20,13 +25,23 @@ pub(crate) struct Call {
     pub(crate) attempt: u32,
     /// This call, or one made inside it, failed in a way that trying again from further up would only repeat.
     pub(crate) exhausted: bool,
+    /// This call, or one made inside it, will be redriven.
+    pub(crate) dead_lettered: bool,
 }
 
 impl Call {
     /// A call with no id of its own takes that of the handler which makes it.
     pub(crate) fn new(request_id: Option<Arc<str>>) -> Self {
         let request_id = request_id.or_else(|| with(|outer| outer.request_id.clone()).flatten());
-        Self { started: Time::now(), request_id, attempt: 1, exhausted: false }
+        Self { started: Time::now(), request_id, attempt: 1, exhausted: false, dead_lettered: false }
+    }
+
+    /// Tells the current call what happened in this one, which was made inside it.
+    pub(crate) fn pass_up(&self) {
+        with(|outer| {
+            outer.exhausted |= self.exhausted;
+            outer.dead_lettered |= self.dead_lettered;
+        });
     }
 
     /// Runs `work` with this as the current call.
@@ -42,7 +57,7 @@ impl Call {
                     *self.call = call;
                 }
                 if self.call.exhausted {
-                    mark_exhausted();
+                    self.call.pass_up();
                 }
             }
         }
@@ -68,6 +83,20 @@ pub(crate) fn in_attempt<R>(number: u32, work: impl FnOnce() -> R) -> R {
 
 pub(crate) fn mark_exhausted() {
     with(|call| call.exhausted = true);
+}
+
+pub(crate) fn mark_dead_lettered() {
+    with(|call| (call.exhausted, call.dead_lettered) = (true, true));
+}
+
+/// Runs `work` in a task of its own, as a part of the current call and of its span. It goes on if the call is dropped.
+pub(crate) fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<(T, Call)> {
+    let mut call = with(|call| call.clone()).unwrap_or_else(|| Call::new(None));
+    let task = async move {
+        let mut work = pin!(work);
+        (poll_fn(|cx| call.enter(|| work.as_mut().poll(cx))).await, call)
+    };
+    tokio::spawn(task.in_current_span())
 }
 
 /// Runs `work`, telling the queues inside it not to send the call before `until`.

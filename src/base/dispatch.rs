@@ -7,12 +7,13 @@ use std::task::{Context, Poll, Waker, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::layer::opaque_debug;
 use crate::{BoxError, Error};
 
 pin_project! {
     /// Like tower's `Oneshot`, but a service that is ready at once is neither cloned nor kept.
     #[project = Projection]
-    pub(crate) enum Dispatch<S, Req>
+    pub enum Dispatch<S, Req>
     where
         S: Service<Req>,
     {
@@ -22,6 +23,8 @@ pin_project! {
         Failed { error: Option<Error> },
     }
 }
+
+opaque_debug!(Dispatch<S, Req> where S: Service<Req>);
 
 impl<S, Req> Dispatch<S, Req>
 where

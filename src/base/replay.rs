@@ -1,7 +1,7 @@
 //! Making another copy of a request.
 
-use std::pin::Pin;
-
+use super::BoxFuture;
+use super::journal::Protocol;
 use super::layer::opaque_debug;
 use crate::{BoxError, StopReason, Verdict};
 
@@ -11,6 +11,9 @@ use crate::{BoxError, StopReason, Verdict};
     note = "derive `Clone` for it, pass a function to `RetryLayer::copy_with`, or use `RetryLayer::for_http`"
 )]
 pub trait Replay<Req> {
+    /// Whose journal its attempts belong in.
+    const PROTOCOL: Protocol = Protocol::Other;
+
     /// What the inner service is called with.
     type Attempt;
     /// What is kept between attempts.
@@ -33,7 +36,7 @@ pub trait Replay<Req> {
     }
 }
 
-pub(crate) type Preparing<A> = Pin<Box<dyn Future<Output = Result<A, BoxError>> + Send>>;
+pub(crate) type Preparing<A> = BoxFuture<'static, Result<A, BoxError>>;
 
 /// An attempt that is ready to send, or will be.
 #[expect(missing_debug_implementations, reason = "not nameable outside the crate")]

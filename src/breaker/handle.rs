@@ -79,6 +79,11 @@ impl BreakerHandle {
         self.0.at(now, |machine| machine.reconfigure(settings, now));
     }
 
+    /// See [`Machine::hold_probes`](super::machine::Machine::hold_probes).
+    pub(crate) fn hold_probes(&self, until: Time) -> bool {
+        self.0.at(Time::now(), |machine| machine.hold_probes(until))
+    }
+
     pub(crate) fn obey(&self, order: Order) {
         let now = Time::now();
         self.0.at(now, |machine| machine.obey(order, now));

@@ -8,6 +8,7 @@ use super::config::SlowCallSettings;
 use super::ramp::Ramp;
 use super::window::{Counts, Mark, Results};
 use super::{BreakerSettings, BreakerState};
+use crate::base::news::News;
 use crate::base::random;
 use crate::base::time::{Time, scale};
 use crate::event::EventKind;
@@ -32,6 +33,11 @@ pub(super) struct Machine {
     next_probe: u32,
     /// Transitions that have yet to be reported.
     changes: Vec<EventKind>,
+    /// What its own calls have shown, for a fleet.
+    news: Option<News>,
+    /// Until then, it is another process's turn to probe.
+    held_until: Time,
+    wants_to_probe: bool,
 }
 
 #[derive(Debug)]
@@ -74,12 +80,16 @@ pub(super) enum Admission {
     Refused { retry_after: Option<Duration>, setting: &'static str },
 }
 
-/// What an operator can tell a breaker.
+/// What an operator or a fleet can tell a breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
     ForceOpen,
     ForceClosed,
     Reset,
+    /// A quorum of processes has found the peer down.
+    FleetOpened,
+    /// Another process's probes have succeeded.
+    FleetClosed,
 }
 
 impl Machine {
@@ -96,6 +106,9 @@ impl Machine {
             ramp: None,
             next_probe: 0,
             changes: Vec::new(),
+            news: None,
+            held_until: Time::PAST,
+            wants_to_probe: false,
         }
     }
 
@@ -118,6 +131,7 @@ impl Machine {
 
     pub(super) fn admit(&mut self, now: Time, deadline: Time, callers_deadline: bool) -> Admission {
         let refused = |retry_after, setting| Admission::Refused { retry_after, setting };
+        self.wants_to_probe = matches!(self.phase, Phase::HalfOpen { .. });
         match &mut self.phase {
             Phase::ForcedClosed => Admission::Uncounted,
             Phase::Closed if !self.settings.enabled => Admission::Uncounted,
@@ -127,6 +141,7 @@ impl Machine {
             Phase::Closed => Admission::Counted(Ticket { generation: self.generation, probe: None }),
             Phase::ForcedOpen => refused(None, "forced open"),
             Phase::Open { until } => refused(Some(until.since(now)), "breaker.open_for"),
+            Phase::HalfOpen { .. } if now < self.held_until => refused(None, "fleet"),
             Phase::HalfOpen { running, .. } if running.len() >= self.settings.probes as usize => {
                 refused(None, "breaker.probes")
             }
@@ -170,8 +185,8 @@ impl Machine {
                 _ if mark != Mark::Success => self.fail_trial(now),
                 Phase::HalfOpen { passed, .. } if *passed + 1 < self.settings.probes => *passed += 1,
                 _ => {
-                    self.enter(Phase::Closed, now);
-                    self.ramp = self.settings.ramp_up.map(|_| Ramp::new(now));
+                    self.recover(now);
+                    self.news = Some(News::Recovered);
                 }
             }
         }
@@ -202,12 +217,21 @@ impl Machine {
     }
 
     pub(super) fn obey(&mut self, order: Order, now: Time) {
-        let phase = match order {
-            Order::ForceOpen => Phase::ForcedOpen,
-            Order::ForceClosed => Phase::ForcedClosed,
-            Order::Reset => Phase::Closed,
-        };
-        self.enter(phase, now);
+        match (order, &self.phase) {
+            (Order::ForceOpen, _) => self.enter(Phase::ForcedOpen, now),
+            (Order::ForceClosed, _) => self.enter(Phase::ForcedClosed, now),
+            (Order::Reset, _) => self.enter(Phase::Closed, now),
+            (Order::FleetOpened, Phase::Closed) if self.settings.enabled => _ = self.open_for_a_time(now),
+            (Order::FleetClosed, Phase::Open { .. } | Phase::HalfOpen { .. }) => self.recover(now),
+            (Order::FleetOpened | Order::FleetClosed, _) => {}
+        }
+    }
+
+    /// Admits no probe before `until`. Returns whether it has had a use for probes since it was last asked.
+    pub(super) fn hold_probes(&mut self, until: Time) -> bool {
+        self.held_until = until;
+        mem::take(&mut self.wants_to_probe)
+            || matches!(&self.phase, Phase::HalfOpen { running, .. } if !running.is_empty())
     }
 
     /// Keeps the state and its timer. Only a window of another shape starts empty.
@@ -243,16 +267,27 @@ impl Machine {
         self.open(now);
     }
 
+    fn recover(&mut self, now: Time) {
+        self.enter(Phase::Closed, now);
+        self.ramp = self.settings.ramp_up.map(|_| Ramp::new(now));
+    }
+
     fn open(&mut self, now: Time) {
+        self.news = Some(News::Opened(self.open_for_a_time(now)));
+    }
+
+    fn open_for_a_time(&mut self, now: Time) -> Duration {
         let doubled = scale(self.settings.open_for, f64::from(self.failed_trials).exp2());
         let open_for = doubled.min(self.settings.max_open_for);
         self.enter(Phase::Open { until: now.plus(random::stretch(open_for, open_for, Duration::MAX)) }, now);
+        open_for
     }
 
     fn enter(&mut self, phase: Phase, now: Time) {
         let from = self.state();
         if matches!(phase, Phase::Closed) {
             (self.results, self.streak, self.failed_trials) = (Results::new(self.settings.window, now), 0, 0);
+            self.held_until = Time::PAST;
         }
         (self.phase, self.ramp) = (phase, None);
         self.generation = self.generation.wrapping_add(1);
@@ -263,6 +298,10 @@ impl Machine {
 
     pub(super) fn take_changes(&mut self) -> Vec<EventKind> {
         mem::take(&mut self.changes)
+    }
+
+    pub(super) fn take_news(&mut self) -> Option<News> {
+        self.news.take()
     }
 
     pub(super) fn state(&self) -> BreakerState {

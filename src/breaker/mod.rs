@@ -23,7 +23,8 @@
 //! - **Open**: calls are refused for `open_for`, which each failed trial doubles, up to `max_open_for`.
 //! - **Half-open**: at most `probes` calls run at once. That many successes close it, and one failure opens it.
 //!
-//! With `ramp_up`, a breaker that its probes have closed admits a growing share of calls at first. A result counts only in the state that admitted its call.
+//! With `ramp_up`, a breaker that its probes have closed admits a growing share of calls at first. A result
+//! counts only in the state that admitted its call.
 
 mod config;
 mod future;

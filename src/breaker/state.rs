@@ -178,8 +178,9 @@ impl Breaker {
         } else {
             not_closed.get_or_insert_with(|| Level::raise(Gauge::OpenBreakers, &self.reporter));
         }
-        let changes = machine.take_changes();
+        let (changes, news) = (machine.take_changes(), machine.take_news());
         drop(locked);
+        news.into_iter().for_each(|news| self.reporter.tell_fleet(news));
         changes.into_iter().for_each(|change| self.reporter.emit(change));
         result
     }

@@ -18,5 +18,11 @@ section! {
         /// How long a call may wait for a permit. With "off" it waits until its deadline. Default: 1s, or "off" in a
         /// client policy.
         max_wait: Duration as Delay = Duration::from_secs(1),
+        /// Find the limit from latency and timeouts, up to `max_concurrent`, and under overload refuse a call that
+        /// has waited for half as long as calls take. Default: false.
+        ///
+        /// The limit starts at 16 and at most doubles with every 50 answers. Each call takes a lock twice. Keep long
+        /// polls and streams out of such a bulkhead: permits that never come back leave it nothing to measure.
+        adaptive: bool as Flag = false,
     }
 }

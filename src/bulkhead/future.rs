@@ -6,6 +6,7 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::adaptive::Observer;
 use super::permits::{Entrance, Permits, Place};
 use super::{Bulkhead, Permit};
 use crate::base::alarm::Wait;
@@ -25,6 +26,7 @@ pin_project! {
         #[pin]
         sent: Option<Dispatch<S, Req>>,
         permit: Option<Permit>,
+        observer: Option<Observer>,
         queued: Option<Box<Queued<S, Req>>>,
         attach: A,
     }
@@ -48,14 +50,20 @@ struct Turn {
 
 impl<S: Service<Req>, A, Req> ResponseFuture<S, A, Req> {
     #[inline]
-    pub(super) fn sent(sent: Dispatch<S, Req>, permit: Option<Permit>, attach: A) -> Self {
-        Self { sent: Some(sent), permit, queued: None, attach }
+    pub(super) fn sent(sent: Dispatch<S, Req>, permit: Option<Permit>, observer: Option<Observer>, attach: A) -> Self {
+        Self { sent: Some(sent), permit, observer, queued: None, attach }
     }
 
     pub(super) fn queued(service: Bulkhead<S, A>, request: Req, place: Place, max_wait: Duration) -> Self {
         let Bulkhead { inner, layer } = service;
         let turn = Turn { permits: layer.permits, place: Some(place), wait: wait_for(max_wait) };
-        Self { sent: None, permit: None, queued: Some(Box::new(Queued { inner, request, turn })), attach: layer.attach }
+        Self {
+            sent: None,
+            permit: None,
+            observer: None,
+            queued: Some(Box::new(Queued { inner, request, turn })),
+            attach: layer.attach,
+        }
     }
 }
 
@@ -72,13 +80,18 @@ where
         let mut this = self.project();
         if let Some(queued) = this.queued {
             let permit = ready!(queued.turn.poll(cx));
-            let Queued { inner, request, .. } = *this.queued.take().expect("matched above");
+            let Queued { inner, request, turn } = *this.queued.take().expect("matched above");
             *this.permit = Some(permit?);
+            *this.observer = Observer::start(&turn.permits);
             this.sent.set(Some(Dispatch::owned(inner, request)));
         }
         let result = ready!(this.sent.as_pin_mut().expect(POLLED_AGAIN).poll(cx));
         let permit = this.permit.take();
-        Poll::Ready(result.map(|response| this.attach.attach(response, || permit.filter(Permit::outlives_call))))
+        let result = result.map(|response| this.attach.attach(response, || permit.filter(Permit::outlives_call)));
+        if let Some(observer) = this.observer.take() {
+            observer.finish(result.as_ref().map(|response| !A::reports_error(response)));
+        }
+        Poll::Ready(result)
     }
 }
 
@@ -90,7 +103,13 @@ impl Turn {
                 ready!(self.wait.poll(cx));
             }
             let now = self.wait.finish();
+            let overdue = self.permits.shortened_wait().is_some_and(|wait| now.since(self.wait.started()) >= wait);
             let permit = match (granted, self.place.take()) {
+                // Calls that queued before the overload was seen are shed too, as their turns come.
+                (granted, Some(place)) if overdue => {
+                    drop((granted, place));
+                    return Poll::Ready(Err(self.permits.refuse(ErrorKind::BulkheadFull, "bulkhead.adaptive", None)));
+                }
                 (Poll::Ready(permit), _) => permit,
                 (Poll::Pending, Some(place)) => {
                     drop(place);

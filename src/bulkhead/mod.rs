@@ -17,15 +17,18 @@
 //! ```
 //!
 //! `max_concurrent` calls run. Up to `max_queue` more wait in order, for at most `max_wait` and never past their
-//! deadline. The rest are refused at once.
+//! deadline. The rest are refused at once. With [`adaptive`](BulkheadConfig::adaptive), it finds the limit by itself.
 //!
 //! The service is always ready, and readies the inner service once a call has its permit. A call that queued while
 //! it held an inner layer's permit could deadlock with one that is retrying.
 
+mod adaptive;
 mod config;
 mod future;
 mod layer;
 mod permits;
+mod round;
+mod search;
 mod service;
 
 pub use self::config::BulkheadConfig;

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::BulkheadSettings;
+use super::adaptive::Adaptive;
 use crate::base::dispatch::POLLED_AGAIN;
 use crate::base::keep::{self, Keep, Worth};
 use crate::base::sync::{AtomicBool, AtomicU32, Mutex, MutexGuard, Ordering};
@@ -22,6 +23,8 @@ pub(super) struct Permits {
     limit: AtomicU32,
     /// Whether responses that can carry their permit are given it.
     pub(super) outlive_call: AtomicBool,
+    /// Whether `Queue::adaptive` is set, for calls to read without the lock.
+    adaptive: AtomicBool,
     queue: Mutex<Queue>,
     pub(super) reporter: Reporter,
 }
@@ -33,6 +36,13 @@ struct Queue {
     arrivals: u64,
     max_queue: u32,
     max_wait: Duration,
+    adaptive: Option<Box<Adaptive>>,
+}
+
+impl Queue {
+    fn shortened_wait(&self) -> Option<Duration> {
+        self.adaptive.as_ref()?.search.max_wait().filter(|&wait| wait < self.max_wait)
+    }
 }
 
 pub(super) enum Entrance {
@@ -44,11 +54,13 @@ pub(super) enum Entrance {
 impl Permits {
     pub(super) fn new(settings: &BulkheadSettings, reporter: Reporter) -> Arc<Self> {
         let BulkheadSettings { max_queue, max_wait, .. } = *settings;
+        let adaptive = Adaptive::configured(None, settings, 0);
         keep::announce(Self {
             running: AtomicU32::new(0),
-            limit: AtomicU32::new(limit(settings)),
+            limit: AtomicU32::new(limit(settings, adaptive.as_deref())),
             outlive_call: AtomicBool::new(false),
-            queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_queue, max_wait }),
+            adaptive: AtomicBool::new(adaptive.is_some()),
+            queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_queue, max_wait, adaptive }),
             reporter,
         })
     }
@@ -57,8 +69,31 @@ impl Permits {
     pub(super) fn reconfigure(&self, settings: &BulkheadSettings) {
         let mut queue = self.queue.lock();
         (queue.max_queue, queue.max_wait) = (settings.max_queue, settings.max_wait);
-        self.limit.store(limit(settings), Ordering::Release);
+        queue.adaptive = Adaptive::configured(queue.adaptive.take(), settings, self.running());
+        self.adaptive.store(queue.adaptive.is_some(), Ordering::Relaxed);
+        self.limit.store(limit(settings, queue.adaptive.as_deref()), Ordering::Release);
         self.serve(queue);
+    }
+
+    #[inline]
+    pub(super) fn is_adaptive(&self) -> bool {
+        self.adaptive.load(Ordering::Relaxed)
+    }
+
+    /// Shows `learn` the adaptive state and the number of permits held, and puts the limit that results in force.
+    pub(super) fn adapt(&self, learn: impl FnOnce(&mut Adaptive, u32)) {
+        let mut queue = self.queue.lock();
+        let Some(adaptive) = &mut queue.adaptive else { return };
+        learn(adaptive, self.running());
+        if adaptive.search.limit() != self.limit() {
+            self.limit.store(adaptive.search.limit(), Ordering::Release);
+            self.serve(queue);
+        }
+    }
+
+    /// How long a call may wait, if `adaptive` has made that less than `max_wait`.
+    pub(super) fn shortened_wait(&self) -> Option<Duration> {
+        self.is_adaptive().then(|| self.queue.lock().shortened_wait())?
     }
 
     #[inline]
@@ -69,7 +104,7 @@ impl Permits {
 
     fn join_queue(self: &Arc<Self>) -> Entrance {
         let mut queue = self.queue.lock();
-        let max_wait = queue.max_wait;
+        let max_wait = queue.shortened_wait().unwrap_or(queue.max_wait);
         if max_wait.is_zero() || queue.waiting.len() >= queue.max_queue as usize {
             let setting = if queue.waiting.is_empty() { "bulkhead.max_concurrent" } else { "bulkhead.max_queue" };
             drop(queue);
@@ -141,8 +176,9 @@ impl Permits {
 /// Calls are counted even with no limit, so that one switched on later starts from the truth.
 const UNLIMITED: u32 = QUEUED - 1;
 
-fn limit(settings: &BulkheadSettings) -> u32 {
-    if settings.enabled { settings.max_concurrent } else { UNLIMITED }
+fn limit(settings: &BulkheadSettings, adaptive: Option<&Adaptive>) -> u32 {
+    let fixed = if settings.enabled { settings.max_concurrent } else { UNLIMITED };
+    adaptive.map_or(fixed, |adaptive| adaptive.search.limit())
 }
 
 impl Keep for Permits {

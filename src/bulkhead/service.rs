@@ -2,6 +2,7 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
+use super::adaptive::Observer;
 use super::permits::Entrance;
 use super::{BulkheadLayer, Permit, ResponseFuture};
 use crate::base::attach::Attach;
@@ -40,9 +41,10 @@ where
         let BulkheadLayer { permits, attach } = &self.layer;
         match permits.enter() {
             Entrance::Now(permit) => {
-                ResponseFuture::sent(Dispatch::shared(&mut self.inner, request), Some(permit), *attach)
+                let observer = Observer::start(permits);
+                ResponseFuture::sent(Dispatch::shared(&mut self.inner, request), Some(permit), observer, *attach)
             }
-            Entrance::Refused(refusal) => ResponseFuture::sent(Dispatch::failed(refusal), None, *attach),
+            Entrance::Refused(refusal) => ResponseFuture::sent(Dispatch::failed(refusal), None, None, *attach),
             Entrance::Queued { place, max_wait } => ResponseFuture::queued(self.clone(), request, place, max_wait),
         }
     }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use crate::base::time::pretty;
 use crate::settings::ConfigError;
-use crate::{ErrorKind, StopReason};
+use crate::{ErrorKind, Receipt, StopReason, StoreError};
 
 /// What an [`Event`](super::Event) reports.
 #[derive(Clone, Debug)]
@@ -57,6 +57,76 @@ pub enum EventKind {
         /// For how long.
         duration: Duration,
     },
+    /// A call was slow, so a copy of it was sent.
+    #[non_exhaustive]
+    Hedged {
+        /// How long the call had been running.
+        after: Duration,
+    },
+    /// A call failed, and its fallback was asked.
+    #[non_exhaustive]
+    FellBack {
+        /// Whether the fallback had an answer. If not, the caller got the call's own result.
+        answered: bool,
+    },
+    /// A chaos layer delayed a call or made it fail.
+    #[non_exhaustive]
+    ChaosInjected {
+        /// The latency that it added.
+        latency: Duration,
+        /// Whether it made the call fail.
+        failed: bool,
+    },
+    /// A server refused a request because it could not tell who is calling.
+    #[non_exhaustive]
+    CallerUnknown {
+        /// What is missing, and how to supply it.
+        advice: &'static str,
+    },
+    /// A request that failed was stored.
+    #[non_exhaustive]
+    DeadLettered {
+        /// Its record.
+        receipt: Receipt,
+    },
+    /// A dead letter was delivered, and its record removed.
+    #[non_exhaustive]
+    Reprocessed {
+        /// The record's id.
+        id: String,
+    },
+    /// A dead letter was set aside, and is redriven only on request.
+    #[non_exhaustive]
+    Parked {
+        /// The record's id.
+        id: String,
+    },
+    /// A dead letter that may have run is being redriven so late that the server may have forgotten its key.
+    #[non_exhaustive]
+    StaleKey {
+        /// The record's id.
+        id: String,
+        /// The time since it was first sent.
+        age: Duration,
+    },
+    /// A server answered a duplicate request with the stored response.
+    #[non_exhaustive]
+    Replayed {},
+    /// A dead letter or an idempotency key could not be written or read.
+    #[non_exhaustive]
+    StoreFailed {
+        /// Why not.
+        error: StoreError,
+    },
+    /// This process reached its fleet's Redis.
+    #[non_exhaustive]
+    FleetJoined {},
+    /// This process cannot reach its fleet's Redis, and goes on alone until it can.
+    #[non_exhaustive]
+    FleetLost {
+        /// Why not.
+        cause: String,
+    },
     /// A call through a preset ended, with a response or an error.
     #[non_exhaustive]
     Finished {
@@ -90,6 +160,23 @@ impl fmt::Display for EventKind {
             Self::Refused { reason, shadow: true, .. } => write!(f, "would have refused a call: {reason}"),
             Self::TimedOut { limit } => write!(f, "timed out after {}", pretty(*limit)),
             Self::Paused { duration } => write!(f, "pausing for {}, as the peer asked", pretty(*duration)),
+            Self::Hedged { after } => write!(f, "sent a copy after {}", pretty(*after)),
+            Self::FellBack { answered: true } => f.write_str("answered from the fallback"),
+            Self::FellBack { answered: false } => f.write_str("the fallback failed too"),
+            Self::ChaosInjected { failed: true, .. } => f.write_str("CHAOS IS ON: made a call fail"),
+            Self::ChaosInjected { latency, .. } => write!(f, "CHAOS IS ON: delayed a call by {}", pretty(*latency)),
+            Self::CallerUnknown { advice } => write!(f, "cannot tell who is calling: {advice}"),
+            Self::DeadLettered { receipt } => receipt.fmt(f),
+            Self::Reprocessed { id } => write!(f, "delivered dead letter {}", id.escape_debug()),
+            Self::Parked { id } => write!(f, "parked dead letter {}", id.escape_debug()),
+            Self::StaleKey { id, age } => {
+                let (id, hours) = (id.escape_debug(), age.as_secs() / 3600);
+                write!(f, "dead letter {id} is {hours}h old, so the server may have forgotten its idempotency key")
+            }
+            Self::Replayed {} => f.write_str("answered a duplicate with the stored response"),
+            Self::StoreFailed { error } => write!(f, "could not use the store: {error}"),
+            Self::FleetJoined {} => f.write_str("sharing state with the fleet"),
+            Self::FleetLost { cause } => write!(f, "going on without the fleet: {}", cause.escape_debug()),
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),
             Self::Reloaded {} => f.write_str("new settings are in force"),
             Self::ReloadFailed { error } => write!(f, "kept the old settings: {error}"),

@@ -21,6 +21,15 @@ enum Flood {
     Refused,
     TimedOut,
     Paused,
+    FellBack,
+    Chaos,
+    CallerUnknown,
+    DeadLettered,
+    Reprocessed,
+    Parked,
+    StaleKey,
+    StoreFailed,
+    Fleet,
     Opened,
     Closed,
 }
@@ -31,10 +40,16 @@ const FLOODS: usize = Flood::Closed as usize + 1;
 fn level(kind: &EventKind) -> (Level, Option<Flood>) {
     match kind {
         EventKind::Finished { .. } => (Level::TRACE, None),
-        // That the breaker opened, or the pause began, has been said once already.
-        EventKind::Refused { reason: ErrorKind::BreakerOpen | ErrorKind::Paused, .. }
+        // Another event has said why.
+        EventKind::Refused {
+            reason: ErrorKind::BreakerOpen | ErrorKind::Paused | ErrorKind::UnknownCaller, ..
+        }
         | EventKind::BreakerChanged { to: BreakerState::HalfOpen, .. }
+        | EventKind::Hedged { .. }
+        | EventKind::Replayed { .. }
         | EventKind::Retrying { .. } => (Level::DEBUG, None),
+        EventKind::Reprocessed { .. } => (Level::INFO, Some(Flood::Reprocessed)),
+        EventKind::FleetJoined { .. } => (Level::INFO, Some(Flood::Fleet)),
         EventKind::BreakerChanged { to: BreakerState::Closed, .. } => (Level::INFO, Some(Flood::Closed)),
         EventKind::Paused { .. } => (Level::INFO, Some(Flood::Paused)),
         EventKind::Reloaded { .. } => (Level::INFO, None),
@@ -42,6 +57,14 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
         EventKind::GaveUp { .. } => (Level::WARN, Some(Flood::GaveUp)),
         EventKind::Refused { .. } => (Level::WARN, Some(Flood::Refused)),
         EventKind::TimedOut { .. } => (Level::WARN, Some(Flood::TimedOut)),
+        EventKind::FellBack { .. } => (Level::WARN, Some(Flood::FellBack)),
+        EventKind::ChaosInjected { .. } => (Level::WARN, Some(Flood::Chaos)),
+        EventKind::CallerUnknown { .. } => (Level::WARN, Some(Flood::CallerUnknown)),
+        EventKind::DeadLettered { .. } => (Level::WARN, Some(Flood::DeadLettered)),
+        EventKind::Parked { .. } => (Level::WARN, Some(Flood::Parked)),
+        EventKind::StaleKey { .. } => (Level::WARN, Some(Flood::StaleKey)),
+        EventKind::FleetLost { .. } => (Level::WARN, Some(Flood::Fleet)),
+        EventKind::StoreFailed { .. } => (Level::ERROR, Some(Flood::StoreFailed)),
         EventKind::ReloadFailed { .. } => (Level::ERROR, None),
     }
 }
@@ -82,8 +105,9 @@ pub(super) fn write(event: &Event, throttle: &Throttle) {
     write_at!(TRACE, DEBUG, INFO, WARN, ERROR);
 }
 
+/// Empty until the first line, since there may be a layer for each of many keys.
 #[derive(Debug)]
-pub(super) struct Throttle(Mutex<[Allowance; FLOODS]>);
+pub(super) struct Throttle(Mutex<Vec<Allowance>>);
 
 #[derive(Clone, Copy, Debug)]
 struct Allowance {
@@ -94,12 +118,14 @@ struct Allowance {
 
 impl Throttle {
     pub(super) const fn new() -> Self {
-        Self(Mutex::new([Allowance { renews: Time::PAST, used: 0, suppressed: 0 }; FLOODS]))
+        Self(Mutex::new(Vec::new()))
     }
 
     /// If a line may be written, returns how many were held back since the last.
     fn admit(&self, flood: Flood, now: Time) -> Option<u64> {
-        let allowance = &mut self.0.lock().unwrap_or_else(PoisonError::into_inner)[flood as usize];
+        let mut allowances = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        allowances.resize(FLOODS, Allowance { renews: Time::PAST, used: 0, suppressed: 0 });
+        let allowance = &mut allowances[flood as usize];
         if now >= allowance.renews {
             (allowance.renews, allowance.used) = (now.plus(PERIOD), 0);
         }

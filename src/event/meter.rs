@@ -74,6 +74,21 @@ pub(super) fn record(event: &Event) {
         EventKind::Refused { reason, .. } => count("seawall_refusals_total", Some(("reason", reason.as_str()))),
         EventKind::TimedOut { .. } => count("seawall_timeouts_total", None),
         EventKind::Paused { .. } => count("seawall_pauses_total", None),
+        EventKind::Hedged { .. } => count("seawall_hedges_total", None),
+        EventKind::FellBack { answered } => {
+            count("seawall_fallbacks_total", Some(("result", if answered { "answered" } else { "failed" })));
+        }
+        EventKind::ChaosInjected { .. } => count("seawall_chaos_injections_total", None),
+        EventKind::DeadLettered { .. } => count("seawall_dead_lettered_total", None),
+        EventKind::Reprocessed { .. } => count("seawall_reprocessed_total", None),
+        EventKind::Parked { .. } => count("seawall_parked_total", None),
+        EventKind::StaleKey { .. } => count("seawall_stale_keys_total", None),
+        EventKind::Replayed {} => count("seawall_replays_total", None),
+        EventKind::StoreFailed { .. } => count("seawall_store_failures_total", None),
+        // The refusal that follows is counted.
+        EventKind::CallerUnknown { .. } => {}
+        EventKind::FleetJoined {} => metrics::gauge!("seawall_fleet_connected").set(1),
+        EventKind::FleetLost { .. } => metrics::gauge!("seawall_fleet_connected").set(0),
         EventKind::Reloaded {} => metrics::counter!("seawall_reloads_total", "result" => "applied").increment(1),
         EventKind::ReloadFailed { .. } => metrics::counter!("seawall_reloads_total", "result" => "failed").increment(1),
         EventKind::Finished { status, error } => {
@@ -82,6 +97,21 @@ pub(super) fn record(event: &Event) {
             count("seawall_calls_total", Some(("outcome", outcome)));
             metrics::histogram!("seawall_call_duration_seconds", vec![policy()])
                 .record(event.latency().unwrap_or_default());
+        }
+    }
+}
+
+impl Reporter {
+    /// Sets the gauges of a dead letter queue.
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn set_queue_gauges(&self, pending: u64, parked: u64, oldest_age: std::time::Duration) {
+        #[cfg(feature = "metrics")]
+        {
+            for (status, depth) in [("pending", pending), ("parked", parked)] {
+                let labels = vec![policy(self), metrics::Label::new("status", status)];
+                metrics::gauge!("seawall_dead_letters", labels).set(depth as f64);
+            }
+            metrics::gauge!("seawall_dead_letter_oldest_age_seconds", vec![policy(self)]).set(oldest_age);
         }
     }
 }

@@ -10,6 +10,7 @@ use super::log::{self, Throttle};
 use super::{Event, EventKind, meter};
 use crate::Error;
 use crate::base::call;
+use crate::base::news::News;
 use crate::base::time::Time;
 
 pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -32,7 +33,11 @@ struct Topic {
     default_name: Option<&'static str>,
     listeners: OnceLock<ArcSwap<Vec<Listener>>>,
     throttle: Throttle,
+    fleet: OnceLock<Box<Teller>>,
 }
+
+/// Takes the key that news is about, and the news.
+type Teller = dyn Fn(Option<&str>, News) + Send + Sync;
 
 impl Reporter {
     /// A reporter that goes by `name` unless it is given another.
@@ -54,6 +59,22 @@ impl Reporter {
     pub(crate) fn listen(&self, listener: Listener) {
         let listeners = self.0.topic.listeners.get_or_init(ArcSwap::default);
         listeners.rcu(|listeners| listeners.iter().chain([&listener]).cloned().collect::<Vec<_>>());
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn join_fleet(&self, tell: impl Fn(Option<&str>, News) + Send + Sync + 'static) {
+        self.0.topic.fleet.get_or_init(|| Box::new(tell));
+    }
+
+    pub(crate) fn is_in_fleet(&self) -> bool {
+        self.0.topic.fleet.get().is_some()
+    }
+
+    /// Passes `news` on to the other processes, if there are any. It never waits.
+    pub(crate) fn tell_fleet(&self, news: News) {
+        if let Some(tell) = self.0.topic.fleet.get() {
+            tell(self.key(), news);
+        }
     }
 
     /// A clone, unless it has neither name nor listener. Then any reporter will do, and a call is spared the atomics.

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use http::HeaderName;
 use http::header::AUTHORIZATION;
+use http::{HeaderName, Method};
 
+use super::server::{Caller, CallerWord};
 use crate::settings::codec::{Codec, Count, Flag, ListOf, Size, Text, TimeLimit, Word};
 use crate::settings::{ConfigError, Value, choice, schema, section};
-use crate::{BreakerConfig, BulkheadConfig, RetryAfterConfig, RetryConfig};
+use crate::{
+    BreakerConfig, BulkheadConfig, ChaosConfig, DeadLetterConfig, RateLimitConfig, RetryAfterConfig, RetryConfig,
+};
 
 type Statuses = ListOf<Count<400, 599>>;
 
@@ -112,6 +115,44 @@ choice! {
 }
 
 section! {
+    /// A [`DeadLetterConfig`], and the keys that only HTTP has.
+    pub struct HttpDeadLetterConfig => HttpDeadLetterSettings with base: DeadLetterConfig, {
+        /// The methods whose requests are kept. Default: POST, PUT, PATCH, DELETE.
+        @into methods: Vec<Method> as ListOf<MethodName> = vec![Method::POST, Method::PUT, Method::PATCH, Method::DELETE],
+        /// Also keep a request that failed for good, with a 4xx for example, and park it. Default: false.
+        keep_permanent: bool as Flag = false,
+        /// Headers that are never stored, beside authorization, proxy-authorization, cookie, x-api-key,
+        /// `retry_after.credential_headers` and values marked sensitive. Default: none.
+        @into secret_headers: Vec<HeaderName> as ListOf<Header> = Vec::new(),
+    }
+}
+
+section! {
+    /// A [`ChaosConfig`], and the keys that only HTTP has.
+    pub struct HttpChaosConfig => HttpChaosSettings with base: ChaosConfig, {
+        /// An injected failure is a response with this status. Unset: it is a connection error.
+        status: u16 as Count<400, 599>,
+    }
+}
+
+section! {
+    /// A [`RateLimitConfig`] for each caller of a server.
+    pub struct CallerLimitConfig => CallerLimitSettings with base: RateLimitConfig, {
+        /// Who has a limit of their own: "ip", "identity", "credentials", "header:NAME", or "all" together. Default: ip.
+        by: Caller as CallerWord = Caller::Ip,
+        /// The most callers to remember. Those that have used least make room. Default: 100000.
+        max_keys: u32 as Count<1> = 100_000,
+    }
+}
+
+impl CallerLimitConfig {
+    /// A server tells a caller when to come back, rather than holding its connection.
+    pub(crate) fn complete(&mut self) {
+        self.base.max_wait.get_or_insert(Duration::ZERO);
+    }
+}
+
+section! {
     /// Time limits for HTTP.
     pub struct TimeoutConfig => TimeoutSettings {
         /// Whether these limits apply. A deadline that is inherited or set for one request still does. Default: true.
@@ -139,6 +180,23 @@ impl Codec<HeaderName> for Header {
 
     fn print(name: &HeaderName) -> Value {
         name.as_str().into()
+    }
+
+    fn schema() -> Value {
+        schema::of_type("string")
+    }
+}
+
+struct MethodName;
+
+impl Codec<Method> for MethodName {
+    fn parse(value: &Value) -> Result<Method, ConfigError> {
+        let method = value.word().and_then(|name| name.to_uppercase().parse().ok());
+        method.ok_or_else(|| value.unexpected(r#"a method, such as "POST""#))
+    }
+
+    fn print(method: &Method) -> Value {
+        method.as_str().into()
     }
 
     fn schema() -> Value {

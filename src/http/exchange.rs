@@ -7,7 +7,7 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::body::{BodyLimits, Buffering};
+use super::body::{BodyLimits, Buffering, Shortfall, is_event_stream};
 use super::server::NeverRan;
 use super::{Body, CallOptions, Http, grpc};
 use crate::base::dispatch::Dispatch;
@@ -63,7 +63,7 @@ pin_project! {
         head: Dispatch<S, Request<B>>,
         limits: Option<Box<BodyLimits>>,
         buffer_up_to: Option<usize>,
-        buffering: Option<Box<Buffering>>,
+        buffering: Option<Box<(Response<()>, Buffering)>>,
     }
 }
 
@@ -82,7 +82,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Some(buffering) = this.buffering {
-            return buffering.poll(cx);
+            return poll_whole(buffering, cx);
         }
         let mut response = ready!(this.head.poll(cx))?.map(Body::new);
         // A server in this process vouches only for its own handler, not for whoever passes its response on.
@@ -91,10 +91,24 @@ where
             response = response.map(|body| limits.apply(body));
         }
         match *this.buffer_up_to {
-            Some(limit) if Buffering::suits(&response, limit) => {
-                this.buffering.insert(Box::new(Buffering::new(response, limit))).poll(cx)
+            Some(limit) if !is_event_stream(response.headers()) && !grpc::is_grpc(response.headers()) => {
+                let (head, body) = response.into_parts();
+                let buffering = Box::new((Response::from_parts(head, ()), Buffering::new(body, limit)));
+                poll_whole(this.buffering.insert(buffering), cx)
             }
             _ => Poll::Ready(Ok(response)),
         }
     }
+}
+
+/// Reads the body within the attempt, so that one which is cut short can be retried.
+fn poll_whole(
+    (head, body): &mut (Response<()>, Buffering),
+    cx: &mut Context<'_>,
+) -> Poll<Result<Response<Body>, Error>> {
+    let body = ready!(body.poll(cx));
+    Poll::Ready(match body.shortfall {
+        Some(Shortfall::Failed(error)) => Err(error.into()),
+        _ => Ok(std::mem::take(head).map(|()| body.into_body())),
+    })
 }

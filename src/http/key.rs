@@ -74,6 +74,11 @@ impl Rules {
         let from_hook = || self.hooks.key.as_ref()?(&RequestHead::of(request)).map(|key| Key::new(&key));
         CallOptions::of(request).key.as_deref().map(Key::new).or_else(from_hook)
     }
+
+    #[inline]
+    pub(super) fn origin_key<B>(&self, request: &Request<B>) -> Key {
+        self.chosen_key(request).unwrap_or_else(|| Key::origin(request.uri()))
+    }
 }
 
 /// A client's key: the one that the user chose, or the origin.
@@ -83,7 +88,7 @@ pub(crate) struct ByOrigin(pub(crate) Http);
 impl<B> KeyOf<Request<B>, Key> for ByOrigin {
     #[inline]
     fn key_of(&self, request: &Request<B>) -> Key {
-        self.0.rules().chosen_key(request).unwrap_or_else(|| Key::origin(request.uri()))
+        self.0.rules().origin_key(request)
     }
 }
 

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use http::{Request, Response};
 use tower_layer::Layer;
 
 use super::{
-    BeforeRetry, Exchange, Hold, Http, HttpBreakerConfig, HttpBulkheadConfig, HttpBulkheadSettings,
-    HttpRetryAfterConfig, HttpRetryConfig, Outcome, TimeoutConfig, TotalLimit, UntilBodyEnds,
+    BeforeRetry, Body, ByCaller, CallerLimitConfig, CallerLimitSettings, Exchange, Hold, Http, HttpBreakerConfig,
+    HttpBulkheadConfig, HttpBulkheadSettings, HttpChaosConfig, HttpFallback, HttpRetryAfterConfig, HttpRetryConfig,
+    Outcome, TimeoutConfig, TotalLimit, UntilBodyEnds,
 };
 use crate::base::layer::reporting_methods;
 use crate::event::Reporter;
 use crate::settings::Section;
 use crate::timeout::Timeout;
 use crate::{
-    BoxError, BulkheadLayer, CircuitBreakerLayer, ConfigError, RetryAfterLayer, RetryLayer, TimeoutLayer, Verdict,
+    BoxError, BulkheadLayer, ChaosLayer, CircuitBreakerLayer, ConfigError, FallbackLayer, HedgeConfig, HedgeLayer,
+    RateLimitLayer, RetryAfterLayer, RetryLayer, TimeoutLayer, Verdict,
 };
 
 macro_rules! classify_with {
@@ -26,6 +29,8 @@ macro_rules! classify_with {
         }
     };
 }
+
+pub(super) use classify_with;
 
 impl RetryLayer<Http, Http> {
     /// Retries HTTP requests when that is both [worthwhile and safe](crate::http#what-a-result-means).
@@ -121,6 +126,74 @@ impl BulkheadLayer<UntilBodyEnds> {
     pub(crate) fn apply(&self, settings: &HttpBulkheadSettings) {
         self.attach_permits(settings.hold == Hold::Body);
         self.handle().apply(&settings.base);
+    }
+}
+
+impl RateLimitLayer<ByCaller> {
+    /// A limit for each caller of a server. Under an [`ErrorResponseLayer`](super::ErrorResponseLayer), a refusal
+    /// becomes a 429 with `Retry-After` and `RateLimit`. A request whose caller cannot be told is refused.
+    pub fn per_caller(config: impl Into<CallerLimitConfig>) -> Result<Self, ConfigError> {
+        let mut config = config.into();
+        config.complete();
+        Ok(Self::with_settings(&config.checked()?, Http::new(Reporter::default(), |_| {})))
+    }
+
+    /// Like the handle's `set_config`, with the HTTP keys too.
+    pub fn set_http_config(&self, mut config: CallerLimitConfig) -> Result<(), ConfigError> {
+        config.complete();
+        config.checked().map(|settings| self.apply(&settings))
+    }
+
+    pub(crate) fn with_settings(settings: &CallerLimitSettings, http: Http) -> Self {
+        let reporter = http.rules().reporter.clone();
+        let layer = Self::assemble(&settings.base, ByCaller(http), reporter);
+        layer.apply(settings);
+        layer
+    }
+
+    pub(crate) fn apply(&self, settings: &CallerLimitSettings) {
+        self.callers.0.update(|rules| rules.limit_by = settings.by.clone());
+        self.handle().set_max_callers(settings.max_keys);
+        self.handle().apply(&settings.base);
+    }
+}
+
+impl HedgeLayer<Http, Http> {
+    /// Hedges GET, HEAD and OPTIONS, and the requests that [`CallOptions::hedge`](crate::CallOptions::hedge) marks.
+    pub fn for_http(config: HedgeConfig) -> Result<Self, ConfigError> {
+        let http = Http::new(Reporter::default(), |_| {});
+        Ok(Self::assemble(config.checked()?, None, http.clone(), http, Reporter::default()))
+    }
+
+    classify_with!();
+}
+
+impl FallbackLayer<Request<Body>, Response<Body>, Http, Http> {
+    /// Steps in for errors, 408, 429 and 5xx. [`is_fallback`](super::is_fallback) tells its answers apart.
+    pub fn for_http(fallback: HttpFallback) -> Self {
+        let http = Http::new(Reporter::default(), |_| {});
+        let layer = Self::assemble(http.clone(), http, Reporter::default());
+        layer.set_fallback(fallback);
+        layer
+    }
+
+    classify_with!();
+}
+
+impl ChaosLayer<Http> {
+    /// Injects statuses too.
+    pub fn for_http(config: impl Into<HttpChaosConfig>) -> Result<Self, ConfigError> {
+        let settings = config.into().checked()?;
+        let http = Http::new(Reporter::default(), |rules| rules.chaos_status = settings.status);
+        Ok(Self::assemble(&settings.base, http, Reporter::default()))
+    }
+
+    /// Like the handle's `set_config`, with the HTTP keys too.
+    pub fn set_http_config(&self, config: HttpChaosConfig) -> Result<(), ConfigError> {
+        let settings = config.checked()?;
+        self.forge.update(|rules| rules.chaos_status = settings.status);
+        self.handle().apply(&settings.base);
+        Ok(())
     }
 }
 

@@ -40,10 +40,14 @@
 mod body;
 mod classify;
 mod config;
+mod copy;
+mod dead_letter;
 mod exchange;
 pub(crate) mod grpc;
+mod head;
 mod hints;
 mod hooks;
+pub(crate) mod idempotency;
 pub(crate) mod key;
 mod layers;
 mod limits;
@@ -58,18 +62,21 @@ pub(crate) use self::body::forward_size;
 pub use self::body::{Body, FromBody, UntilBodyEnds};
 pub(crate) use self::classify::Redirected;
 pub use self::config::{
-    Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig,
-    Vendor,
+    CallerLimitConfig, Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
+    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig, Vendor,
 };
-pub(crate) use self::config::{HttpBreakerSettings, HttpBulkheadSettings};
+pub(crate) use self::config::{CallerLimitSettings, HttpBulkheadSettings};
+pub use self::copy::{HttpFallback, is_fallback};
 pub(crate) use self::exchange::Exchange;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
+pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{AttemptLimit, TotalLimit};
 pub use self::options::CallOptions;
 pub use self::rules::Http;
+use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;
-pub use self::server::{ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Problem};
+pub use self::server::{ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, Problem};
 
 use std::sync::Arc;
 

@@ -33,6 +33,9 @@ pub struct CallOptions {
     pub(crate) body_idle: Option<Duration>,
     pub(crate) body_total: Option<Duration>,
     pub(crate) key: Option<Arc<str>>,
+    pub(crate) hedge: Option<bool>,
+    pub(crate) tenant: Option<Arc<str>>,
+    pub(crate) ordering_key: Option<Arc<str>>,
 }
 
 impl CallOptions {
@@ -46,6 +49,9 @@ impl CallOptions {
             body_idle: None,
             body_total: None,
             key: None,
+            hedge: None,
+            tenant: None,
+            ordering_key: None,
         }
     }
 
@@ -84,6 +90,23 @@ impl CallOptions {
     /// The key appears in events and snapshots, so it must not be a secret.
     pub fn key(self, key: impl Into<Arc<str>>) -> Self {
         Self { key: Some(key.into()), ..self }
+    }
+
+    /// Says whether a policy that hedges may copy this request, whatever its method. `true` also makes it repeatable.
+    /// Its body must be in memory.
+    pub fn hedge(self, hedge: bool) -> Self {
+        Self { hedge: Some(hedge), ..self }
+    }
+
+    /// Names the tenant in its dead letter, for filters.
+    pub fn tenant(self, tenant: impl Into<Arc<str>>) -> Self {
+        Self { tenant: Some(tenant.into()), ..self }
+    }
+
+    /// Has its dead letter redriven strictly after earlier ones with the same key. With `dead_letter.ordered` and no
+    /// key, each origin is one sequence.
+    pub fn ordering_key(self, key: impl Into<Arc<str>>) -> Self {
+        Self { ordering_key: Some(key.into()), ..self }
     }
 
     #[inline]

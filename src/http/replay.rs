@@ -8,6 +8,7 @@ use http_body::Body as _;
 
 use super::body::{Recording, watch_upload};
 use super::{BeforeRetry, Body, CallOptions, Http, Rules};
+use crate::base::journal::Protocol;
 use crate::base::layer::opaque_debug;
 use crate::base::replay::{Prepared, Replay};
 use crate::{BoxError, StopReason, Verdict};
@@ -30,6 +31,8 @@ where
     B: http_body::Body + Send + 'static,
     B::Error: Into<BoxError>,
 {
+    const PROTOCOL: Protocol = Protocol::Http;
+
     type Attempt = Request<Body>;
     type Saved = Saved;
 

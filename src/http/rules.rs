@@ -6,14 +6,16 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, Guard};
 use http::{HeaderName, HeaderValue, Request};
 
-use super::config::{HttpRetryAfterSettings, HttpRetrySettings, TimeoutSettings};
+use super::config::{HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySettings, TimeoutSettings};
 use super::hooks::Hooks;
-use super::{CallOptions, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig};
+use super::{
+    CallOptions, Caller, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig,
+};
 use crate::base::layer::opaque_debug;
 use crate::event::Reporter;
 use crate::settings::Section;
 
-const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// The strategy that gives a generic layer its knowledge of HTTP. The `for_http` constructors supply it.
 #[derive(Clone)]
@@ -32,6 +34,9 @@ pub(crate) struct Rules {
     pub(crate) one_attempt: bool,
     /// Whether a breaker will ask what became of the request body.
     pub(crate) watch_uploads: bool,
+    pub(crate) dead_letter: HttpDeadLetterSettings,
+    pub(crate) chaos_status: Option<u16>,
+    pub(crate) limit_by: Caller,
     pub(crate) hooks: Hooks,
     pub(crate) reporter: Reporter,
 }
@@ -47,6 +52,9 @@ impl Http {
             attempt_timeout: None,
             one_attempt: false,
             watch_uploads: true,
+            dead_letter: HttpDeadLetterConfig::default().resolve(),
+            chaos_status: None,
+            limit_by: Caller::All,
             hooks: Hooks::default(),
             reporter,
         };
@@ -57,6 +65,11 @@ impl Http {
     #[inline]
     pub(crate) fn rules(&self) -> Guard<Arc<Rules>> {
         self.0.load()
+    }
+
+    /// The rules, to keep across an `await`.
+    pub(crate) fn load(&self) -> Arc<Rules> {
+        self.0.load_full()
     }
 
     /// `change` may run more than once, if another change comes between.
@@ -77,7 +90,8 @@ impl Rules {
             Some(prefix) => request.uri().path().starts_with(prefix),
             None => request.uri().path() == pattern,
         };
-        CallOptions::of(request).repeatable.unwrap_or_else(|| {
+        let options = CallOptions::of(request);
+        options.repeatable.or(options.hedge.filter(|&hedged| hedged)).unwrap_or_else(|| {
             request.method().is_idempotent()
                 || (self.retry.idempotency_key != IdempotencyKeys::Ignore && has_key())
                 || self.retry.repeatable_paths.iter().any(matches)

@@ -71,6 +71,13 @@ impl<K, L, F> KeyedLayer<K, L, F> {
         Arc::strong_count(&self.shared) > 1
     }
 
+    /// Gives the layer back for as long as something else keeps it.
+    #[cfg(feature = "redis")]
+    pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + use<K, L, F> {
+        let shared = Arc::downgrade(&self.shared);
+        move || shared.upgrade().map(|shared| Self { shared })
+    }
+
     pub(crate) fn table(&self) -> &Table<K, L> {
         &self.shared.table
     }

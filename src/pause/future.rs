@@ -107,7 +107,7 @@ where
         let sent = this.sent.as_pin_mut().expect(POLLED_AGAIN);
         let result = ready!(call::hold(held_until, || sent.poll(cx)));
         if let Some(hint) = judge(classifier, this.note, &result).pause() {
-            pauses.begin(QuotaId::of(this.key), hint, Time::now());
+            pauses.obey(QuotaId::of(this.key), hint, Time::now());
         }
         Poll::Ready(result)
     }

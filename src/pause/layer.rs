@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_layer::Layer;
 
-use super::state::Pauses;
+use super::state::{Pauses, QuotaId};
 use super::{RetryAfter, RetryAfterConfig, RetryAfterSettings};
 use crate::ConfigError;
 use crate::base::layer::{opaque_debug, reporting_methods};
@@ -121,6 +121,11 @@ impl RetryAfterHandle {
     /// Replaces the settings. Pauses in force stay, unless it is switched off.
     pub fn set_config(&self, config: RetryAfterConfig) -> Result<(), ConfigError> {
         config.checked().map(|settings| self.apply(settings))
+    }
+
+    /// Starts a pause that the peer asked of another process.
+    pub(crate) fn adopt(&self, quota: u64, length: Duration) {
+        self.0.begin(QuotaId(quota), length, Time::now());
     }
 
     pub(crate) fn apply(&self, settings: RetryAfterSettings) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{PauseSnapshot, RetryAfterSettings};
 use crate::base::keep::{self, Keep, Worth};
+use crate::base::news::News;
 use crate::base::random;
 use crate::base::sync::{AtomicBool, Mutex, Ordering};
 use crate::base::time::Time;
@@ -18,7 +19,7 @@ const MAX_PAUSES: usize = 10_000;
 
 /// Identifies a quota. Only this digest of a credential is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct QuotaId(u64);
+pub(super) struct QuotaId(pub(super) u64);
 
 impl QuotaId {
     pub(super) fn of(key: &impl Hash) -> Self {
@@ -85,13 +86,20 @@ impl Pauses {
         table.pauses.get(&quota).copied().filter(|pause| now < pause.until)
     }
 
-    /// Starts a pause, or makes the one in force longer.
-    pub(super) fn begin(&self, quota: QuotaId, hint: Duration, now: Time) {
+    /// Starts a pause that the peer asked of this process, and tells the fleet.
+    pub(super) fn obey(&self, quota: QuotaId, hint: Duration, now: Time) {
+        if let Some(length) = self.begin(quota, hint, now) {
+            self.reporter.tell_fleet(News::Paused { quota: quota.0, length });
+        }
+    }
+
+    /// Starts a pause, or makes the one in force longer. Returns its length, if it changed anything.
+    pub(super) fn begin(&self, quota: QuotaId, hint: Duration, now: Time) -> Option<Duration> {
         let mut table = self.table.lock();
         let length = hint.min(table.settings.max_wait);
         let (until, before) = (now.plus(length), table.pauses.get(&quota).map_or(Time::PAST, |pause| pause.until));
         if !table.settings.enabled || until <= before.max(now) {
-            return;
+            return None;
         }
         if before == Time::PAST && table.pauses.len() >= MAX_PAUSES {
             let first_end = table.pauses.values().map(|pause| pause.until).min().unwrap_or(now);
@@ -105,6 +113,7 @@ impl Pauses {
         if before <= now {
             self.reporter.emit(EventKind::Paused { duration: length });
         }
+        Some(length)
     }
 
     /// Takes a place among the calls that wait for `quota`.

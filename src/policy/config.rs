@@ -3,9 +3,13 @@
 use std::time::Duration;
 
 use crate::base::time::pretty;
-use crate::http::{HttpBreakerConfig, HttpBulkheadConfig, HttpRetryAfterConfig, HttpRetryConfig, TimeoutConfig};
+use crate::http::{
+    CallerLimitConfig, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
+    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, TimeoutConfig,
+};
 use crate::settings::codec::{Count, Flag, Nested, Text, TimeLimit};
 use crate::settings::{ConfigError, Section, section};
+use crate::{FallbackConfig, HedgeConfig, RateLimitConfig};
 
 section! {
     /// Settings for a [`ClientLayer`](super::ClientLayer): one `[client.NAME]` table of the settings file.
@@ -36,6 +40,16 @@ section! {
         @into breaker: HttpBreakerConfig as Nested = Default::default(),
         /// A limit on concurrent calls to each origin.
         @into bulkhead: HttpBulkheadConfig as Nested = Default::default(),
+        /// Paces the attempts to each origin. Unset: no limit.
+        rate_limit: RateLimitConfig as Nested,
+        /// Sends a copy of a slow read, paid from the retry budget. Unset: no copies.
+        hedge: HedgeConfig as Nested,
+        /// Keeps failed requests in the store, in a queue with the policy's name. Unset: none is kept.
+        @into dead_letter: HttpDeadLetterConfig as Nested,
+        /// Switches the program's fallback off and on.
+        fallback: FallbackConfig as Nested = Default::default(),
+        /// Makes attempts fail or slow on purpose. Unset: none does.
+        @into chaos: HttpChaosConfig as Nested,
     }
 }
 
@@ -62,8 +76,16 @@ section! {
         @into breaker: HttpBreakerConfig as Nested,
         /// A limit on concurrent requests, for all routes of the policy together.
         @into bulkhead: HttpBulkheadConfig as Nested = Default::default(),
+        /// A rate limit for each caller. Unset: no limit.
+        @into rate_limit: CallerLimitConfig as Nested,
+        /// Runs a request once for each `Idempotency-Key`, with the keys in the store. Unset: the header is ignored.
+        idempotency: IdempotencyConfig as Nested,
+        /// Switches the program's fallback off and on.
+        fallback: FallbackConfig as Nested = Default::default(),
     }
 }
+
+pub(super) const NO_STORE: &str = r#"needs a store; give `Policies` a [store] table with url = "sqlite://seawall.db""#;
 
 /// What `ClientConfig` and `ServerConfig` have in common.
 pub(super) trait PolicyConfig: Section {
@@ -72,15 +94,26 @@ pub(super) trait PolicyConfig: Section {
     /// Adds the defaults that depend on the preset or on another section, and checks the whole.
     fn complete(&mut self) -> Result<(), ConfigError>;
 
-    fn completed(mut self) -> Result<Self, ConfigError> {
+    /// The section that is on and needs a store, if there is one.
+    fn stored_section(&self) -> Option<&'static str>;
+
+    fn completed(mut self, has_store: bool) -> Result<Self, ConfigError> {
         if self.extends_mut().is_some() {
             return Err(ConfigError::at("extends", "needs other policies to look in; load it through `Policies`"));
         }
-        self.complete().map(|()| self)
+        self.complete()?;
+        match self.stored_section().filter(|_| !has_store) {
+            Some(section) => Err(ConfigError::at(section, NO_STORE)),
+            None => Ok(self),
+        }
     }
 }
 
 impl PolicyConfig for ClientConfig {
+    fn stored_section(&self) -> Option<&'static str> {
+        Section::resolve_or_off(self.dead_letter.as_ref()).base.enabled.then_some("dead_letter")
+    }
+
     fn extends_mut(&mut self) -> &mut Option<String> {
         &mut self.extends
     }
@@ -109,12 +142,18 @@ impl PolicyConfig for ClientConfig {
             retry_after.base.enabled = Some(false);
             bulkhead.base.enabled = Some(false);
             self.breaker.get_or_insert_default().base.enabled = Some(false);
+            self.fallback.get_or_insert_default().enabled = Some(false);
+            (self.rate_limit, self.hedge, self.dead_letter, self.chaos) = (None, None, None, None);
         }
         Ok(())
     }
 }
 
 impl PolicyConfig for ServerConfig {
+    fn stored_section(&self) -> Option<&'static str> {
+        Section::resolve_or_off(self.idempotency.as_ref()).enabled.then_some("idempotency")
+    }
+
     fn extends_mut(&mut self) -> &mut Option<String> {
         &mut self.extends
     }
@@ -124,8 +163,10 @@ impl PolicyConfig for ServerConfig {
         if self.enabled == Some(false) {
             self.timeout.get_or_insert_default().enabled = Some(false);
             self.bulkhead.get_or_insert_default().base.enabled = Some(false);
-            self.breaker = None;
+            self.fallback.get_or_insert_default().enabled = Some(false);
+            (self.breaker, self.rate_limit, self.idempotency) = (None, None, None);
         }
+        self.rate_limit.iter_mut().for_each(CallerLimitConfig::complete);
         Ok(())
     }
 }

@@ -4,28 +4,18 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use crate::Error;
+use crate::base::news::News;
 use crate::base::sync::Mutex;
-use crate::breaker::Order;
+use crate::breaker::{BreakerHandle, Order};
+use crate::dead_letter::Queue;
 use crate::event::Reporter;
 use crate::http::Http;
+use crate::http::KeyStore;
 use crate::http::key::Key;
 use crate::keyed::Table;
-
-/// An operator's order to a policy, or to one of its keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "config", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum Control {
-    /// The breaker refuses every call until `Reset`.
-    ForceOpen,
-    /// The breaker admits every call until `Reset`.
-    ForceClosed,
-    /// The breaker closes with an empty window, and decides for itself again.
-    Reset,
-    /// Lifts the pauses that a client's peers asked for.
-    Resume,
-}
+use crate::pause::RetryAfterHandle;
+use crate::rate_limit::RateLimitHandle;
+use crate::{Control, Error};
 
 impl Control {
     pub(super) fn for_breaker(self) -> Option<Order> {
@@ -44,7 +34,7 @@ pub(super) trait Preset: Clone {
     const SIDE: &str;
     type Config;
 
-    fn from_completed(config: &Self::Config) -> Self;
+    fn from_completed(config: &Self::Config, reporter: Reporter, storage: Option<Storage>) -> Self;
 
     /// Sets the plan that `refresh` applies. It emits no event, so it may be called under a lock.
     fn stage(&self, config: &Self::Config);
@@ -55,17 +45,43 @@ pub(super) trait Preset: Clone {
     fn is_shared(&self) -> bool;
 
     fn reporter(&self) -> &Reporter;
+
+    #[cfg(feature = "redis")]
+    fn member(&self) -> Box<dyn crate::fleet::Member>;
+}
+
+/// A policy's part of the store.
+pub(super) struct Storage {
+    pub(super) queue: Queue,
+    pub(super) keys: KeyStore,
 }
 
 /// The layers that a preset keeps for each key.
 pub(super) trait PerKey: Sized + 'static {
     type Plan: Send + Sync;
+    /// A layer that is a part of each key's, and is the same for all.
+    type Shared: Send + Sync;
 
-    fn build(plan: &Self::Plan, order: Option<Order>, http: &Http, reporter: Reporter) -> Self;
+    fn build(blueprint: &Blueprint<Self>, order: Option<Order>, reporter: Reporter) -> Self;
 
     fn apply(&self, plan: &Self::Plan);
 
-    fn obey(&self, control: Control);
+    fn breaker(&self) -> BreakerHandle;
+
+    fn pause(&self) -> Option<RetryAfterHandle> {
+        None
+    }
+
+    fn rate_limit(&self) -> Option<RateLimitHandle> {
+        None
+    }
+
+    fn obey(&self, control: Control) {
+        match control.for_breaker() {
+            Some(order) => self.breaker().obey(order),
+            None => self.pause().iter().for_each(RetryAfterHandle::resume),
+        }
+    }
 }
 
 /// What the layers of each key are made from, and kept in step with.
@@ -73,19 +89,20 @@ pub(super) struct Blueprint<L: PerKey> {
     pub(super) plan: ArcSwap<L::Plan>,
     /// An order to the whole policy holds for keys that come later too.
     order: Mutex<Option<Order>>,
+    pub(super) shared: L::Shared,
     pub(super) http: Http,
     pub(super) reporter: Reporter,
 }
 
 impl<L: PerKey> Blueprint<L> {
-    pub(super) fn new(plan: L::Plan, http: Http, reporter: Reporter) -> Arc<Self> {
-        Arc::new(Self { plan: ArcSwap::from_pointee(plan), order: Mutex::new(None), http, reporter })
+    pub(super) fn new(plan: L::Plan, shared: L::Shared, http: Http, reporter: Reporter) -> Arc<Self> {
+        Arc::new(Self { plan: ArcSwap::from_pointee(plan), order: Mutex::new(None), shared, http, reporter })
     }
 
     pub(super) fn table(self: &Arc<Self>, max_keys: u32, setting: &'static str) -> Table<Key, L> {
         let this = Arc::clone(self);
         Table::new(max_keys, setting, self.reporter.clone(), move |key: &Key| {
-            Ok(L::build(&this.plan.load(), *this.order.lock(), &this.http, this.reporter.for_key(key.as_str())))
+            Ok(L::build(&this, *this.order.lock(), this.reporter.for_key(key.as_str())))
         })
     }
 
@@ -104,14 +121,23 @@ impl<L: PerKey> Blueprint<L> {
         }
     }
 
+    /// Carries out an operator's order, here and in the fleet.
     pub(super) fn control_all(&self, table: &Table<Key, L>, control: Control) {
+        self.obey(table, control);
+        self.reporter.tell_fleet(News::Ordered(control));
+    }
+
+    pub(super) fn control_key(&self, table: &Table<Key, L>, key: &str, control: Control) -> Result<(), Error> {
+        let key = Key::typed(key.trim());
+        table.get_or_make(key.clone())?.layer.obey(control);
+        self.reporter.for_key(key.as_str()).tell_fleet(News::Ordered(control));
+        Ok(())
+    }
+
+    pub(super) fn obey(&self, table: &Table<Key, L>, control: Control) {
         if let Some(order) = control.for_breaker() {
             *self.order.lock() = Some(order).filter(|&order| order != Order::Reset);
         }
         table.entries().iter().for_each(|(_, entry)| entry.layer.obey(control));
     }
-}
-
-pub(super) fn control_key<L: PerKey>(table: &Table<Key, L>, key: &str, control: Control) -> Result<(), Error> {
-    table.get_or_make(Key::typed(key.trim())).map(|entry| entry.layer.obey(control))
 }

@@ -8,8 +8,13 @@ mod config;
 mod control;
 #[cfg(feature = "config")]
 mod file;
+#[cfg(feature = "redis")]
+mod member;
+mod optional;
 #[cfg(feature = "config")]
 mod policies;
+#[cfg(feature = "config")]
+mod registry;
 mod server;
 #[cfg(feature = "config")]
 mod settings;
@@ -21,7 +26,6 @@ pub use self::client::{Client, ClientFuture, ClientLayer};
 #[cfg(feature = "grpc")]
 pub use self::client::{GrpcClient, GrpcFuture};
 pub use self::config::{ClientConfig, ClientTimeoutConfig, ServerConfig};
-pub use self::control::Control;
 #[cfg(feature = "config")]
 pub use self::file::Watch;
 #[cfg(feature = "config")]
@@ -30,3 +34,5 @@ pub use self::server::{Server, ServerFuture, ServerLayer};
 #[cfg(feature = "config")]
 pub use self::settings::Settings;
 pub use self::snapshot::{ClientSnapshot, OriginSnapshot, ServerSnapshot, Snapshot};
+#[cfg(feature = "config")]
+pub use crate::{fleet::FleetConfig, store::StoreConfig};

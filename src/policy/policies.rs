@@ -1,16 +1,15 @@
-//! The registry of named policies.
+//! Named policies, from a file or from code.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::control::Preset;
-use super::settings::AllSettings;
+use super::registry::{Named, Registry};
 use super::{ClientLayer, ServerLayer, Settings, Snapshot, Watch, file};
-use crate::ConfigError;
 use crate::base::layer::opaque_debug;
 use crate::base::sync::Mutex;
 use crate::event::{Event, EventKind, Listener, Reporter};
+use crate::{ConfigError, Store};
 
 /// Named client and server policies, whose settings can change while the program runs.
 ///
@@ -38,45 +37,48 @@ struct Shared {
     reporter: Reporter,
 }
 
-#[derive(Default)]
-struct Registry {
-    settings: Settings,
-    clients: BTreeMap<String, ClientLayer>,
-    servers: BTreeMap<String, ServerLayer>,
-    listeners: Vec<Listener>,
-}
-
 impl Policies {
-    /// Reads the policies from a TOML file. An error names the file, the line and the key.
+    /// Reads the policies from a TOML file, and opens its store if it has one. An error names the file, the line and the
+    /// key.
     pub async fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
         let text = file::read(path).await?;
         let settings = file::parse_file(path, &text)?;
         // The program may change its directory later. Links stay unresolved, since a ConfigMap swaps them.
-        Self::start(settings, Some((std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), text)))
+        let policies =
+            Self::start(settings, Some((std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), text)))?;
+        if let Some(store) = policies.store() {
+            let unopened = |error| ConfigError::at("url", format!("cannot be opened: {error}")).under("store");
+            store.ready().await.map_err(|error| policies.in_file(unopened(error)))?;
+        }
+        Ok(policies)
     }
 
-    /// Makes the policies from settings that come from anywhere else.
+    /// Makes the policies from settings that come from anywhere else. A store is opened when it is first used.
     pub fn new(settings: Settings) -> Result<Self, ConfigError> {
         Self::start(settings.with_overrides(file::variables())?, None)
     }
 
     fn start(settings: Settings, loaded: Option<(PathBuf, String)>) -> Result<Self, ConfigError> {
-        let mut registry = Registry::default();
-        registry.stage(settings)?;
-        Ok(Self(Arc::new(Shared { registry: Mutex::new(registry), loaded, reporter: Reporter::default() })))
+        let reporter = Reporter::default();
+        Ok(Self(Arc::new(Shared { registry: Mutex::new(Registry::new(settings, &reporter)?), loaded, reporter })))
     }
 
     /// The client policy `name`. Every layer returned for one name is the same policy.
     pub fn client(&self, name: &str) -> Result<ClientLayer, ConfigError> {
-        let found = find(&self.0.registry.lock().clients, name);
+        let found = self.0.registry.lock().clients.find(name);
         found.map_err(|error| self.in_file(error))
     }
 
     /// The server policy `name`. Every layer returned for one name is the same policy.
     pub fn server(&self, name: &str) -> Result<ServerLayer, ConfigError> {
-        let found = find(&self.0.registry.lock().servers, name);
+        let found = self.0.registry.lock().servers.find(name);
         found.map_err(|error| self.in_file(error))
+    }
+
+    /// The store that the settings name, to read its dead letters or to give a layer of your own a queue in it.
+    pub fn store(&self) -> Option<Store> {
+        self.0.registry.lock().store.clone()
     }
 
     /// Applies each change to the file within two seconds, until the returned guard is dropped.
@@ -95,7 +97,7 @@ impl Policies {
     /// Replaces the settings of all policies, or of none if anything is wrong.
     ///
     /// Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay. Settings that leave out a
-    /// policy which is in use are rejected.
+    /// policy which is in use are rejected, and so is a change to `store` or `fleet`: those need a restart.
     pub fn apply(&self, settings: Settings) -> Result<(), ConfigError> {
         self.reload(settings.with_overrides(file::variables()))
     }
@@ -107,8 +109,8 @@ impl Policies {
             return staged;
         }
         let (clients, servers) = self.layers();
-        clients.values().for_each(ClientLayer::refresh);
-        servers.values().for_each(ServerLayer::refresh);
+        clients.iter().for_each(|(_, layer)| layer.refresh());
+        servers.iter().for_each(|(_, layer)| layer.refresh());
         self.0.reporter.emit(EventKind::Reloaded {});
         Ok(())
     }
@@ -122,8 +124,9 @@ impl Policies {
     pub fn snapshot(&self) -> Snapshot {
         let (clients, servers) = self.layers();
         Snapshot {
-            client: clients.into_iter().map(|(name, layer)| (name, layer.snapshot())).collect(),
-            server: servers.into_iter().map(|(name, layer)| (name, layer.snapshot())).collect(),
+            client: clients.iter().map(|(name, layer)| (name.to_owned(), layer.snapshot())).collect(),
+            server: servers.iter().map(|(name, layer)| (name.to_owned(), layer.snapshot())).collect(),
+            fleet_connected: self.0.registry.lock().is_fleet_connected(),
         }
     }
 
@@ -131,17 +134,13 @@ impl Policies {
     #[must_use]
     pub fn on_event(self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         let listener: Listener = Arc::new(listener);
-        let mut registry = self.0.registry.lock();
-        let policies =
-            registry.clients.values().map(Preset::reporter).chain(registry.servers.values().map(Preset::reporter));
-        policies.chain([&self.0.reporter]).for_each(|reporter| reporter.listen(Arc::clone(&listener)));
-        registry.listeners.push(listener);
-        drop(registry);
+        self.0.reporter.listen(Arc::clone(&listener));
+        self.0.registry.lock().listen(listener);
         self
     }
 
     /// Copies, to use without the lock: reading a breaker can emit an event, and its listener may call back.
-    fn layers(&self) -> (BTreeMap<String, ClientLayer>, BTreeMap<String, ServerLayer>) {
+    fn layers(&self) -> (Named<ClientLayer>, Named<ServerLayer>) {
         let registry = self.0.registry.lock();
         (registry.clients.clone(), registry.servers.clone())
     }
@@ -151,48 +150,5 @@ impl Policies {
             Some((path, _)) => error.written_in(path.display().to_string(), None),
             None => error,
         }
-    }
-}
-
-impl Registry {
-    /// Checks everything before it changes anything.
-    fn stage(&mut self, settings: Settings) -> Result<(), ConfigError> {
-        let AllSettings { client, server } = settings.completed()?;
-        check_none_vanishes(&self.clients, &client)?;
-        check_none_vanishes(&self.servers, &server)?;
-        stage(&mut self.clients, &client, &self.listeners);
-        stage(&mut self.servers, &server, &self.listeners);
-        self.settings = settings;
-        Ok(())
-    }
-}
-
-fn find<P: Preset>(policies: &BTreeMap<String, P>, name: &str) -> Result<P, ConfigError> {
-    let unknown = || ConfigError::unknown(&format!("{} policy", P::SIDE), policies.keys().map(String::as_str), name);
-    policies.get(name).cloned().ok_or_else(unknown)
-}
-
-fn check_none_vanishes<P: Preset>(
-    policies: &BTreeMap<String, P>,
-    configs: &BTreeMap<String, P::Config>,
-) -> Result<(), ConfigError> {
-    match policies.iter().find(|(name, policy)| policy.is_shared() && !configs.contains_key(*name)) {
-        Some((name, _)) => {
-            Err(ConfigError::at(name, "is in use, so removing or renaming it needs a restart; put it back")
-                .under(P::SIDE))
-        }
-        None => Ok(()),
-    }
-}
-
-fn stage<P: Preset>(policies: &mut BTreeMap<String, P>, configs: &BTreeMap<String, P::Config>, listeners: &[Listener]) {
-    policies.retain(|name, _| configs.contains_key(name));
-    for (name, config) in configs {
-        policies.entry(name.clone()).and_modify(|policy| policy.stage(config)).or_insert_with(|| {
-            let policy = P::from_completed(config);
-            policy.reporter().set_name(name);
-            listeners.iter().for_each(|listener| policy.reporter().listen(Arc::clone(listener)));
-            policy
-        });
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::PolicyConfig;
-use super::{ClientConfig, ServerConfig};
-use crate::settings::codec::Named;
+use super::{ClientConfig, FleetConfig, ServerConfig, StoreConfig};
+use crate::settings::codec::{Named, Nested};
 use crate::settings::{ConfigError, Section, Value, schema, section};
 
 section! {
@@ -25,6 +25,10 @@ section! {
     /// # Ok::<_, seawall::BoxError>(())
     /// ```
     pub struct Settings => AllSettings {
+        /// Where dead letters and idempotency keys are kept. Unset: nowhere, so neither can be on.
+        store: StoreConfig as Nested,
+        /// How processes share their live state. Unset: each is on its own.
+        fleet: FleetConfig as Nested,
         /// The client policies, by name.
         @into client: BTreeMap<String, ClientConfig> as Named = BTreeMap::new(),
         /// The server policies, by name.
@@ -35,8 +39,8 @@ section! {
 impl Settings {
     /// The settings in force: checked, with `extends` followed and every default written out.
     pub fn resolved(&self) -> Result<Self, ConfigError> {
-        let AllSettings { client, server } = self.completed()?;
-        let mut resolved = Self::default().client(client).server(server);
+        let AllSettings { store, fleet, client, server } = self.completed()?;
+        let mut resolved = Self { store, fleet, client: Some(client), server: Some(server) };
         resolved.fill();
         Ok(resolved)
     }
@@ -64,13 +68,17 @@ impl Settings {
     /// Each policy with what it inherits, checked.
     pub(super) fn completed(&self) -> Result<AllSettings, ConfigError> {
         let mut all = self.resolve();
-        all.client = complete(&all.client).map_err(|error| error.under("client"))?;
-        all.server = complete(&all.server).map_err(|error| error.under("server"))?;
+        Self { client: None, server: None, ..self.clone() }.check()?;
+        all.client = complete(&all.client, all.store.is_some()).map_err(|error| error.under("client"))?;
+        all.server = complete(&all.server, all.store.is_some()).map_err(|error| error.under("server"))?;
         Ok(all)
     }
 }
 
-fn complete<C: PolicyConfig>(written: &BTreeMap<String, C>) -> Result<BTreeMap<String, C>, ConfigError> {
+fn complete<C: PolicyConfig>(
+    written: &BTreeMap<String, C>,
+    has_store: bool,
+) -> Result<BTreeMap<String, C>, ConfigError> {
     let (mut inherited, mut completed) = (BTreeMap::<String, C>::new(), BTreeMap::new());
     for name in written.keys() {
         // Ancestors come first, so that a fault is reported in the policy that has it.
@@ -79,7 +87,7 @@ fn complete<C: PolicyConfig>(written: &BTreeMap<String, C>) -> Result<BTreeMap<S
                 config.inherit(&inherited[&base]);
             }
             inherited.insert(name.clone(), config.clone());
-            completed.insert(name.clone(), config.completed().map_err(|error| error.under(&name))?);
+            completed.insert(name.clone(), config.completed(has_store).map_err(|error| error.under(&name))?);
         }
     }
     Ok(completed)

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::breaker::BreakerSnapshot;
 use crate::bulkhead::BulkheadSnapshot;
+use crate::hedge::HedgeSnapshot;
 use crate::pause::PauseSnapshot;
+use crate::rate_limit::RateLimitSnapshot;
 
 /// Every policy, by name.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +17,8 @@ pub struct Snapshot {
     pub client: BTreeMap<String, ClientSnapshot>,
     /// The server policies.
     pub server: BTreeMap<String, ServerSnapshot>,
+    /// Whether this process is in touch with its fleet, or `None` if it has none.
+    pub fleet_connected: Option<bool>,
 }
 
 impl Snapshot {
@@ -37,6 +41,10 @@ impl Snapshot {
 pub struct ClientSnapshot {
     /// The origins that it has called, or the keys chosen instead of them.
     pub origins: BTreeMap<String, OriginSnapshot>,
+    /// Whether a fallback was given and is switched on.
+    pub fallback: bool,
+    /// Whether failures or latency are being injected.
+    pub chaos: bool,
 }
 
 /// One origin of a client policy.
@@ -52,6 +60,10 @@ pub struct OriginSnapshot {
     pub pause: PauseSnapshot,
     /// The retries that its budget could pay for, or `None` if there is no budget.
     pub budget: Option<u32>,
+    /// Its rate limit, if it has one.
+    pub rate_limit: Option<RateLimitSnapshot>,
+    /// Its hedge, if it has one.
+    pub hedge: Option<HedgeSnapshot>,
 }
 
 /// One server policy.
@@ -63,4 +75,8 @@ pub struct ServerSnapshot {
     pub bulkhead: BulkheadSnapshot,
     /// The breaker of each route that has been called, such as `"GET /orders/{id}"`.
     pub breakers: BTreeMap<String, BreakerSnapshot>,
+    /// Its callers' rate limits, if it has them.
+    pub rate_limit: Option<RateLimitSnapshot>,
+    /// Whether a fallback was given and is switched on.
+    pub fallback: bool,
 }

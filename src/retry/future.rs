@@ -12,6 +12,7 @@ use super::state::{Failure, Plan};
 use crate::base::alarm::Wait;
 use crate::base::call;
 use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::base::journal::{self, Attempt};
 use crate::base::layer::opaque_debug;
 use crate::base::replay::{Prepared, Preparing, Replay};
 use crate::base::time::Time;
@@ -183,6 +184,7 @@ impl<C, R> Shared<C, R> {
         let stop_reason = match self.next_attempt(&failure, saved, now) {
             Err(reason) => reason,
             Ok((next, Plan { delay, backoff, .. })) => {
+                journal::note(R::PROTOCOL, || Attempt::ended(&result, &verdict));
                 let last_cause = match result {
                     Ok(_) => verdict.status.map(|status| LastStatus(status).into()),
                     Err(error) => Some(self.retrier.reporter.note_timeout(error).into_cause()),

@@ -4,6 +4,7 @@ use tower_layer::Layer;
 
 use super::state::Retrier;
 use super::{CloneRequest, CopyWith, Retry, RetryConfig, RetrySettings};
+use crate::base::budget::Budget;
 use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::base::time::Time;
 use crate::event::Reporter;
@@ -63,6 +64,10 @@ impl<C, R> RetryLayer<C, R> {
 
     pub(crate) fn classifier(&self) -> &C {
         &self.shared.classifier
+    }
+
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.shared.retrier.budget
     }
 
     fn reporter(&self) -> &Reporter {

@@ -17,7 +17,7 @@ use crate::{StopReason, Verdict};
 #[derive(Debug)]
 pub(super) struct Retrier {
     settings: ArcSwap<RetrySettings>,
-    pub(super) budget: Budget,
+    pub(super) budget: Arc<Budget>,
     pub(super) reporter: Reporter,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Plan {
 
 impl Retrier {
     pub(super) fn new(settings: Arc<RetrySettings>, reporter: Reporter) -> Self {
-        Self { budget: Budget::new(settings.budget.resolve()), settings: ArcSwap::new(settings), reporter }
+        Self { budget: Arc::new(Budget::new(settings.budget.resolve())), settings: ArcSwap::new(settings), reporter }
     }
 
     pub(super) fn reconfigure(&self, settings: Arc<RetrySettings>, now: Time) {

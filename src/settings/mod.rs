@@ -42,6 +42,12 @@ pub(crate) trait Section: Clone + Default {
         self.check().map(|()| self.resolve())
     }
 
+    /// The settings of a section that is off unless it is given.
+    fn resolve_or_off(section: Option<&Self>) -> Self::Resolved {
+        let off = || Self::from_value(&Value::table([("enabled", Value::Bool(false))])).expect("it has that key");
+        section.cloned().unwrap_or_else(off).resolve()
+    }
+
     fn from_value(value: &Value) -> Result<Self, ConfigError> {
         let Value::Table(entries) = value else {
             return Err(value.unexpected("a table of settings"));

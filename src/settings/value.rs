@@ -50,7 +50,11 @@ impl fmt::Display for Value {
             Self::Bool(value) => value.fmt(f),
             Self::Integer(value) => value.fmt(f),
             Self::Float(value) => write!(f, "{value:?}"),
-            Self::Text(text) => write!(f, "{text:?}"),
+            // A URL may hold a password.
+            Self::Text(text) => match text.split_once("://") {
+                Some((scheme, _)) => write!(f, "{:?}", format!("{scheme}://...")),
+                None => write!(f, "{text:?}"),
+            },
             Self::List(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
             Self::Table(entries) => {
                 let entries = entries.iter().map(|(key, value)| format!("{} = {value}", key.escape_debug()));

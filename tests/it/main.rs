@@ -1,6 +1,12 @@
 //! The integration tests: one binary, with a module for each subject.
 
+mod command;
+mod fleet;
+mod invariants;
 mod layers;
 mod one_liners;
+mod operations;
+mod settings;
+mod store;
 mod support;
 mod wire;

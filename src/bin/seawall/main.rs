@@ -1,10 +1,18 @@
 //! The `seawall` command.
 
+mod advice;
+mod dlq;
+mod settings;
+mod simulate;
+mod text;
+mod tune;
+
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Checks and tunes the settings of seawall, the Tower middleware.
+/// Checks and tunes the settings of seawall, the Tower middleware, and looks after its dead letters.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -14,21 +22,35 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a short settings file to start from.
+    Init(settings::InitArgs),
+    /// Print the settings in force, or point at the faulty line, and warn of unwise ones.
+    Check(settings::CheckArgs),
     /// Print a JSON Schema of the settings file, for editors.
     Schema,
+    /// Show what a policy does in a slowdown, an outage or an overload, beside no policy and plain retries.
+    Simulate(simulate::Args),
+    /// Search for the breaker, retry and bulkhead settings that do best in your scenarios.
+    Tune(tune::Args),
+    /// List, redrive, export or purge dead letters.
+    Dlq(dlq::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Schema => schema(),
+        Command::Init(args) => settings::init(&args),
+        Command::Check(args) => settings::check(&args),
+        Command::Schema => text::print_json(&seawall::Settings::json_schema()).map(|()| ExitCode::SUCCESS),
+        Command::Simulate(args) => simulate::run(args),
+        Command::Tune(args) => tune::run(&args),
+        Command::Dlq(args) => dlq::run(args),
     };
-    result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
+    result.unwrap_or_else(|error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        // Whoever reads our output, `head` perhaps, has had enough.
+        Some(io::ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
+        _ => {
+            eprintln!("error: {}", text::plain(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
     })
-}
-
-fn schema() -> anyhow::Result<ExitCode> {
-    serde_json::to_writer_pretty(std::io::stdout(), &seawall::Settings::json_schema())?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -50,6 +50,10 @@ where
             None => body,
         })
     }
+
+    fn reports_error(response: &Response<Body>) -> bool {
+        response.status().as_u16() >= 400 || grpc::failure(response.headers()).is_some()
+    }
 }
 
 struct Guarded<G> {

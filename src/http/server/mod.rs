@@ -1,10 +1,14 @@
 //! The server's side: turning errors into responses, and telling callers whether to retry.
 
+mod caller;
 mod handler;
 mod problem;
 mod respond;
 
+pub(crate) use self::caller::CallerWord;
+pub use self::caller::{ByCaller, Caller, Identity};
 pub(crate) use self::handler::{Handler, watch_request_body};
-pub(crate) use self::problem::NeverRan;
 pub use self::problem::Problem;
+pub(crate) use self::problem::{NeverRan, Rejection};
+pub(crate) use self::respond::advise;
 pub use self::respond::{ErrorResponse, ErrorResponseFuture, ErrorResponseLayer};

@@ -19,6 +19,24 @@ const UNKNOWN_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NeverRan;
 
+/// The cause of a refusal that has a status of its own.
+#[derive(Debug)]
+pub(crate) struct Rejection {
+    pub(crate) status: StatusCode,
+    /// For the caller.
+    pub(crate) detail: &'static str,
+    /// For whoever runs the server.
+    pub(crate) advice: &'static str,
+}
+
+impl std::fmt::Display for Rejection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.advice)
+    }
+}
+
+impl std::error::Error for Rejection {}
+
 /// In a response's extensions, the error that a handler returned.
 #[derive(Clone, Debug)]
 pub(super) struct Returned(pub(super) Arc<Error>);
@@ -66,7 +84,11 @@ opaque_debug!(Problem<'a>);
 
 /// The status, and words that give nothing internal away.
 fn describe(error: &Error) -> (StatusCode, &'static str) {
+    if let Some(rejection) = error.downcast_ref::<Rejection>().filter(|_| error.is_shed()) {
+        return (rejection.status, rejection.detail);
+    }
     match error.kind() {
+        ErrorKind::RateLimited if error.is_shed() => (StatusCode::TOO_MANY_REQUESTS, "Too many requests. Slow down."),
         ErrorKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, "The request took too long."),
         ErrorKind::Inner if error.is_outbound() => (StatusCode::BAD_GATEWAY, "A service that this one needs failed."),
         ErrorKind::Inner => (StatusCode::INTERNAL_SERVER_ERROR, "The request failed."),
@@ -77,7 +99,8 @@ fn describe(error: &Error) -> (StatusCode, &'static str) {
 
 /// How long to tell the caller to wait, if it is safe for it to send the request again.
 fn invitation(error: &Error) -> Option<Duration> {
-    (error.is_shed() && error.kind() != ErrorKind::Timeout).then(|| error.retry_after().unwrap_or(UNKNOWN_WAIT))
+    (error.is_shed() && matches!(describe(error).0.as_u16(), 409 | 429 | 503))
+        .then(|| error.retry_after().unwrap_or(UNKNOWN_WAIT))
 }
 
 pub(super) fn http_response(error: &Error) -> Response<Body> {
@@ -88,7 +111,12 @@ pub(super) fn http_response(error: &Error) -> Response<Body> {
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
     if let Some(wait) = invitation(error) {
-        response.headers_mut().insert(RETRY_AFTER, ceil_millis(wait).div_ceil(1000).max(1).into());
+        let seconds = ceil_millis(wait).div_ceil(1000).max(1);
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            let quota = HeaderValue::try_from(format!(r#""default";r=0;t={seconds}"#)).expect("plain ASCII");
+            response.headers_mut().insert("ratelimit", quota);
+        }
         invite_retry(&mut response);
     }
     response
@@ -100,7 +128,12 @@ pub(super) fn grpc_response(error: &Error) -> Response<Body> {
     let status = match status {
         StatusCode::GATEWAY_TIMEOUT => grpc::DEADLINE_EXCEEDED,
         StatusCode::INTERNAL_SERVER_ERROR => grpc::INTERNAL,
-        _ => grpc::UNAVAILABLE,
+        StatusCode::SERVICE_UNAVAILABLE | StatusCode::BAD_GATEWAY => grpc::UNAVAILABLE,
+        StatusCode::TOO_MANY_REQUESTS => grpc::RESOURCE_EXHAUSTED,
+        StatusCode::FORBIDDEN => grpc::PERMISSION_DENIED,
+        StatusCode::CONFLICT => grpc::ABORTED,
+        StatusCode::GONE => grpc::ALREADY_EXISTS,
+        _ => grpc::INVALID_ARGUMENT,
     };
     let mut response = Response::new(Body::empty());
     let headers = response.headers_mut();

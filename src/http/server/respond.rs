@@ -25,6 +25,7 @@ use crate::{BoxError, Error, Health};
 /// | Cause | Status | Headers |
 /// |---|---|---|
 /// | Breaker open, bulkhead full | 503 | `Retry-After`, `X-Should-Retry: true` |
+/// | Rate limit | 429 | `Retry-After`, `RateLimit`, `X-Should-Retry: true` |
 /// | Timeout | 504 | |
 /// | A client call's error, returned by the handler | 502, 503 or 504 | |
 /// | Any other error | 500 | |
@@ -166,7 +167,7 @@ fn finish(http: &Http, result: Result<Response<Body>, Error>, is_grpc: bool) -> 
 }
 
 /// Leaves only advice on retrying that is true of this server.
-fn advise(response: &mut Response<Body>, exhausted: bool) {
+pub(crate) fn advise(response: &mut Response<Body>, exhausted: bool) {
     let grpc_status = grpc::failure(response.headers());
     if (response.status().as_u16() < 400 && grpc_status.is_none()) || response.extensions().get::<NeverRan>().is_some()
     {

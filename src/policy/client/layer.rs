@@ -1,21 +1,28 @@
 use std::sync::Arc;
 
+use http::{Request, Response};
 use tower_layer::Layer;
+use tower_service::Service;
 
 use super::Client;
 use super::origin::{OriginLayer, Plan};
 use crate::base::layer::{opaque_debug, reporting_methods};
+use crate::dead_letter::Redrive;
 use crate::event::Reporter;
 use crate::http::key::{ByOrigin, Key};
-use crate::http::{BeforeRetry, Exchange, Http, Outcome, RequestHead, TotalLimit};
-use crate::policy::config::PolicyConfig;
-use crate::policy::control::{Blueprint, Preset, control_key};
-use crate::policy::{ClientConfig, ClientSnapshot, Control};
+use crate::http::{BeforeRetry, Exchange, Http, HttpFallback, Outcome, RequestHead, TotalLimit};
+use crate::policy::config::{NO_STORE, PolicyConfig};
+use crate::policy::control::{Blueprint, Preset, Storage};
+use crate::policy::optional::Optional;
+use crate::policy::{ClientConfig, ClientSnapshot};
 use crate::settings::Section;
-use crate::{BoxError, ConfigError, Error, KeyedLayer, TimeoutLayer, Verdict};
+use crate::{
+    Body, BoxError, ChaosConfig, ChaosLayer, ConfigError, Control, DeadLetterConfig, DeadLetterLayer, Error,
+    FallbackLayer, KeyedLayer, TimeoutLayer, Verdict,
+};
 
 /// The whole protection for an HTTP client: time limits, and for each origin retries with a budget, the shared
-/// `Retry-After` pause, a circuit breaker and a bulkhead.
+/// `Retry-After` pause, a circuit breaker and a bulkhead. Settings can add a rate limit, hedging and dead letters.
 ///
 /// It is a Tower layer and, with the feature `reqwest`, a `reqwest_middleware::Middleware`.
 ///
@@ -38,17 +45,20 @@ use crate::{BoxError, ConfigError, Error, KeyedLayer, TimeoutLayer, Verdict};
 /// Clones are the same policy: they share state, settings, hooks and listeners.
 #[derive(Clone)]
 pub struct ClientLayer {
-    origins: KeyedLayer<Key, OriginLayer, ByOrigin>,
+    fallback: FallbackLayer<Request<Body>, Response<Body>, Http, Http>,
+    /// `None` if there is no store.
+    dead_letter: Option<DeadLetterLayer<Http, Http>>,
     total: TimeoutLayer<TotalLimit>,
+    origins: KeyedLayer<Key, OriginLayer, ByOrigin>,
     blueprint: Arc<Blueprint<OriginLayer>>,
 }
 
 opaque_debug!(ClientLayer);
 
 impl ClientLayer {
-    /// A policy with these settings.
+    /// A policy with these settings. One with dead letters needs a store, so make it through `Policies`.
     pub fn new(config: ClientConfig) -> Result<Self, ConfigError> {
-        config.completed().map(|config| Self::from_completed(&config))
+        config.completed(false).map(|config| Self::from_completed(&config, Reporter::known_as(Self::SIDE), None))
     }
 
     reporting_methods!();
@@ -103,9 +113,30 @@ impl ClientLayer {
         self
     }
 
+    /// Answers with `fallback` when a call finally fails with an error, 408, 429 or 5xx.
+    /// [`is_fallback`](crate::http::is_fallback) tells its answers apart, and they carry the call's receipt.
+    #[must_use]
+    pub fn fallback(self, fallback: HttpFallback) -> Self {
+        self.fallback.set_fallback(fallback);
+        self
+    }
+
+    /// Prepares to send this policy's dead letters through `client`. It fails if there is no store.
+    ///
+    /// Pass the client as the program uses it, with this layer in it, so that its limits and breakers apply. No second
+    /// record is made.
+    pub fn redrive<S, R>(&self, client: S) -> Result<Redrive<Request<Body>>, ConfigError>
+    where
+        S: Service<Request<Body>, Response = Response<R>, Future: Send> + Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError> + 'static,
+    {
+        let dead_letter = self.dead_letter.as_ref().ok_or_else(|| ConfigError::at("dead_letter", NO_STORE))?;
+        Ok(dead_letter.redrive(client))
+    }
+
     /// Replaces the settings. Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay.
     pub fn set_config(&self, config: ClientConfig) -> Result<(), ConfigError> {
-        self.stage(&config.completed()?);
+        self.stage(&config.completed(self.dead_letter.is_some())?);
         self.refresh();
         Ok(())
     }
@@ -115,6 +146,8 @@ impl ClientLayer {
         let entries = self.origins.table().entries().into_iter();
         ClientSnapshot {
             origins: entries.map(|(key, entry)| (key.as_str().to_owned(), entry.layer.snapshot())).collect(),
+            fallback: self.fallback.is_enabled(),
+            chaos: self.blueprint.shared.is_enabled(),
         }
     }
 
@@ -128,7 +161,7 @@ impl ClientLayer {
     ///
     /// It fails only if the key is new and `max_origins` others all have calls in flight.
     pub fn control_key(&self, key: &str, control: Control) -> Result<(), Error> {
-        control_key(self.origins.table(), key, control)
+        self.blueprint.control_key(self.origins.table(), key, control)
     }
 }
 
@@ -136,17 +169,22 @@ impl Preset for ClientLayer {
     const SIDE: &str = "client";
     type Config = ClientConfig;
 
-    fn from_completed(config: &ClientConfig) -> Self {
-        let (plan, reporter) = (Plan::new(config.resolve()), Reporter::known_as(Self::SIDE));
-        let (max_origins, http) =
-            (plan.settings.max_origins, Http::new(reporter.clone(), |rules| plan.write_rules(rules)));
-        let total = TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter.clone());
-        let blueprint = Blueprint::new(plan, http.clone(), reporter);
-        Self {
+    fn from_completed(config: &ClientConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
+        let (plan, http) = (Plan::new(config.resolve()), Http::new(reporter.clone(), |_| {}));
+        let (off, max_origins) = (Section::resolve_or_off(None::<&DeadLetterConfig>), plan.settings.max_origins);
+        let chaos = ChaosLayer::assemble(&ChaosConfig::default().resolve(), http.clone(), reporter.clone());
+        let blueprint = Blueprint::new(plan, chaos, http.clone(), reporter.clone());
+        let layer = Self {
+            fallback: FallbackLayer::assemble(http.clone(), http.clone(), reporter.clone()),
+            dead_letter: storage.map(|storage| {
+                DeadLetterLayer::assemble(storage.queue, off, http.clone(), http.clone(), reporter.clone())
+            }),
+            total: TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter),
             origins: KeyedLayer::assemble(blueprint.table(max_origins, "max_origins"), ByOrigin(http)),
-            total,
             blueprint,
-        }
+        };
+        layer.refresh();
+        layer
     }
 
     fn stage(&self, config: &ClientConfig) {
@@ -157,6 +195,11 @@ impl Preset for ClientLayer {
         self.blueprint.refresh(self.origins.table(), |plan| {
             self.blueprint.http.update(|rules| plan.write_rules(rules));
             self.origins.table().set_max_keys(plan.settings.max_origins);
+            self.fallback.handle().set_enabled(plan.settings.fallback.resolve().enabled);
+            self.blueprint.shared.handle().apply(&Section::resolve_or_off(plan.settings.chaos.as_ref()).base);
+            if let Some(dead_letter) = &self.dead_letter {
+                dead_letter.handle().apply(Section::resolve_or_off(plan.settings.dead_letter.as_ref()).base);
+            }
         });
     }
 
@@ -166,6 +209,11 @@ impl Preset for ClientLayer {
 
     fn reporter(&self) -> &Reporter {
         &self.blueprint.reporter
+    }
+
+    #[cfg(feature = "redis")]
+    fn member(&self) -> Box<dyn crate::fleet::Member> {
+        crate::policy::member::member(&self.origins, &self.blueprint, None)
     }
 }
 
@@ -180,7 +228,7 @@ impl<S> Layer<S> for ClientLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> Client<S> {
-        let http = &self.blueprint.http;
-        Client { stack: (&self.total, &self.origins).layer(Exchange { inner, http: http.clone() }) }
+        let timed = (&self.total, &self.origins).layer(Exchange { inner, http: self.blueprint.http.clone() });
+        Client { stack: Optional::lasting(Some(&self.fallback), Optional::lasting(self.dead_letter.as_ref(), timed)) }
     }
 }

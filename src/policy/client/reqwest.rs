@@ -7,14 +7,16 @@ use std::task::{Context, Poll};
 use http::{Extensions, Request, Response, Uri};
 use http_body::Body as _;
 use reqwest::{ResponseBuilderExt, Url};
-use reqwest_middleware::{Middleware, Next};
+use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::ClientLayer;
+use crate::base::BoxFuture;
 use crate::base::sync::Mutex;
+use crate::dead_letter::Redrive;
 use crate::http::Redirected;
-use crate::{Attempts, Body, BoxError, Error, ErrorKind};
+use crate::{Attempts, Body, BoxError, ConfigError, Error, ErrorKind};
 
 /// Receives the [`Attempts`] of one call through reqwest, whose own errors have no room for them.
 ///
@@ -42,8 +44,9 @@ impl AttemptsHandle {
 
 /// Middleware added after this one runs once for each attempt.
 ///
-/// A transport error comes back as `Error::Reqwest`, so `is_connect()` and the like keep working. A refusal or one of
-/// seawall's timeouts comes back as `Error::Middleware`, where [`Error::find`] finds it.
+/// A transport error comes back as `Error::Reqwest`, so `is_connect()` and the like keep working. A refusal, one of
+/// seawall's timeouts, or the error of a call that is one to dead-letter comes back as `Error::Middleware`, where
+/// [`Error::find`] finds it.
 #[async_trait::async_trait]
 impl Middleware for ClientLayer {
     async fn handle(
@@ -80,6 +83,35 @@ impl Middleware for ClientLayer {
     }
 }
 
+impl ClientLayer {
+    /// Like [`redrive`](Self::redrive), for a reqwest client. Its default headers and its other middleware apply.
+    pub fn redrive_reqwest(&self, client: ClientWithMiddleware) -> Result<Redrive<Request<Body>>, ConfigError> {
+        self.redrive(Whole(client))
+    }
+}
+
+/// A client with all its middleware, as a service.
+#[derive(Clone)]
+struct Whole(ClientWithMiddleware);
+
+impl Service<Request<Body>> for Whole {
+    type Response = Response<reqwest::Body>;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Self::Response, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let (client, mut extensions) = (self.0.clone(), mem::take(request.extensions_mut()));
+        Box::pin(async move {
+            let request = reqwest::Request::try_from(request.map(to_reqwest))?;
+            Ok(client.execute_with_extensions(request, &mut extensions).await?.into())
+        })
+    }
+}
+
 /// The rest of the middleware chain, as a service.
 struct Rest<'a> {
     next: Next<'a>,
@@ -100,7 +132,7 @@ struct Last {
 impl<'a> Service<Request<Body>> for &'a Rest<'_> {
     type Response = Response<reqwest::Body>;
     type Error = Error;
-    type Future = std::pin::Pin<Box<dyn Future<Output = Result<Self::Response, Error>> + Send + 'a>>;
+    type Future = BoxFuture<'a, Result<Self::Response, Error>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -178,7 +210,8 @@ fn to_reqwest_response(response: Response<Body>, url: Url) -> reqwest::Response 
 
 fn to_reqwest_error(error: Error) -> reqwest_middleware::Error {
     let ours = match error.kind() {
-        ErrorKind::Inner => error
+        // reqwest's own error has no room for a receipt.
+        ErrorKind::Inner if error.receipt().is_none() => error
             .downcast::<reqwest_middleware::Error>()
             .or_else(|error| error.downcast::<reqwest::Error>().map(Into::into)),
         _ => Err(error),

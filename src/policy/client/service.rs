@@ -10,12 +10,15 @@ use crate::base::call::Call;
 use crate::base::layer::opaque_debug;
 use crate::event::{EventKind, Gauge, Level, Reporter};
 use crate::http::key::{ByOrigin, Key};
-use crate::http::{Exchange, TotalLimit, grpc, request_id};
+use crate::http::{Exchange, Http, TotalLimit, grpc, request_id};
 use crate::keyed::Keyed;
+use crate::policy::optional::Optional;
 use crate::timeout::Timeout;
-use crate::{Attempts, Body, BoxError, Error};
+use crate::{Attempts, Body, BoxError, DeadLetterLayer, Error, FallbackLayer};
 
-type Stack<S> = Timeout<Keyed<Exchange<S>, Key, OriginLayer, ByOrigin>, TotalLimit>;
+type Timed<S> = Timeout<Keyed<Exchange<S>, Key, OriginLayer, ByOrigin>, TotalLimit>;
+type Stack<S> =
+    Optional<FallbackLayer<Request<Body>, Response<Body>, Http, Http>, Optional<DeadLetterLayer<Http, Http>, Timed<S>>>;
 
 /// An HTTP client under a [`ClientLayer`](super::ClientLayer).
 ///
@@ -36,16 +39,16 @@ impl<S> Client<S> {
 
     /// Gets a mutable reference to the inner service.
     pub fn get_mut(&mut self) -> &mut S {
-        &mut self.stack.get_mut().get_mut().inner
+        &mut self.stack.inner.inner.get_mut().get_mut().inner
     }
 
     /// Consumes `self`, returning the inner service.
     pub fn into_inner(self) -> S {
-        self.stack.into_inner().into_inner().inner
+        self.stack.inner.inner.into_inner().into_inner().inner
     }
 
     fn exchange(&self) -> &Exchange<S> {
-        self.stack.get_ref().get_ref()
+        self.stack.inner.inner.get_ref().get_ref()
     }
 }
 

@@ -1,25 +1,34 @@
 use std::sync::Arc;
 
+use http::{Request, Response};
 use tower_layer::Layer;
 
 use super::Server;
 use super::route::{Plan, RouteLayer};
 use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::event::Reporter;
+use crate::http::idempotency::OncePerKeyLayer;
 use crate::http::key::{ByRoute, Key};
 use crate::http::server::Handler;
-use crate::http::{ErrorResponseLayer, Http, Outcome, Problem, RequestHead, TotalLimit, UntilBodyEnds};
+use crate::http::{
+    ByCaller, ErrorResponseLayer, Http, HttpFallback, Outcome, Problem, RequestHead, TotalLimit, UntilBodyEnds,
+};
 use crate::policy::config::PolicyConfig;
-use crate::policy::control::{Blueprint, Preset, control_key};
-use crate::policy::{Control, ServerConfig, ServerSnapshot};
+use crate::policy::control::{Blueprint, Preset, Storage};
+use crate::policy::optional::Optional;
+use crate::policy::{ServerConfig, ServerSnapshot};
 use crate::settings::Section;
-use crate::{BulkheadLayer, ConfigError, Error, KeyedLayer, TimeoutLayer, Verdict};
+use crate::{
+    Body, BulkheadLayer, ConfigError, Control, Error, ErrorKind, FallbackLayer, KeyedLayer, RateLimitLayer,
+    TimeoutLayer, Verdict,
+};
 
 /// Callers choose gRPC methods, and perhaps keys, so routes are bounded too.
 const MAX_ROUTES: u32 = 10_000;
 
-/// The whole protection for HTTP and gRPC routes: a time limit, a bulkhead, and if its settings are given, a circuit
-/// breaker for each route. Its errors become [responses](ErrorResponseLayer), so it needs no `HandleErrorLayer`.
+/// The whole protection for HTTP and gRPC routes: a time limit and a bulkhead. Settings can add a circuit breaker for
+/// each route, a rate limit for each caller, and [idempotency keys](crate::IdempotencyLayer). Its errors become
+/// [responses](ErrorResponseLayer), so it needs no `HandleErrorLayer`.
 ///
 /// ```
 /// # #[cfg(feature = "axum")] {
@@ -37,18 +46,22 @@ const MAX_ROUTES: u32 = 10_000;
 /// Clones are the same policy: they share state, settings, hooks and listeners.
 #[derive(Clone)]
 pub struct ServerLayer {
+    fallback: FallbackLayer<Request<Body>, Response<Body>, Http, Http>,
+    rate_limit: RateLimitLayer<ByCaller>,
+    /// `None` if there is no store.
+    idempotency: Option<OncePerKeyLayer>,
+    total: TimeoutLayer<TotalLimit>,
     routes: KeyedLayer<Key, RouteLayer, ByRoute>,
     bulkhead: BulkheadLayer<UntilBodyEnds>,
-    total: TimeoutLayer<TotalLimit>,
     blueprint: Arc<Blueprint<RouteLayer>>,
 }
 
 opaque_debug!(ServerLayer);
 
 impl ServerLayer {
-    /// A policy with these settings.
+    /// A policy with these settings. One with idempotency keys needs a store, so make it through `Policies`.
     pub fn new(config: ServerConfig) -> Result<Self, ConfigError> {
-        config.completed().map(|config| Self::from_completed(&config))
+        config.completed(false).map(|config| Self::from_completed(&config, Reporter::known_as(Self::SIDE), None))
     }
 
     reporting_methods!();
@@ -78,9 +91,27 @@ impl ServerLayer {
         self
     }
 
+    /// Answers with `fallback` instead of a 5xx: when the handler fails or times out, or the request is shed. Refusals by
+    /// the rate limit or for an idempotency key get no fallback, unless [`when`](crate::Fallback::when) picks them.
+    ///
+    /// Its answers have the header `seawall-fallback: true`.
+    #[must_use]
+    pub fn fallback(self, mut fallback: HttpFallback) -> Self {
+        if fallback.condition.is_none() {
+            fallback = fallback.when(|failed| match failed.kind() {
+                Some(kind) => {
+                    !matches!(kind, ErrorKind::RateLimited | ErrorKind::UnknownCaller | ErrorKind::Idempotency)
+                }
+                None => !failed.verdict().is_permanent() && !matches!(failed.status(), Some(400..500)),
+            });
+        }
+        self.fallback.set_fallback(fallback);
+        self
+    }
+
     /// Replaces the settings. Breaker states and timers, permits, hooks and listeners all stay.
     pub fn set_config(&self, config: ServerConfig) -> Result<(), ConfigError> {
-        self.stage(&config.completed()?);
+        self.stage(&config.completed(self.idempotency.is_some())?);
         self.refresh();
         Ok(())
     }
@@ -89,7 +120,12 @@ impl ServerLayer {
     pub fn snapshot(&self) -> ServerSnapshot {
         let entries = self.routes.table().entries().into_iter();
         let breakers = entries.map(|(key, entry)| (key.as_str().to_owned(), entry.layer.breaker.handle().snapshot()));
-        ServerSnapshot { bulkhead: self.bulkhead.handle().snapshot(), breakers: breakers.collect() }
+        ServerSnapshot {
+            bulkhead: self.bulkhead.handle().snapshot(),
+            breakers: breakers.collect(),
+            rate_limit: self.rate_limit.is_enabled().then(|| self.rate_limit.handle().snapshot()),
+            fallback: self.fallback.is_enabled(),
+        }
     }
 
     /// Gives an order to every route, those that are first called later too. A route can be forced open even if the
@@ -103,7 +139,7 @@ impl ServerLayer {
     ///
     /// It fails only if the route is new and 10,000 others all have requests in flight.
     pub fn control_key(&self, key: &str, control: Control) -> Result<(), Error> {
-        control_key(self.routes.table(), key, control)
+        self.blueprint.control_key(self.routes.table(), key, control)
     }
 }
 
@@ -111,18 +147,23 @@ impl Preset for ServerLayer {
     const SIDE: &str = "server";
     type Config = ServerConfig;
 
-    fn from_completed(config: &ServerConfig) -> Self {
-        let (plan, reporter) = (Plan::new(config.resolve()), Reporter::known_as(Self::SIDE));
-        let http = Http::new(reporter.clone(), |rules| plan.write_rules(rules));
+    fn from_completed(config: &ServerConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
+        let (plan, http) = (Plan::new(config.resolve()), Http::new(reporter.clone(), |_| {}));
+        let rate_limit = Section::resolve_or_off(plan.settings.rate_limit.as_ref());
+        let idempotency = Section::resolve_or_off(plan.settings.idempotency.as_ref());
         let bulkhead = BulkheadLayer::with_settings(&plan.bulkhead, reporter.clone());
-        let total = TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter.clone());
-        let blueprint = Blueprint::new(plan, http.clone(), reporter);
-        Self {
+        let blueprint = Blueprint::new(plan, (), http.clone(), reporter.clone());
+        let layer = Self {
+            fallback: FallbackLayer::assemble(http.clone(), http.clone(), reporter.clone()),
+            rate_limit: RateLimitLayer::with_settings(&rate_limit, http.clone()),
+            idempotency: storage.map(|storage| OncePerKeyLayer::new(storage.keys, idempotency, http.clone())),
+            total: TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter),
             routes: KeyedLayer::assemble(blueprint.table(MAX_ROUTES, "routes"), ByRoute(http)),
             bulkhead,
-            total,
             blueprint,
-        }
+        };
+        layer.refresh();
+        layer
     }
 
     fn stage(&self, config: &ServerConfig) {
@@ -133,6 +174,11 @@ impl Preset for ServerLayer {
         self.blueprint.refresh(self.routes.table(), |plan| {
             self.blueprint.http.update(|rules| plan.write_rules(rules));
             self.bulkhead.apply(&plan.bulkhead);
+            self.fallback.handle().set_enabled(plan.settings.fallback.resolve().enabled);
+            self.rate_limit.apply(&Section::resolve_or_off(plan.settings.rate_limit.as_ref()));
+            if let Some(idempotency) = &self.idempotency {
+                idempotency.apply(Section::resolve_or_off(plan.settings.idempotency.as_ref()));
+            }
         });
     }
 
@@ -142,6 +188,11 @@ impl Preset for ServerLayer {
 
     fn reporter(&self) -> &Reporter {
         &self.blueprint.reporter
+    }
+
+    #[cfg(feature = "redis")]
+    fn member(&self) -> Box<dyn crate::fleet::Member> {
+        crate::policy::member::member(&self.routes, &self.blueprint, Some(self.rate_limit.handle()))
     }
 }
 
@@ -154,11 +205,13 @@ impl Default for ServerLayer {
 impl<S> Layer<S> for ServerLayer {
     type Service = Server<S>;
 
-    /// The time limit is outside the queue, so that a caller's deadline covers its wait too.
+    /// The time limit is outside the queue, so that a caller's deadline covers its wait too. It is inside idempotency,
+    /// so that it still bounds a handler whose client has left.
     #[inline]
     fn layer(&self, inner: S) -> Server<S> {
-        let http = &self.blueprint.http;
-        let respond = ErrorResponseLayer::with_rules(http.clone());
-        Server { stack: (respond, &self.total, &self.routes, &self.bulkhead).layer(Handler(inner)) }
+        let timed = (&self.total, &self.routes, &self.bulkhead).layer(Handler(inner));
+        let limited = Optional::lasting(Some(&self.rate_limit), Optional::lasting(self.idempotency.as_ref(), timed));
+        let respond = ErrorResponseLayer::with_rules(self.blueprint.http.clone());
+        Server { stack: respond.layer(Optional::lasting(Some(&self.fallback), limited)) }
     }
 }

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use crate::breaker::{BreakerSettings, CircuitBreaker, Order};
+use crate::CircuitBreakerLayer;
+use crate::breaker::{BreakerHandle, BreakerSettings, CircuitBreaker, Order};
 use crate::event::Reporter;
-use crate::http::{Http, HttpBreakerSettings, HttpBulkheadSettings, Rules, UntilBodyEnds};
-use crate::policy::Control;
+use crate::http::{Http, HttpBulkheadSettings, Rules, UntilBodyEnds};
 use crate::policy::config::ServerSettings;
-use crate::policy::control::PerKey;
+use crate::policy::control::{Blueprint, PerKey};
 use crate::settings::Section;
-use crate::{BreakerConfig, CircuitBreakerLayer};
 
 /// A server policy's settings, in the form that all its routes share.
 pub(in crate::policy) struct Plan {
-    settings: ServerSettings,
+    pub(super) settings: ServerSettings,
     breaker: Arc<BreakerSettings>,
     failure_statuses: Option<Vec<u16>>,
     pub(super) bulkhead: HttpBulkheadSettings,
@@ -23,9 +22,9 @@ pub(in crate::policy) struct Plan {
 
 impl Plan {
     pub(super) fn new(settings: ServerSettings) -> Self {
-        let breaker = settings.breaker.clone().unwrap_or_else(|| BreakerConfig::default().enabled(false).into());
-        let HttpBreakerSettings { base, failure_statuses } = breaker.resolve();
-        Self { breaker: Arc::new(base), failure_statuses, bulkhead: settings.bulkhead.resolve(), settings }
+        let breaker = Section::resolve_or_off(settings.breaker.as_ref());
+        let (bulkhead, failure_statuses) = (settings.bulkhead.resolve(), breaker.failure_statuses);
+        Self { breaker: Arc::new(breaker.base), failure_statuses, bulkhead, settings }
     }
 
     pub(super) fn write_rules(&self, rules: &mut Rules) {
@@ -50,9 +49,10 @@ impl<S> Layer<S> for RouteLayer {
 
 impl PerKey for RouteLayer {
     type Plan = Plan;
+    type Shared = ();
 
-    fn build(plan: &Plan, order: Option<Order>, http: &Http, reporter: Reporter) -> Self {
-        let settings = Arc::clone(&plan.breaker);
+    fn build(blueprint: &Blueprint<Self>, order: Option<Order>, reporter: Reporter) -> Self {
+        let (settings, http) = (Arc::clone(&blueprint.plan.load().breaker), &blueprint.http);
         Self { breaker: CircuitBreakerLayer::assemble(settings, order, http.clone(), UntilBodyEnds, reporter) }
     }
 
@@ -60,7 +60,7 @@ impl PerKey for RouteLayer {
         self.breaker.handle().apply(Arc::clone(&plan.breaker));
     }
 
-    fn obey(&self, control: Control) {
-        control.for_breaker().into_iter().for_each(|order| self.breaker.handle().obey(order));
+    fn breaker(&self) -> BreakerHandle {
+        self.breaker.handle()
     }
 }

@@ -9,15 +9,18 @@ use tower_service::Service;
 use super::route::RouteLayer;
 use crate::base::layer::opaque_debug;
 use crate::bulkhead::Bulkhead;
+use crate::http::idempotency::OncePerKeyLayer;
 use crate::http::key::{ByRoute, Key};
 use crate::http::server::{Handler, watch_request_body};
-use crate::http::{ErrorResponse, FromBody, TotalLimit, UntilBodyEnds};
+use crate::http::{ByCaller, ErrorResponse, FromBody, Http, TotalLimit, UntilBodyEnds};
 use crate::keyed::Keyed;
+use crate::policy::optional::Optional;
 use crate::timeout::Timeout;
-use crate::{Body, BoxError};
+use crate::{Body, BoxError, FallbackLayer, RateLimitLayer};
 
-type Stack<S> =
-    ErrorResponse<Timeout<Keyed<Bulkhead<Handler<S>, UntilBodyEnds>, Key, RouteLayer, ByRoute>, TotalLimit>>;
+type Timed<S> = Timeout<Keyed<Bulkhead<Handler<S>, UntilBodyEnds>, Key, RouteLayer, ByRoute>, TotalLimit>;
+type Limited<S> = Optional<RateLimitLayer<ByCaller>, Optional<OncePerKeyLayer, Timed<S>>>;
+type Stack<S> = ErrorResponse<Optional<FallbackLayer<Request<Body>, Response<Body>, Http, Http>, Limited<S>>>;
 
 /// A handler or router under a [`ServerLayer`](super::ServerLayer).
 ///
@@ -32,23 +35,23 @@ opaque_debug!(Server<S>);
 impl<S> Server<S> {
     /// Gets a reference to the inner service.
     pub fn get_ref(&self) -> &S {
-        &self.stack.get_ref().get_ref().get_ref().get_ref().0
+        &self.stack.get_ref().inner.inner.inner.get_ref().get_ref().get_ref().0
     }
 
     /// Gets a mutable reference to the inner service.
     pub fn get_mut(&mut self) -> &mut S {
-        &mut self.stack.get_mut().get_mut().get_mut().get_mut().0
+        &mut self.stack.get_mut().inner.inner.inner.get_mut().get_mut().get_mut().0
     }
 
     /// Consumes `self`, returning the inner service.
     pub fn into_inner(self) -> S {
-        self.stack.into_inner().into_inner().into_inner().into_inner().0
+        self.stack.into_inner().inner.inner.inner.into_inner().into_inner().into_inner().0
     }
 }
 
 impl<S, B, R> Service<Request<B>> for Server<S>
 where
-    S: Service<Request<B>, Response = Response<R>> + Clone,
+    S: Service<Request<B>, Response = Response<R>, Future: Send> + Clone + Send + 'static,
     S::Error: Into<BoxError> + 'static,
     B: FromBody,
     R: http_body::Body + Send + 'static,
@@ -75,6 +78,10 @@ pin_project! {
     where
         S: Service<Request<B>, Response = Response<R>>,
         S: Clone,
+        S: Send,
+        S: 'static,
+        S::Future: Send,
+        B: FromBody,
         S::Error: Into<BoxError>,
         S::Error: 'static,
         R: http_body::Body,
@@ -88,14 +95,16 @@ pin_project! {
 }
 
 opaque_debug!(ServerFuture<S, B, R> where
-    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError> + 'static> + Clone,
+    S: Service<Request<B>, Response = Response<R>, Error: Into<BoxError> + 'static, Future: Send> + Clone + Send + 'static,
+    B: FromBody,
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 );
 
 impl<S, B, R> Future for ServerFuture<S, B, R>
 where
-    S: Service<Request<B>, Response = Response<R>> + Clone,
+    S: Service<Request<B>, Response = Response<R>, Future: Send> + Clone + Send + 'static,
     S::Error: Into<BoxError> + 'static,
+    B: FromBody,
     R: http_body::Body + Send + 'static,
     R::Error: Into<BoxError>,
 {

@@ -84,7 +84,8 @@ impl<T: Section> Codec<BTreeMap<String, T>> for Named {
         let parse = |name: &String, value: &Value| match value {
             Value::Null => Ok(T::default()),
             _ if name.is_empty() || name.contains(char::is_control) => Err(ConfigError::new("not a usable name")),
-            _ if keys.iter().any(|(key, _)| key == name) => {
+            // A whole policy may have such a name, so that a new section never breaks a file.
+            _ if keys.iter().any(|(key, _)| key == name) && !is_policy::<T>(value) => {
                 Err(ConfigError::new(format!("the policy's name is missing before it, as in payments.{name}")))
             }
             _ => T::from_value(value),
@@ -119,6 +120,11 @@ impl<T: Section> Codec<BTreeMap<String, T>> for Named {
     fn fill(sections: &mut BTreeMap<String, T>) {
         sections.values_mut().for_each(T::fill);
     }
+}
+
+/// Whether `value` can only be meant as a policy, and not as one of its sections.
+fn is_policy<T: Section>(value: &Value) -> bool {
+    T::from_value(value).is_ok_and(|policy| policy.entries().iter().any(|(key, _)| key != "enabled"))
 }
 
 pub(crate) struct Flag;

@@ -1,11 +1,16 @@
 //! The generic layers, on a paused clock, around a service that does what each request tells it to.
 
+mod adaptive;
 mod breaker;
 mod bulkhead;
+mod chaos;
 mod contract;
 mod extremes;
+mod fallback;
+mod hedge;
 mod keyed;
 mod pause;
+mod rate_limit;
 mod retry;
 mod timeout;
 

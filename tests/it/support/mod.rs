@@ -1,6 +1,7 @@
 //! What the test modules share.
 
 mod caller;
+mod process;
 mod telemetry;
 mod upstream;
 
@@ -10,11 +11,12 @@ use std::time::Duration;
 
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use seawall::event::Event;
+use seawall::event::{Event, EventKind};
 use seawall::{Body, ClientLayer, Settings};
 use tower::Layer;
 
 pub use self::caller::*;
+pub use self::process::*;
 pub use self::telemetry::*;
 pub use self::upstream::*;
 
@@ -57,6 +59,10 @@ impl Log<Event> {
     pub fn listener(&self) -> impl Fn(&Event) + Send + Sync + 'static {
         let log = self.clone();
         move |event| _ = log.push(event.clone())
+    }
+
+    pub fn count(&self, wanted: impl Fn(&EventKind) -> bool) -> usize {
+        self.all().iter().filter(|event| wanted(event.kind())).count()
     }
 }
 
@@ -110,6 +116,19 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
         tokio::time::sleep(ms(10)).await;
     }
     panic!("it did not happen in 30 s");
+}
+
+/// Moves Tokio's clock on, and lets it run in real time again, as a database needs.
+pub async fn jump(duration: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(duration).await;
+    tokio::time::resume();
+}
+
+#[track_caller]
+pub fn assert_mentions(text: impl std::fmt::Display, parts: &[&str]) {
+    let text = text.to_string();
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in: {text}"));
 }
 
 pub fn paused_runtime() -> tokio::runtime::Runtime {

@@ -1,6 +1,7 @@
 //! A real server on loopback that does what a test says, on HTTP/1.1 and HTTP/2.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -109,6 +110,19 @@ where
         }
     });
     url
+}
+
+/// Answers with whichever status was set last.
+pub async fn switchable(first: u16) -> (Upstream, impl Fn(u16) + Clone + Send + Sync + 'static) {
+    let current = Arc::new(AtomicU16::new(first));
+    let read = Arc::clone(&current);
+    (upstream(move |_, _| status(read.load(Ordering::SeqCst))).await, move |next| current.store(next, Ordering::SeqCst))
+}
+
+impl Upstream {
+    pub fn bodies(&self) -> Vec<String> {
+        self.seen.all().iter().map(|seen| String::from_utf8_lossy(&seen.body).into_owned()).collect()
+    }
 }
 
 pub async fn listen() -> (TcpListener, String) {

@@ -1,7 +1,9 @@
 //! The presets over real sockets.
 
 mod bodies;
+mod callers;
 mod chain;
+mod extras;
 mod grpc;
 mod hints;
 mod hooks;

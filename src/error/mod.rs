@@ -1,14 +1,21 @@
 //! The one error that every layer returns.
 
-use std::error::Error as StdError;
-use std::time::Duration;
-use std::{fmt, io, iter};
+mod cause;
+mod kind;
 
+use std::error::Error as StdError;
+use std::fmt;
+use std::time::Duration;
+
+use self::cause::root_cause;
+pub(crate) use self::cause::{LastStatus, chain};
+pub use self::kind::ErrorKind;
 use crate::base::downcast;
 use crate::base::time::pretty;
 use crate::deadline::Limit;
 use crate::event::Reporter;
-use crate::{Attempts, StopReason};
+use crate::receipt::Stored;
+use crate::{Attempts, Receipt, StopReason, StoreError};
 
 /// Any error that can cross threads. The same type as `tower::BoxError`.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -36,49 +43,14 @@ pub struct Error {
     /// The limit that passed, for a timeout. Otherwise, the time until a call may be admitted.
     duration: Option<Duration>,
     reporter: Option<Reporter>,
+    details: Option<Box<Details>>,
+}
+
+/// What a refusal does without, so that it needs no allocation and stays small.
+#[derive(Default)]
+struct Details {
     cause: Option<BoxError>,
-}
-
-/// The kinds of [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// The inner service failed.
-    Inner,
-    /// A time limit passed.
-    Timeout,
-    /// The circuit breaker is open, or has all the probes it wants.
-    BreakerOpen,
-    /// The bulkhead had no permit in time.
-    BulkheadFull,
-    /// The peer asked for a pause that this call could not wait out.
-    Paused,
-    /// The call needs a new key, and every key in the table is in use.
-    TooManyKeys,
-}
-
-impl ErrorKind {
-    /// A short name in `snake_case`, as used in logs and metric labels.
-    pub fn as_str(self) -> &'static str {
-        self.words().0
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Inner => ("inner", "the call failed"),
-            Self::Timeout => ("timeout", "timed out"),
-            Self::BreakerOpen => ("breaker_open", "the circuit breaker is open"),
-            Self::BulkheadFull => ("bulkhead_full", "the bulkhead is full"),
-            Self::Paused => ("paused", "the peer asked for a pause"),
-            Self::TooManyKeys => ("too_many_keys", "too many keys are in use"),
-        }
-    }
-}
-
-impl fmt::Display for ErrorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.words().1)
-    }
+    stored: Option<Stored>,
 }
 
 impl Error {
@@ -134,6 +106,11 @@ impl Error {
         self.downcast_ref::<LastStatus>().map(|status| status.0)
     }
 
+    /// The receipt for its dead letter, or why there is none. `None` if the call was not one to keep.
+    pub fn receipt(&self) -> Option<Result<&Receipt, &StoreError>> {
+        self.stored().map(Stored::as_ref)
+    }
+
     /// The first error of type `E` among the causes.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
         chain(self.source()?).find_map(|error| error.downcast_ref())
@@ -141,7 +118,7 @@ impl Error {
 
     /// Takes out the direct cause, if it is an `E`.
     pub fn downcast<E: StdError + 'static>(mut self) -> Result<E, Self> {
-        match self.cause.take().map(|cause| cause.downcast()) {
+        match self.take_cause().map(|cause| cause.downcast()) {
             Some(Ok(cause)) => Ok(*cause),
             Some(Err(cause)) => Err(self.caused_by(cause)),
             None => Err(self),
@@ -161,7 +138,7 @@ impl Error {
             setting: None,
             duration: None,
             reporter: None,
-            cause: None,
+            details: None,
         }
     }
 
@@ -206,20 +183,48 @@ impl Error {
         Self { attempts, ran_earlier: self.ran_earlier || ran_earlier, ..self }
     }
 
-    pub(crate) fn caused_by(self, cause: BoxError) -> Self {
-        Self { cause: Some(cause), ..self }
+    pub(crate) fn ran_earlier(&self) -> bool {
+        self.ran_earlier
+    }
+
+    pub(crate) fn caused_by(mut self, cause: BoxError) -> Self {
+        self.details.get_or_insert_default().cause = Some(cause);
+        self
+    }
+
+    fn take_cause(&mut self) -> Option<BoxError> {
+        self.details.as_mut()?.cause.take()
+    }
+
+    pub(crate) fn with_stored(mut self, stored: Stored) -> Self {
+        self.details.get_or_insert_default().stored = Some(stored);
+        self
+    }
+
+    pub(crate) fn stored(&self) -> Option<&Stored> {
+        self.details.as_ref()?.stored.as_ref()
+    }
+
+    /// What went wrong, without the policy and the attempts.
+    pub(crate) fn summary(&self) -> String {
+        root_cause(self)
+            .filter(|_| self.kind == ErrorKind::Inner)
+            .map_or_else(|| self.kind.to_string(), ToString::to_string)
     }
 
     /// The inner service's error, or this one if the failure was ours.
     pub(crate) fn into_cause(mut self) -> BoxError {
-        match self.cause.take_if(|_| self.kind == ErrorKind::Inner) {
+        match (self.kind == ErrorKind::Inner).then(|| self.take_cause()).flatten() {
             Some(cause) => cause,
             None => Box::new(self),
         }
     }
 
-    pub(crate) fn map_cause(self, change: impl FnOnce(BoxError) -> BoxError) -> Self {
-        Self { cause: self.cause.map(change), ..self }
+    pub(crate) fn map_cause(mut self, change: impl FnOnce(BoxError) -> BoxError) -> Self {
+        match self.take_cause() {
+            Some(cause) => self.caused_by(change(cause)),
+            None => self,
+        }
     }
 
     pub(crate) fn limit(&self) -> Option<Duration> {
@@ -274,7 +279,14 @@ impl fmt::Display for Error {
             (1, Some(reason)) => write!(f, "; made 1 attempt, and {reason}")?,
             (count, Some(reason)) => write!(f, "; made {count} attempts, and {reason}")?,
         }
-        root_cause(self).map_or(Ok(()), |cause| write!(f, ": {cause}"))
+        if let Some(cause) = root_cause(self) {
+            write!(f, ": {cause}")?;
+        }
+        match self.receipt() {
+            Some(Ok(receipt)) => write!(f, "; {receipt}"),
+            Some(Err(error)) => write!(f, "; not kept as a dead letter: {error}"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -286,6 +298,7 @@ impl fmt::Debug for Error {
             .field("setting", &self.setting)
             .field("retry_after", &self.retry_after())
             .field("attempts", &self.attempts)
+            .field("receipt", &self.receipt())
             .field("root_cause", &root_cause(self))
             .finish()
     }
@@ -293,38 +306,6 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.cause.as_deref().map(|cause| cause as _)
+        self.details.as_ref()?.cause.as_deref().map(|cause| cause as _)
     }
-}
-
-/// Stands in for a failed response that was dropped before a retry.
-#[derive(Debug)]
-pub(crate) struct LastStatus(pub(crate) u16);
-
-impl fmt::Display for LastStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the last response had status {}", self.0)
-    }
-}
-
-impl StdError for LastStatus {}
-
-fn root_cause(error: &Error) -> Option<&(dyn StdError + 'static)> {
-    chain(error.source()?).last()
-}
-
-/// `error` and its causes, including those that `source()` steps over.
-pub(crate) fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    iter::successors(Some(error), |&error| {
-        if let Some(wrapped) = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
-            return Some(wrapped as _);
-        }
-        #[cfg(feature = "reqwest")]
-        match error.downcast_ref() {
-            Some(reqwest_middleware::Error::Middleware(wrapped)) => return Some(wrapped.as_ref()),
-            Some(reqwest_middleware::Error::Reqwest(wrapped)) => return Some(wrapped as _),
-            None => {}
-        }
-        error.source()
-    })
 }

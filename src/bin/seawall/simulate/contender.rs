@@ -1,0 +1,74 @@
+//! The layers on each side of the wire in one run.
+
+use anyhow::Result;
+use seawall::{ClientConfig, ServerConfig};
+use toml::{Table, Value, toml};
+
+use super::policy::{Policy, merge};
+use super::scenario::{Scenario, Side};
+
+/// One column of the comparison.
+#[derive(Clone, Debug)]
+pub struct Contender {
+    pub name: &'static str,
+    pub client: ClientConfig,
+    pub server: Option<ServerConfig>,
+    /// Whether the client waits as long as a `Retry-After` asks.
+    pub reads_hints: bool,
+}
+
+impl Contender {
+    /// `none`, `naive`, the policy itself, and unless it is adaptive already, the policy with `adaptive = true`.
+    pub fn all(policy: &Policy, scenario: &Scenario) -> Result<Vec<Self>> {
+        let limits = time_limits(policy, scenario)?;
+        let three_attempts = toml! { retry = { enabled = true, max_attempts = 3, budget.enabled = false } };
+        let mut all = vec![
+            Self { name: "none", client: bare(&limits, &Table::new())?, server: None, reads_hints: false },
+            Self { name: "naive", client: bare(&limits, &three_attempts)?, server: None, reads_hints: false },
+            Self::of(policy, scenario)?,
+        ];
+        let adaptive = policy.with(&toml! { bulkhead = { enabled = true, adaptive = true } });
+        if adaptive.resolved()? != policy.resolved()? {
+            all.push(Self { name: "adaptive", ..Self::of(&adaptive, scenario)? });
+        }
+        Ok(all)
+    }
+
+    /// A server policy is called by clients that have time limits and nothing else.
+    pub fn of(policy: &Policy, scenario: &Scenario) -> Result<Self> {
+        let (mut settings, limits) = (policy.resolved()?, time_limits(policy, scenario)?);
+        let (client, server) = match policy.side {
+            Side::Client => {
+                merge(&mut settings, &limits);
+                (settings.try_into()?, None)
+            }
+            Side::Server => (bare(&limits, &Table::new())?, Some(settings.try_into()?)),
+        };
+        Ok(Self { name: "seawall", client, server, reads_hints: true })
+    }
+}
+
+/// The `timeout` section that all contenders share: the policy's, with the scenario's attempt timeout if it has none.
+fn time_limits(policy: &Policy, scenario: &Scenario) -> Result<Table> {
+    let own = policy.resolved()?.remove("timeout").filter(|_| policy.side == Side::Client);
+    let mut limits: Table = own.map_or(Ok(Table::new()), Value::try_into)?;
+    let total = limits.get("total").and_then(|total| humantime::parse_duration(total.as_str()?).ok());
+    if let Some(attempt) = scenario.attempt_timeout {
+        let attempt = total.map_or(attempt.0, |total| total.min(attempt.0));
+        limits.entry("attempt").or_insert(humantime::format_duration(attempt).to_string().into());
+    }
+    Ok(Table::from_iter([("timeout".into(), limits.into())]))
+}
+
+/// A client with `limits` and `extra`, and with everything else off.
+fn bare(limits: &Table, extra: &Table) -> Result<ClientConfig> {
+    let mut settings = toml! {
+        retry.enabled = false
+        retry_after.enabled = false
+        breaker.enabled = false
+        bulkhead.enabled = false
+    };
+    merge(&mut settings, limits);
+    merge(&mut settings, extra);
+    Ok(settings.try_into()?)
+}

@@ -1,0 +1,100 @@
+//! The policy under test, taken from a settings file.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use seawall::Settings;
+use toml::{Table, Value};
+
+use super::scenario::Side;
+
+/// Sections that keep state outside the process. A simulation must leave that alone.
+const STORED: [&str; 2] = ["dead_letter", "idempotency"];
+
+/// The options that choose a policy.
+#[derive(clap::Args)]
+pub struct PolicyArgs {
+    /// The settings file. Without one, the defaults are used.
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The policy in that file, as NAME, client.NAME or server.NAME. Not needed if there is only one.
+    #[arg(long, value_name = "NAME", requires = "config")]
+    pub policy: Option<String>,
+}
+
+/// One policy, as it is written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub side: Side,
+    pub name: String,
+    /// Every policy of its side, since it may extend any of them.
+    written: Table,
+}
+
+impl PolicyArgs {
+    /// `usual_side` decides where the options do not.
+    pub fn load(&self, usual_side: Side) -> Result<Policy> {
+        let Some(path) = &self.config else {
+            let written = Table::from_iter([("default".into(), Table::new().into())]);
+            return Ok(Policy { side: usual_side, name: "default".into(), written });
+        };
+        let settings = crate::settings::load(path)?;
+        let clients = settings.clients().map(|(name, _)| (Side::Client, name));
+        let all: Vec<_> = clients.chain(settings.servers().map(|(name, _)| (Side::Server, name))).collect();
+        let (side, name) =
+            choose(&all, self.policy.as_deref(), usual_side).with_context(|| path.display().to_string())?;
+
+        let mut written = Table::try_from(&settings)?.remove(side.key()).map_or(Ok(Table::new()), Value::try_into)?;
+        for policy in written.iter_mut().filter_map(|(_, policy)| policy.as_table_mut()) {
+            policy.retain(|section, _| !STORED.contains(&section));
+        }
+        Ok(Policy { side, name: name.to_owned(), written })
+    }
+}
+
+fn choose<'a>(all: &[(Side, &'a str)], wanted: Option<&str>, usual_side: Side) -> Result<(Side, &'a str)> {
+    let full_name = |&(side, name): &(Side, &str)| format!("{}.{name}", side.key());
+    let mut found = all.to_vec();
+    found.retain(|policy| wanted.is_none_or(|wanted| wanted == policy.1 || wanted == full_name(policy)));
+    if found.len() > 1 {
+        found.retain(|&(side, _)| side == usual_side);
+    }
+    let known: Vec<_> = all.iter().map(full_name).collect();
+    match (&found[..], wanted) {
+        (&[policy], _) => Ok(policy),
+        (_, Some(wanted)) => bail!("unknown policy {wanted:?}; expected one of {known:?}"),
+        (_, None) => bail!("has several policies; choose one of {known:?} with --policy"),
+    }
+}
+
+impl Policy {
+    /// This policy with `changes` written over it.
+    pub fn with(&self, changes: &Table) -> Self {
+        let mut changed = self.clone();
+        merge(&mut changed.written, &Table::from_iter([(self.name.clone(), changes.clone().into())]));
+        changed
+    }
+
+    /// Its settings, checked, with `extends` followed and every default written out.
+    pub fn resolved(&self) -> Result<Table> {
+        let settings: Settings = self.in_file(self.written.clone()).try_into()?;
+        let resolved = Table::try_from(settings.resolved()?)?;
+        let policy = resolved.get(self.side.key()).and_then(|side| side.get(&self.name)?.as_table());
+        policy.cloned().ok_or_else(|| anyhow!("the policy {:?} is missing", self.name))
+    }
+
+    /// `policies` as a settings file has them.
+    pub fn in_file(&self, policies: Table) -> Table {
+        Table::from_iter([(self.side.key().into(), policies.into())])
+    }
+}
+
+/// Writes `changes` over `table`, key by key.
+pub fn merge(table: &mut Table, changes: &Table) {
+    for (key, change) in changes {
+        match (table.get_mut(key), change) {
+            (Some(Value::Table(section)), Value::Table(changes)) => merge(section, changes),
+            _ => _ = table.insert(key.clone(), change.clone()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Puts a contender's real layers between the callers and the upstream.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::Result;
+use http::{Request, Response};
+use seawall::{Body, BoxError, Client, ClientLayer, Server, ServerLayer};
+use tokio::task::{AbortHandle, JoinHandle};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::contender::Contender;
+use super::record::Sample;
+use super::world::{Reply, World};
+
+/// The client processes, each with state of its own, and the server's policy if there is one.
+pub struct Wiring {
+    pub clients: Vec<Client<Wire>>,
+    client_layers: Vec<ClientLayer>,
+    server_layer: Option<ServerLayer>,
+}
+
+impl Wiring {
+    pub fn new(contender: &Contender, world: &World) -> Result<Self> {
+        let server_layer = contender.server.clone().map(ServerLayer::new).transpose()?;
+        let server_layer = server_layer.map(|layer| layer.on_event(world.trip_listener()));
+        let wire = match &server_layer {
+            Some(layer) => Wire::Protected(layer.layer(world.clone())),
+            None => Wire::Direct(world.clone()),
+        };
+        let client_layer = |_| {
+            let layer = ClientLayer::new(contender.client.clone())?.on_event(world.trip_listener());
+            Ok(if contender.reads_hints { layer } else { deaf_to_hints(layer) })
+        };
+        let client_layers = (0..world.scenario.clients.0).map(client_layer).collect::<Result<Vec<_>>>()?;
+        let clients = client_layers.iter().map(|layer| layer.layer(wire.clone())).collect();
+        Ok(Self { clients, client_layers, server_layer })
+    }
+
+    /// The state of the side that has the policy.
+    pub fn sample(&self, at: Duration) -> Sample {
+        if let Some(server) = self.server_layer.as_ref().map(ServerLayer::snapshot) {
+            let open = server.breakers.values().any(|breaker| !breaker.state.is_closed());
+            return Sample { at, breakers_open: f64::from(open), running: server.bulkhead.running };
+        }
+        let origins: Vec<_> =
+            self.client_layers.iter().flat_map(|layer| layer.snapshot().origins.into_values()).collect();
+        let open = origins.iter().filter(|origin| !origin.breaker.state.is_closed()).count();
+        let running = origins.iter().map(|origin| origin.bulkhead.running).sum();
+        Sample { at, breakers_open: open as f64 / self.clients.len() as f64, running }
+    }
+}
+
+fn deaf_to_hints(layer: ClientLayer) -> ClientLayer {
+    layer.classify_with(|outcome| match outcome.verdict() {
+        verdict if verdict.wait().is_some() => verdict.with_wait(Duration::ZERO),
+        verdict => verdict,
+    })
+}
+
+/// What a client's requests go to.
+#[derive(Clone)]
+pub enum Wire {
+    Direct(World),
+    Protected(Server<World>),
+}
+
+impl Service<Request<Body>> for Wire {
+    type Response = Response<Body>;
+    type Error = BoxError;
+    type Future = Reply;
+
+    /// Both ends are always ready.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Reply {
+        match self {
+            Self::Direct(world) => world.call(request),
+            Self::Protected(server) => {
+                // In a task of its own the server cannot inherit the caller's deadline, just as across a network.
+                let mut server = server.clone();
+                let handler: JoinHandle<_> = tokio::spawn(async move { serve(&mut server, request).await });
+                let connection = Connection(handler.abort_handle());
+                Box::pin(async move {
+                    let _open = connection;
+                    handler.await?
+                })
+            }
+        }
+    }
+}
+
+fn serve(server: &mut Server<World>, request: Request<Body>) -> Reply {
+    let response = server.call(request);
+    Box::pin(async { Ok(response.await?) })
+}
+
+/// A server drops its handler when the caller hangs up.
+struct Connection(AbortHandle);
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

@@ -1,0 +1,91 @@
+//! Figures and tables as people read them.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use comfy_table::{CellAlignment, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+/// Rows of text under a header, for the terminal and for the report.
+#[derive(Debug, Default, Serialize)]
+pub struct Table {
+    rows: Vec<Vec<String>>,
+    holds_text: bool,
+}
+
+impl Table {
+    /// A table that is aligned to the left. The default is one of figures.
+    pub fn of_text() -> Self {
+        Self { holds_text: true, ..Self::default() }
+    }
+
+    /// The first row is the header.
+    pub fn push(&mut self, label: &str, cells: impl IntoIterator<Item = impl Into<String>>) {
+        self.rows.push([plain(label)].into_iter().chain(cells.into_iter().map(Into::into)).collect());
+    }
+}
+
+impl std::fmt::Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Some((header, rows)) = self.rows.split_first() else { return Ok(()) };
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::ASCII_MARKDOWN);
+        table.set_header(header).add_rows(rows);
+        let alignment = if self.holds_text { CellAlignment::Left } else { CellAlignment::Right };
+        table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(alignment));
+        table.fmt(f)
+    }
+}
+
+/// `text` with its control characters spelt out, so that a terminal shows them instead of obeying them.
+pub fn plain(text: &str) -> String {
+    text.chars()
+        .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
+        .collect()
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.2}%", share * 100.0)
+}
+
+pub fn seconds(seconds: f64) -> String {
+    format!("{seconds:.1} s")
+}
+
+pub fn millis(millis: f64) -> String {
+    format!("{millis:.0} ms")
+}
+
+/// In its largest unit, such as `3h`.
+pub fn age(age: Duration) -> String {
+    let text = humantime::format_duration(Duration::from_secs(age.as_secs())).to_string();
+    text.split(' ').next().unwrap_or_default().to_owned()
+}
+
+/// Like `println!`, but a closed pipe is an error and not a panic.
+pub fn print(text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(escape_controls(&serde_json::to_string_pretty(value)?))
+}
+
+pub fn json_line(value: &impl Serialize) -> Result<String> {
+    Ok(escape_controls(&serde_json::to_string(value)?))
+}
+
+/// JSON may leave the control characters above ASCII as they are, and some terminals obey those too.
+fn escape_controls(json: &str) -> String {
+    let is_raw = |letter: char| letter.is_control() && letter != '\n';
+    let raw = json.matches(is_raw).map(|letter| format!("\\u{:04x}", letter.chars().next().map_or(0, u32::from)));
+    json.split(is_raw).zip(raw.chain([String::new()])).map(|(text, escaped)| text.to_owned() + &escaped).collect()
+}
+
+/// It is drawn only if standard error is a terminal.
+pub fn progress_bar(steps: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left").expect("a valid template");
+    ProgressBar::new(steps).with_style(style)
+}

@@ -1,0 +1,75 @@
+//! One number for how well some settings did. `docs/tuning.md` gives the weights.
+
+use serde::Serialize;
+
+use crate::simulate::scenario::Scenario;
+use crate::simulate::summary::Summary;
+use crate::text::{Table, millis, percent, seconds};
+
+/// What each is worth in success rate: a false trip, an extra request for each call, a second of recovery, and a second
+/// of p99 latency.
+const FALSE_TRIP: f64 = 0.01;
+const AMPLIFICATION: f64 = 0.05;
+const RECOVERY: f64 = 0.001;
+const LATENCY: f64 = 0.005;
+
+/// Means over all runs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Score {
+    pub score: f64,
+    success_rate: f64,
+    amplification: f64,
+    false_trips: f64,
+    p99_ms: f64,
+    /// Over the runs in which a breaker rightly opened.
+    detect_s: Option<f64>,
+    /// Over the runs whose faults end. One that never recovers counts all the time that was left.
+    recovery_s: Option<f64>,
+}
+
+impl Score {
+    pub fn of(runs: &[(&Scenario, Summary)]) -> Self {
+        let mean = |figure: &dyn Fn(&Scenario, &Summary) -> Option<f64>| {
+            let values = Vec::from_iter(runs.iter().filter_map(|(scenario, summary)| figure(scenario, summary)));
+            (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+        };
+        let of_all = |figure: fn(&Summary) -> f64| mean(&|_, run| Some(figure(run))).unwrap_or(0.0);
+        let recovery_s = mean(&|scenario, run| {
+            Some(run.recovery_s.unwrap_or((scenario.duration.0 - scenario.faults_end()?).as_secs_f64()))
+        });
+        let (success_rate, false_trips) = (of_all(|run| run.success_rate), of_all(|run| run.false_trips as f64));
+        let (extra_load, p99_ms) =
+            (of_all(|run| (run.amplification - run.success_rate).max(0.0)), of_all(|run| run.p99_ms.unwrap_or(0.0)));
+        let cost = FALSE_TRIP * false_trips
+            + AMPLIFICATION * extra_load
+            + RECOVERY * recovery_s.unwrap_or(0.0)
+            + LATENCY * p99_ms / 1e3;
+        let (amplification, detect_s) = (of_all(|run| run.amplification), mean(&|_, run| run.detect_s));
+        Self { score: success_rate - cost, success_rate, amplification, false_trips, p99_ms, detect_s, recovery_s }
+    }
+
+    /// Whether it is no worse in any of the four figures that are traded.
+    pub fn is_as_good_as(&self, other: &Self) -> bool {
+        let costs = |score: &Self| {
+            [
+                -score.success_rate,
+                score.false_trips,
+                score.detect_s.unwrap_or(f64::MAX),
+                score.recovery_s.unwrap_or(0.0),
+            ]
+        };
+        costs(self).into_iter().zip(costs(other)).all(|(own, other)| own <= other)
+    }
+}
+
+pub fn table<'a>(rows: impl IntoIterator<Item = (String, &'a Score)>) -> Table {
+    let mut table = Table::default();
+    table.push("", ["score", "success", "false trips", "detect", "recover", "amplification", "p99"]);
+    for (label, row) in rows {
+        let [detect, recover] = [row.detect_s, row.recovery_s].map(|time| time.map_or("-".into(), seconds));
+        let (score, trips, load) =
+            (format!("{:.3}", row.score), format!("{:.1}", row.false_trips), format!("{:.3}", row.amplification));
+        table.push(&label, [score, percent(row.success_rate), trips, detect, recover, load, millis(row.p99_ms)]);
+    }
+    table
+}

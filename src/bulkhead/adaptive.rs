@@ -1,0 +1,79 @@
+//! Connects the search for a limit to the calls and their permits.
+
+use std::sync::Arc;
+
+use super::BulkheadSettings;
+use super::permits::Permits;
+use super::round::{Ending, Round};
+use super::search::Search;
+use crate::base::time::Time;
+use crate::{Error, ErrorKind};
+
+/// The state of a bulkhead with `adaptive` on. It is kept under the queue's lock.
+#[derive(Debug)]
+pub(super) struct Adaptive {
+    pub(super) search: Search,
+    round: Round,
+}
+
+impl Adaptive {
+    /// The state that `settings` call for. What was learnt `before` is kept.
+    pub(super) fn configured(
+        before: Option<Box<Self>>,
+        settings: &BulkheadSettings,
+        running: u32,
+    ) -> Option<Box<Self>> {
+        (settings.enabled && settings.adaptive).then(|| {
+            let fresh = || Box::new(Self { search: Search::new(running), round: Round::new(Time::now(), running) });
+            let mut adaptive = before.unwrap_or_else(fresh);
+            adaptive.search.set_ceiling(settings.max_concurrent);
+            adaptive
+        })
+    }
+
+    fn call_ended(&mut self, now: Time, running: u32, ending: Ending) {
+        if running > self.search.limit() {
+            // Until the calls above a lowered limit have ended, it is the old limit that would be measured.
+            self.round = Round::new(now, running);
+        } else if let Some(reading) = self.round.call_ended(now, running, ending) {
+            self.search.learn(reading);
+        }
+    }
+}
+
+/// Reports one call to the search. Drop it after the call's permit.
+#[derive(Debug)]
+pub(super) struct Observer {
+    permits: Arc<Permits>,
+    ending: Ending,
+}
+
+impl Observer {
+    /// For a call that has just been given its permit. `None` unless the bulkhead is adaptive.
+    #[inline]
+    pub(super) fn start(permits: &Arc<Permits>) -> Option<Self> {
+        permits.is_adaptive().then(|| Self::new(permits))
+    }
+
+    #[inline(never)]
+    fn new(permits: &Arc<Permits>) -> Self {
+        permits.adapt(|adaptive, running| adaptive.round.call_started(Time::now(), running));
+        // A timeout outside the bulkhead drops the call, and so does a caller that has waited too long.
+        Self { permits: Arc::clone(permits), ending: Ending::Timeout }
+    }
+
+    /// `Ok(false)` is a response that reports an error.
+    pub(super) fn finish(mut self, answered: Result<bool, &Error>) {
+        self.ending = match answered {
+            Ok(true) => Ending::Answer,
+            Err(error) if error.kind() == ErrorKind::Timeout => Ending::Timeout,
+            Ok(false) | Err(_) => Ending::Error,
+        };
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.permits.adapt(|adaptive, running| adaptive.call_ended(Time::now(), running, self.ending));
+    }
+}

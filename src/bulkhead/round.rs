@@ -1,0 +1,101 @@
+//! One measurement for the adaptive limit.
+//!
+//! Latency is taken by Little's law, as the time that permits were held for each good answer. Unlike a minimum or a
+//! percentile of single calls, that is hardly moved by fast calls or fast errors, and it counts calls that still run.
+
+use std::time::Duration;
+
+use crate::base::time::Time;
+
+/// With fewer, chance alone would move the mean by as much as a queue does.
+const MIN_ANSWERS: u32 = 50;
+const MIN_TIMEOUTS: u32 = 10;
+/// A round that has this many errors before it has its answers says nothing about load.
+const MAX_ERRORS: u32 = 20 * MIN_ANSWERS;
+/// A round lasts this many times as long as a call, so that the calls at its edges matter little.
+const MIN_TURNOVERS: f64 = 3.0;
+/// Anything shorter would measure the scheduler.
+const MIN_LENGTH: Duration = Duration::from_millis(50);
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Ending {
+    Answer,
+    Error,
+    /// It timed out, or its caller left.
+    Timeout,
+}
+
+#[derive(Debug)]
+pub(super) struct Round {
+    started: Time,
+    counted_until: Time,
+    running: u32,
+    permit_seconds: f64,
+    answers: u32,
+    errors: u32,
+    timeouts: u32,
+}
+
+/// What a finished round found.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reading {
+    /// The mean number of permits held.
+    pub(super) load: f64,
+    /// In seconds. Infinite if more calls timed out than were answered.
+    pub(super) latency: f64,
+}
+
+impl Reading {
+    /// Answers a second.
+    pub(super) fn throughput(self) -> f64 {
+        self.load / self.latency
+    }
+}
+
+impl Round {
+    pub(super) fn new(now: Time, running: u32) -> Self {
+        Self { started: now, counted_until: now, running, permit_seconds: 0.0, answers: 0, errors: 0, timeouts: 0 }
+    }
+
+    /// `running` includes the new call.
+    pub(super) fn call_started(&mut self, now: Time, running: u32) {
+        // A permit that a body holds is released unseen. If this call is alone, take it that the gap was idle.
+        if running == 1 {
+            self.running = 0;
+        }
+        self.advance(now, running);
+    }
+
+    /// Returns a reading, and starts afresh, once there is enough to go by.
+    pub(super) fn call_ended(&mut self, now: Time, running: u32, ending: Ending) -> Option<Reading> {
+        self.advance(now, running);
+        let count = match ending {
+            Ending::Answer => &mut self.answers,
+            Ending::Error => &mut self.errors,
+            Ending::Timeout => &mut self.timeouts,
+        };
+        *count = count.saturating_add(1);
+        let reading = self.reading(now);
+        if reading.is_some() || (self.errors >= MAX_ERRORS && self.answers < MIN_ANSWERS) {
+            *self = Self::new(now, running);
+        }
+        reading
+    }
+
+    fn advance(&mut self, now: Time, running: u32) {
+        self.permit_seconds += f64::from(self.running) * now.since(self.counted_until).as_secs_f64();
+        (self.counted_until, self.running) = (now, running);
+    }
+
+    fn reading(&self, now: Time) -> Option<Reading> {
+        let length = Some(now.since(self.started)).filter(|&length| length >= MIN_LENGTH)?.as_secs_f64();
+        let load = self.permit_seconds / length;
+        if self.timeouts >= MIN_TIMEOUTS && self.timeouts > self.answers {
+            return Some(Reading { load, latency: f64::INFINITY });
+        }
+        let latency = self.permit_seconds / f64::from(self.answers);
+        let enough = self.answers >= MIN_ANSWERS && latency > 0.0 && length >= MIN_TURNOVERS * latency;
+        enough.then_some(Reading { load, latency })
+    }
+}

@@ -1,0 +1,83 @@
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::layer::Fault;
+use super::{ChaosStage, Forge};
+use crate::base::alarm::Wait;
+use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::base::layer::opaque_debug;
+use crate::base::time::Time;
+use crate::{BoxError, Error};
+
+pin_project! {
+    /// The future of a [`Chaos`](super::Chaos).
+    pub struct ResponseFuture<S, F, Req>
+    where
+        S: Service<Req>,
+    {
+        unsent: Option<(S, Req)>,
+        #[pin]
+        sent: Option<Dispatch<S, Req>>,
+        result: Option<Result<S::Response, Error>>,
+        fault: Option<Fault>,
+        wait: Option<Wait>,
+        forge: F,
+    }
+}
+
+opaque_debug!(ResponseFuture<S, F, Req> where S: Service<Req>);
+
+impl<S: Service<Req>, F, Req> ResponseFuture<S, F, Req> {
+    pub(super) fn new(inner: S, request: Req, fault: Option<Fault>, forge: F) -> Self {
+        Self { unsent: Some((inner, request)), sent: None, result: None, fault, wait: None, forge }
+    }
+}
+
+impl<S, F, Req> Future for ResponseFuture<S, F, Req>
+where
+    S: Service<Req>,
+    S::Error: Into<BoxError> + 'static,
+    F: Forge<S::Response>,
+{
+    type Output = Result<F::Output, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if ready!(strike(this.fault, ChaosStage::Before, this.wait, cx)) {
+            return Poll::Ready(this.forge.forged().ok_or_else(|| injected(io::ErrorKind::ConnectionRefused)));
+        }
+        if let Some((inner, request)) = this.unsent.take() {
+            this.sent.set(Some(Dispatch::owned(inner, request)));
+        }
+        if let Some(sent) = this.sent.as_mut().as_pin_mut() {
+            *this.result = Some(ready!(sent.poll(cx)));
+            this.sent.set(None);
+        }
+        if ready!(strike(this.fault, ChaosStage::After, this.wait, cx)) {
+            return Poll::Ready(this.forge.forged().ok_or_else(|| injected(io::ErrorKind::ConnectionReset)));
+        }
+        Poll::Ready(this.result.take().expect(POLLED_AGAIN).map(F::real))
+    }
+}
+
+/// Waits out a fault that belongs to `stage`, and yields whether the call is to fail.
+fn strike(fault: &mut Option<Fault>, stage: ChaosStage, wait: &mut Option<Wait>, cx: &mut Context<'_>) -> Poll<bool> {
+    let Some(Fault { latency, fails, .. }) = fault.filter(|fault| fault.stage == stage) else {
+        return Poll::Ready(false);
+    };
+    if !latency.is_zero() {
+        // The wait is not booked as ours, since it stands for a slow peer.
+        let now = Time::now();
+        ready!(wait.get_or_insert_with(|| Wait::new(now, now.plus(latency))).poll(cx));
+    }
+    *fault = None;
+    Poll::Ready(fails)
+}
+
+fn injected(kind: io::ErrorKind) -> Error {
+    Error::new(io::Error::new(kind, "a failure injected by chaos"))
+}

@@ -1,0 +1,152 @@
+//! A record, as it is read back.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use super::Attempt;
+use crate::base::journal::{History, Protocol};
+
+/// What a record holds of its request.
+#[derive(Clone)]
+pub(crate) struct Content {
+    pub(crate) protocol: Protocol,
+    /// Where it goes, so that one peer's trouble holds up no other's records.
+    pub(crate) target: String,
+    pub(crate) tenant: Option<String>,
+    pub(crate) ordering_key: Option<String>,
+    pub(crate) repeatable: bool,
+    /// It is repeatable only for as long as the server remembers its idempotency key.
+    pub(crate) keyed: bool,
+    pub(crate) head: Vec<u8>,
+    pub(crate) body: Bytes,
+}
+
+/// One stored request. Read them with `Store::list`.
+#[derive(Clone)]
+pub struct Letter {
+    pub(crate) id: String,
+    /// Its place in the order of arrival.
+    pub(crate) position: i64,
+    /// Counts its leases, so that one which has been taken over can change nothing.
+    pub(crate) revision: i64,
+    pub(crate) queue: String,
+    pub(crate) status: Status,
+    pub(crate) redrives: u32,
+    pub(crate) created_at: SystemTime,
+    pub(crate) updated_at: SystemTime,
+    pub(crate) age: Duration,
+    pub(crate) history: History,
+    pub(crate) content: Content,
+}
+
+/// Where a [`Letter`] stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// It was written ahead, and its call is still running.
+    InFlight,
+    /// It waits for a redrive, or is being redriven.
+    Pending,
+    /// It failed for good, or too often, and is redriven only on request.
+    Parked,
+}
+
+impl Status {
+    /// A short name in `snake_case`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InFlight => "in_flight",
+            Self::Pending => "pending",
+            Self::Parked => "parked",
+        }
+    }
+}
+
+impl Letter {
+    /// Its id, as on its receipt.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Its queue. A policy's queue has the policy's name.
+    pub fn queue(&self) -> &str {
+        &self.queue
+    }
+
+    /// The tenant that the caller named.
+    pub fn tenant(&self) -> Option<&str> {
+        self.content.tenant.as_deref()
+    }
+
+    /// Records with the same ordering key are redriven strictly in order.
+    pub fn ordering_key(&self) -> Option<&str> {
+        self.content.ordering_key.as_deref()
+    }
+
+    /// Where it stands.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Whether any attempt may have had its effect.
+    pub fn may_have_run(&self) -> bool {
+        self.history.may_have_run
+    }
+
+    /// Whether it is safe to run twice. One that is not, and may have run, is redriven only by force.
+    pub fn is_repeatable(&self) -> bool {
+        self.content.repeatable
+    }
+
+    /// The redrives that it has used up.
+    pub fn redrives(&self) -> u32 {
+        self.redrives
+    }
+
+    /// When it was stored.
+    pub fn created_at(&self) -> SystemTime {
+        self.created_at
+    }
+
+    /// When it was last changed.
+    pub fn updated_at(&self) -> SystemTime {
+        self.updated_at
+    }
+
+    /// Its last 50 attempts, oldest first.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.history.attempts
+    }
+
+    /// The body of an HTTP request, or the JSON of any other message.
+    pub fn body(&self) -> &[u8] {
+        &self.content.body
+    }
+}
+
+impl fmt::Debug for Letter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Letter");
+        fields.field("id", &self.id).field("queue", &self.queue).field("status", &self.status).finish_non_exhaustive()
+    }
+}
+
+/// The depth of one queue.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Its name.
+    pub queue: String,
+    /// The records that wait for a redrive.
+    pub pending: u64,
+    /// The records that are set aside.
+    pub parked: u64,
+    /// The records of calls that are still running.
+    pub in_flight: u64,
+    /// The age of the oldest pending record. Serialized as `oldest_age_ms`.
+    #[cfg_attr(feature = "config", serde(rename = "oldest_age_ms", serialize_with = "crate::base::time::as_millis"))]
+    pub oldest_age: Option<Duration>,
+}

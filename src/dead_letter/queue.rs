@@ -1,0 +1,75 @@
+//! One queue in a store, and the settings of the layer that fills it.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use super::storage::Letters;
+use super::{DeadLetterSettings, QueueStats};
+use crate::StoreError;
+use crate::base::layer::opaque_debug;
+use crate::base::sync::{AtomicBool, Ordering};
+use crate::event::{EventKind, Reporter};
+
+/// A named queue of dead letters in a store. Made by `Store::queue`.
+#[derive(Clone)]
+pub struct Queue {
+    pub(crate) letters: Arc<dyn Letters>,
+    pub(crate) name: Arc<str>,
+}
+
+opaque_debug!(Queue);
+
+/// What a layer, its calls and its redrives share.
+pub(super) struct Desk {
+    pub(super) letters: Arc<dyn Letters>,
+    pub(super) queue: Arc<str>,
+    pub(super) settings: ArcSwap<DeadLetterSettings>,
+    pub(super) reporter: Reporter,
+    is_watched: AtomicBool,
+}
+
+impl Desk {
+    pub(super) fn new(queue: Queue, settings: DeadLetterSettings, reporter: Reporter) -> Arc<Self> {
+        let (settings, is_watched) = (ArcSwap::from_pointee(settings), AtomicBool::new(false));
+        let desk = Arc::new(Self { letters: queue.letters, queue: queue.name, settings, reporter, is_watched });
+        desk.watch_depth();
+        desk
+    }
+
+    pub(super) async fn stats(&self) -> Result<QueueStats, StoreError> {
+        let stats = self.letters.stats(Some(&self.queue)).await?.pop();
+        Ok(stats.unwrap_or_else(|| QueueStats { queue: self.queue.to_string(), ..QueueStats::default() }))
+    }
+
+    /// Reports `error`, and returns it.
+    pub(super) fn report(&self, error: StoreError) -> StoreError {
+        self.reporter.emit(EventKind::StoreFailed { error: error.clone() });
+        error
+    }
+
+    /// Starts to keep the gauges up to date, once the layer is on and there is a runtime.
+    pub(super) fn watch_depth(self: &Arc<Self>) {
+        if cfg!(feature = "metrics")
+            && !self.is_watched.load(Ordering::Relaxed)
+            && self.settings.load().enabled
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && !self.is_watched.swap(true, Ordering::Relaxed)
+        {
+            runtime.spawn(keep_gauges(Arc::downgrade(self)));
+        }
+    }
+}
+
+/// It reads the store, and so counts what other processes and earlier runs have left there too.
+async fn keep_gauges(desk: std::sync::Weak<Desk>) {
+    const INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);
+
+    while let Some(desk) = desk.upgrade() {
+        if let Ok(stats) = desk.stats().await {
+            desk.reporter.set_queue_gauges(stats.pending, stats.parked, stats.oldest_age.unwrap_or_default());
+        }
+        drop(desk);
+        tokio::time::sleep(INTERVAL).await;
+    }
+}

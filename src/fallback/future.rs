@@ -1,0 +1,81 @@
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::layer::Shared;
+use super::plan::Answering;
+use super::{Failed, Standby, Substitute};
+use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::base::layer::opaque_debug;
+use crate::classify::judge;
+use crate::event::EventKind;
+use crate::{BoxError, Classify, Error};
+
+pin_project! {
+    /// The future of a [`WithFallback`](super::WithFallback).
+    pub struct ResponseFuture<S, Req, Res, C, M, In>
+    where
+        S: Service<In>,
+        C: Classify<In, S::Response>,
+    {
+        #[pin]
+        sent: Option<Dispatch<S, In>>,
+        note: C::Note,
+        standby: Option<Standby<Req>>,
+        // The fallback at work, and the result that it is to replace.
+        answering: Option<(Answering<Res>, Result<S::Response, Error>)>,
+        shared: Arc<Shared<Req, Res, C, M>>,
+    }
+}
+
+opaque_debug!(ResponseFuture<S, Req, Res, C, M, In> where S: Service<In>, C: Classify<In, S::Response>);
+
+impl<S: Service<In>, Req, Res, C: Classify<In, S::Response>, M, In> ResponseFuture<S, Req, Res, C, M, In> {
+    pub(super) fn new(
+        sent: Dispatch<S, In>,
+        note: C::Note,
+        standby: Option<Standby<Req>>,
+        shared: Arc<Shared<Req, Res, C, M>>,
+    ) -> Self {
+        Self { sent: Some(sent), note, standby, answering: None, shared }
+    }
+}
+
+impl<S, Req, Res, C, M, In> Future for ResponseFuture<S, Req, Res, C, M, In>
+where
+    S: Service<In>,
+    S::Error: Into<BoxError> + 'static,
+    C: Classify<In, S::Response>,
+    M: Substitute<In, S::Response, Req, Res>,
+{
+    type Output = Result<M::Output, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(sent) = this.sent.as_mut().as_pin_mut() {
+            let result = ready!(sent.poll(cx));
+            this.sent.set(None);
+            let verdict = judge(&this.shared.classifier, this.note, &result);
+            let start = |Standby { request, whole, repeatable }| {
+                let error = result.as_ref().err();
+                let not_run = !verdict.may_have_run() && !error.is_some_and(Error::ran_earlier);
+                let failed = Failed { request, verdict, kind: error.map(Error::kind) };
+                this.shared.fallback.load_full()?.start(failed, whole && (repeatable || not_run))
+            };
+            match this.standby.take().filter(|_| !verdict.is_success()).and_then(start) {
+                Some(answering) => *this.answering = Some((answering, result)),
+                None => return Poll::Ready(result.map(M::real)),
+            }
+        }
+        let answer = ready!(this.answering.as_mut().expect(POLLED_AGAIN).0.as_mut().poll(cx));
+        let (_, failure) = this.answering.take().expect("polled above");
+        this.shared.reporter.emit(EventKind::FellBack { answered: answer.is_ok() });
+        Poll::Ready(match answer {
+            Ok(answer) => Ok(M::substitute(answer, failure)),
+            Err(_) => failure.map(M::real),
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! What to answer instead, and when.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use tower_service::Service;
+
+use crate::base::BoxFuture;
+use crate::base::dispatch::Dispatch;
+use crate::base::layer::opaque_debug;
+use crate::{BoxError, ErrorKind, Verdict};
+
+pub(super) type Answering<Res> = BoxFuture<'static, Result<Res, BoxError>>;
+type Condition<Req> = dyn Fn(&Failed<Req>) -> bool + Send + Sync;
+
+/// What a [`FallbackLayer`](super::FallbackLayer) or a preset answers when a call fails.
+pub struct Fallback<Req, Res> {
+    answer: Arc<dyn Fn(Failed<Req>) -> Answering<Res> + Send + Sync>,
+    pub(crate) condition: Option<Arc<Condition<Req>>>,
+    /// It sends the request again, somewhere else.
+    resends: bool,
+}
+
+opaque_debug!(Fallback<Req, Res>);
+
+impl<Req, Res> Clone for Fallback<Req, Res> {
+    fn clone(&self) -> Self {
+        Self { answer: Arc::clone(&self.answer), condition: self.condition.clone(), resends: self.resends }
+    }
+}
+
+impl<Req, Res> Fallback<Req, Res> {
+    /// Answers with a clone of `value`.
+    pub fn value(value: Res) -> Self
+    where
+        Res: Clone + Send + Sync + 'static,
+    {
+        Self::from_fn(move |_| ready(Ok(value.clone())))
+    }
+
+    /// Answers with what `answer` makes: from a cache, say.
+    pub fn from_fn<F>(answer: impl Fn(Failed<Req>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Res, BoxError>> + Send + 'static,
+    {
+        Self { answer: Arc::new(move |failed| Box::pin(answer(failed))), condition: None, resends: false }
+    }
+
+    /// Sends the request to `service`. In HTTP that is done only if it is as safe as a retry, and the body is in
+    /// memory.
+    pub fn service<S>(service: S) -> Self
+    where
+        S: Service<Req, Response = Res, Future: Send> + Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError> + 'static,
+        Req: Send + 'static,
+    {
+        let send = move |failed: Failed<Req>| {
+            let sent = Dispatch::owned(service.clone(), failed.request);
+            async { Ok(sent.await?) }
+        };
+        Self { resends: true, ..Self::from_fn(send) }
+    }
+
+    /// Steps in only for the failures that `condition` picks, permanent ones too.
+    ///
+    /// ```
+    /// use seawall::{ErrorKind, Fallback};
+    ///
+    /// let fallback = Fallback::<u64, &str>::value("busy").when(|failed| failed.kind() == Some(ErrorKind::BreakerOpen));
+    /// ```
+    #[must_use]
+    pub fn when(self, condition: impl Fn(&Failed<Req>) -> bool + Send + Sync + 'static) -> Self {
+        Self { condition: Some(Arc::new(condition)), ..self }
+    }
+
+    /// Starts on the answer, if this is a failure to step in for.
+    pub(super) fn start(&self, failed: Failed<Req>, safe_to_resend: bool) -> Option<Answering<Res>> {
+        let wanted = self.condition.as_ref().map_or(!failed.verdict.is_permanent(), |condition| condition(&failed));
+        (wanted && (safe_to_resend || !self.resends)).then(|| (self.answer)(failed))
+    }
+}
+
+/// A call that failed, as a [`Fallback`] sees it.
+pub struct Failed<Req> {
+    pub(super) request: Req,
+    pub(super) verdict: Verdict,
+    pub(super) kind: Option<ErrorKind>,
+}
+
+opaque_debug!(Failed<Req>);
+
+impl<Req> Failed<Req> {
+    /// A copy of the request. In HTTP, a streaming body is left out.
+    pub fn request(&self) -> &Req {
+        &self.request
+    }
+
+    /// Takes out the copy of the request.
+    pub fn into_request(self) -> Req {
+        self.request
+    }
+
+    /// What the result means.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// The kind of the error, unless the failure was a response.
+    pub fn kind(&self) -> Option<ErrorKind> {
+        self.kind
+    }
+
+    /// The HTTP status, if the failure was a response.
+    pub fn status(&self) -> Option<u16> {
+        self.verdict.status
+    }
+}

@@ -1,0 +1,76 @@
+//! How a policy takes part in a fleet.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::config::FleetSettings;
+use super::message::Subject;
+use super::{link, task};
+use crate::base::news::News;
+use crate::base::sync::{AtomicBool, Ordering};
+use crate::base::time::Time;
+use crate::breaker::Order;
+use crate::event::Reporter;
+use crate::{ConfigError, Control};
+
+/// What the fleet does to a policy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Share<'a> {
+    Breaker(Order),
+    Paused {
+        quota: u64,
+        length: Duration,
+    },
+    Ordered(Control),
+    /// Calls that another process admitted, for each caller.
+    Used(&'a [(u64, u32)]),
+}
+
+/// A policy, as its fleet sees it. `key` is an origin or a route, or `None` for the whole policy.
+pub(crate) trait Member: Send + Sync {
+    fn receive(&self, key: Option<&str>, share: Share<'_>);
+
+    /// Admits no probe before `until`. Returns whether the breaker has had a use for probes since it was last asked.
+    fn hold_probes(&self, key: &str, until: Time) -> bool;
+
+    /// The calls that its rate limit has admitted for each caller since it was last asked.
+    fn take_usage(&self, key: Option<&str>) -> Vec<(u64, u32)>;
+}
+
+pub(super) enum Local {
+    Joined(Arc<str>, Box<dyn Member>),
+    News(Subject, News),
+}
+
+/// The task runs for as long as this, or a policy that has joined, exists.
+pub(crate) struct Fleet {
+    /// Unbounded, since no order may be lost. The task always drains it, and news comes far more rarely than calls.
+    news: mpsc::UnboundedSender<Local>,
+    connected: Arc<AtomicBool>,
+}
+
+impl Fleet {
+    pub(crate) fn start(settings: FleetSettings, reporter: Reporter) -> Result<Self, ConfigError> {
+        let runtime = tokio::runtime::Handle::try_current();
+        let runtime = runtime.map_err(|_| ConfigError::new("needs a Tokio runtime; make the policies inside one"))?;
+        let client = link::client(settings.url.as_deref().unwrap_or_default())?;
+        let ((news, inbox), connected) = (mpsc::unbounded_channel(), Arc::new(AtomicBool::new(false)));
+        runtime.spawn(task::run(client, settings, inbox, Arc::clone(&connected), reporter));
+        Ok(Self { news, connected })
+    }
+
+    /// `policy` is such as `client.payments`, and `reporter` is that policy's.
+    pub(crate) fn join(&self, policy: String, reporter: &Reporter, member: Box<dyn Member>) {
+        let (policy, news) = (Arc::<str>::from(policy), self.news.clone());
+        drop(news.send(Local::Joined(Arc::clone(&policy), member)));
+        reporter.join_fleet(move |key, item| {
+            drop(news.send(Local::News(Subject { policy: policy.to_string(), key: key.map(String::from) }, item)));
+        });
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.connected.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,57 @@
+//! What processes tell each other, as JSON.
+//!
+//! Versions of seawall run side by side during a rollout, so these names never change. What a process cannot read, it
+//! ignores.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Control;
+
+/// A policy, or one of its keys.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Subject {
+    pub(super) policy: String,
+    pub(super) key: Option<String>,
+}
+
+impl Subject {
+    /// Whether it is `other`, or the policy that `other` is a key of.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.policy == other.policy && (self.key.is_none() || self.key == other.key)
+    }
+}
+
+/// Something that stands until it expires or is retracted, and that a process which starts later must learn.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Fact {
+    pub(super) subject: Subject,
+    pub(super) claim: Claim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Claim {
+    /// `quota` is a digest of the origin and credential.
+    Paused { quota: u64 },
+    /// This process's own calls have opened its breaker.
+    Vote { process: u64 },
+    /// A quorum has voted, and no probe has succeeded since.
+    Down,
+    /// Of two orders, the one with the higher `serial` stands.
+    Ordered { control: Control, serial: u64 },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Message {
+    Assert { fact: Fact, ttl_ms: u64 },
+    Retract { fact: Fact },
+    Resumed { subject: Subject },
+    Used { subject: Subject, calls: Vec<(u64, u32)> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Envelope {
+    pub(super) from: u64,
+    pub(super) message: Message,
+}

@@ -1,0 +1,138 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use http::StatusCode;
+use tower_layer::Layer;
+
+use super::{IdempotencyConfig, IdempotencySettings, KeyStore, OncePerKey};
+use crate::base::layer::{opaque_debug, reporting_methods};
+use crate::event::{EventKind, Reporter};
+use crate::http::server::Rejection;
+use crate::http::{ErrorResponse, ErrorResponseLayer, Http};
+use crate::settings::Section;
+use crate::{ConfigError, Error, ErrorKind, StoreError};
+
+/// Runs a request once for each caller, method, path and `Idempotency-Key`, and answers duplicates with the stored
+/// response. A server policy has it too, by settings.
+///
+/// ```
+/// # #[cfg(all(feature = "sqlite", feature = "axum"))] #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), seawall::BoxError> {
+/// use axum::{Router, routing::post};
+/// use seawall::{IdempotencyConfig, IdempotencyLayer, Store, http::Caller};
+///
+/// let store = Store::open("sqlite::memory:").await?;
+/// let once = IdempotencyLayer::new(store.idempotency_keys(), IdempotencyConfig::default().caller(Caller::Identity))?;
+/// let app: Router = Router::new().route("/charges", post(async || "charged")).route_layer(once);
+/// # Ok(()) }
+/// # #[cfg(not(all(feature = "sqlite", feature = "axum")))] fn main() {}
+/// ```
+///
+/// | Request | Answer |
+/// |---|---|
+/// | A duplicate of one that has finished | Its response, with `Idempotent-Replayed: true` |
+/// | A duplicate of one that still runs | 409, with `X-Should-Retry: true` |
+/// | A duplicate of one whose response was too large or too slow to keep | 410 |
+/// | The same key with another body or query | 422 |
+/// | A key that is required and missing, empty, or over 255 characters | 400 |
+/// | A key from an unknown caller | 403 |
+/// | A key with a body over `max_body` | 413 |
+/// | Any key, while the store is down | 503, and the handler does not run |
+///
+/// The handler runs in a task of its own, to its end, even if the client leaves. A refusal, or its own 408, 429 or 5xx,
+/// frees the key, unless it dead-lettered a call. After a timeout, a panic or a crash the key stays claimed until its
+/// lease ends. Safe methods such as GET pass untouched.
+///
+/// Errors become [responses](ErrorResponseLayer). The layer's name is part of each key, so services that share a store
+/// do not share keys.
+#[derive(Clone, Debug)]
+pub struct IdempotencyLayer(OncePerKeyLayer);
+
+/// A handler or router under an [`IdempotencyLayer`].
+pub type Idempotency<S> = ErrorResponse<OncePerKey<S>>;
+
+impl IdempotencyLayer {
+    /// A layer that keeps its keys in `keys`.
+    pub fn new(keys: KeyStore, config: IdempotencyConfig) -> Result<Self, ConfigError> {
+        Ok(Self(OncePerKeyLayer::new(keys, config.checked()?, Http::new(Reporter::default(), |_| {}))))
+    }
+
+    /// Replaces the settings of this layer and of the services made from it, for requests that come from now on.
+    pub fn set_config(&self, config: IdempotencyConfig) -> Result<(), ConfigError> {
+        config.checked().map(|settings| self.0.apply(settings))
+    }
+
+    reporting_methods!();
+
+    fn reporter(&self) -> &Reporter {
+        self.0.0.reporter()
+    }
+}
+
+impl<S> Layer<S> for IdempotencyLayer {
+    type Service = Idempotency<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        (ErrorResponseLayer::with_rules(self.0.0.http.clone()), &self.0).layer(inner)
+    }
+}
+
+/// The same without the error responses, which a preset has further out.
+#[derive(Clone)]
+pub(crate) struct OncePerKeyLayer(Arc<Shared>);
+
+opaque_debug!(OncePerKeyLayer);
+
+pub(super) struct Shared {
+    pub(super) keys: KeyStore,
+    pub(super) settings: ArcSwap<IdempotencySettings>,
+    http: Http,
+    reporter: Reporter,
+}
+
+impl OncePerKeyLayer {
+    pub(crate) fn new(keys: KeyStore, settings: IdempotencySettings, http: Http) -> Self {
+        let reporter = http.rules().reporter.clone();
+        Self(Arc::new(Shared { keys, settings: ArcSwap::from_pointee(settings), http, reporter }))
+    }
+
+    pub(crate) fn apply(&self, settings: IdempotencySettings) {
+        self.0.settings.store(Arc::new(settings));
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.0.settings.load().enabled
+    }
+}
+
+impl<S> Layer<S> for OncePerKeyLayer {
+    type Service = OncePerKey<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        OncePerKey { inner, shared: Arc::clone(&self.0) }
+    }
+}
+
+impl Shared {
+    pub(super) fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+
+    /// How long a body may take to arrive.
+    pub(super) fn patience(&self) -> Duration {
+        let timeout = &self.http.rules().timeout;
+        if timeout.enabled { timeout.total } else { Duration::MAX }
+    }
+
+    /// Reports `error`, and returns it.
+    pub(super) fn report(&self, error: StoreError) -> StoreError {
+        self.reporter.emit(EventKind::StoreFailed { error: error.clone() });
+        error
+    }
+
+    pub(super) fn reject(&self, status: StatusCode, detail: &'static str) -> Error {
+        let refusal = Error::refusal(ErrorKind::Idempotency, "idempotency", None);
+        self.reporter.refuse(refusal.caused_by(Box::new(Rejection { status, detail, advice: detail })))
+    }
+}

@@ -1,0 +1,15 @@
+//! Runs a request once for each idempotency key.
+
+mod claim;
+mod config;
+mod layer;
+mod run;
+mod service;
+pub(crate) mod storage;
+
+pub use self::config::IdempotencyConfig;
+pub(crate) use self::config::IdempotencySettings;
+pub(crate) use self::layer::OncePerKeyLayer;
+pub use self::layer::{Idempotency, IdempotencyLayer};
+pub(crate) use self::service::OncePerKey;
+pub use self::storage::KeyStore;

@@ -1,0 +1,166 @@
+//! Who is calling a server.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, COOKIE};
+use http::{Extensions, HeaderName, Request, StatusCode};
+
+use super::problem::Rejection;
+use crate::base::layer::opaque_debug;
+use crate::event::{EventKind, Reporter};
+use crate::http::Http;
+use crate::http::config::Header;
+use crate::rate_limit::Callers;
+use crate::settings::codec::Codec;
+use crate::settings::{ConfigError, Value, schema};
+use crate::{Error, ErrorKind};
+
+/// Who is calling, as the application's own authentication has found. Put it in the request's extensions, in a layer
+/// that runs before seawall's.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Identity(Arc<str>);
+
+opaque_debug!(Identity);
+
+impl Identity {
+    /// An account's or a user's id.
+    pub fn new(id: impl Into<Arc<str>>) -> Self {
+        Self(id.into())
+    }
+}
+
+/// How a server tells one caller from another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Caller {
+    /// It does not: everyone is the same caller. Written `"all"`.
+    All,
+    /// By the peer's address, and for IPv6 by its /64. Behind a proxy that is the proxy's. Written `"ip"`.
+    Ip,
+    /// By the [`Identity`] in the request's extensions. Written `"identity"`.
+    Identity,
+    /// By the `Authorization` and `X-Api-Key` headers, or else the cookies. A refreshed token is a new caller. Written
+    /// `"credentials"`.
+    Credentials,
+    /// By a header that callers cannot forge, because your proxy sets it. Of `x-forwarded-for` and `forwarded`, only
+    /// the last entry counts. Written `"header:x-tenant"`.
+    Header(HeaderName),
+}
+
+impl Caller {
+    /// What tells the caller of `request` apart, or the refusal if it is unknown.
+    pub(crate) fn of<B>(
+        &self,
+        request: &Request<B>,
+        setting: &'static str,
+        reporter: &Reporter,
+    ) -> Result<Vec<u8>, Error> {
+        let values = |name: &HeaderName| request.headers().get_all(name).iter().map(|value| value.as_bytes());
+        let joined = |name: &HeaderName| values(name).collect::<Vec<_>>().join(&b',');
+        let (found, advice) = match self {
+            Self::All => return Ok(Vec::new()),
+            Self::Ip => (peer_address(request.extensions()).map(network).unwrap_or_default(), NO_ADDRESS),
+            Self::Identity => {
+                let identity = request.extensions().get().map(|Identity(id)| id.as_bytes().to_vec());
+                (identity.unwrap_or_default(), "insert a seawall::http::Identity into the request, in an earlier layer")
+            }
+            Self::Credentials => {
+                let tokens = [AUTHORIZATION, HeaderName::from_static("x-api-key")].map(|name| joined(&name));
+                let found = if tokens.iter().all(Vec::is_empty) { joined(&COOKIE) } else { tokens.join(&b'\n') };
+                (found, "the request has no Authorization, X-Api-Key or Cookie header")
+            }
+            Self::Header(name) if name == "x-forwarded-for" || name == "forwarded" => {
+                (last_hop(&joined(name)), NO_HEADER)
+            }
+            Self::Header(name) => (as_network(&joined(name)), NO_HEADER),
+        };
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        reporter.emit(EventKind::CallerUnknown { advice });
+        let (status, detail) = match self {
+            Self::Ip => (StatusCode::INTERNAL_SERVER_ERROR, "The server cannot tell callers apart. Its log says why."),
+            _ => (StatusCode::FORBIDDEN, "The server cannot tell who is calling."),
+        };
+        let refusal = Error::refusal(ErrorKind::UnknownCaller, setting, None);
+        Err(reporter.refuse(refusal.caused_by(Box::new(Rejection { status, detail, advice }))))
+    }
+}
+
+const NO_ADDRESS: &str = "the request has no peer address; with axum, turn on seawall's `axum` feature and serve \
+    `app.into_make_service_with_connect_info::<SocketAddr>()`, or else insert the SocketAddr into its extensions";
+const NO_HEADER: &str = "the request lacks the header that the settings name; have your proxy set it";
+
+fn peer_address(extensions: &Extensions) -> Option<IpAddr> {
+    let address = extensions.get::<SocketAddr>().copied();
+    #[cfg(feature = "axum")]
+    let address = address.or_else(|| Some(extensions.get::<axum::extract::ConnectInfo<SocketAddr>>()?.0));
+    #[cfg(feature = "grpc")]
+    let address = address.or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
+    address.map(|address| address.ip())
+}
+
+/// One subscriber gets a whole /64, and could otherwise be a new caller with each request.
+fn network(address: IpAddr) -> Vec<u8> {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.to_string().into(),
+        IpAddr::V6(address) => format!("{:016x}/64", address.to_bits() >> 64).into(),
+    }
+}
+
+/// The network, if `value` is an address with or without a port, and otherwise `value` itself.
+fn as_network(value: &[u8]) -> Vec<u8> {
+    let text = str::from_utf8(value).unwrap_or_default().trim().trim_matches('"');
+    let with_port = || text.parse().map(|address: SocketAddr| address.ip());
+    text.trim_matches(['[', ']']).parse().or_else(|_| with_port()).map_or_else(|_| value.to_vec(), network)
+}
+
+/// The entry that the nearest proxy added. The caller can make up the others.
+fn last_hop(value: &[u8]) -> Vec<u8> {
+    let hop = value.rsplit(|&byte| byte == b',').next().unwrap_or_default().to_ascii_lowercase();
+    let mut parameters = hop.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+    as_network(parameters.find_map(|parameter| parameter.strip_prefix(b"for=")).unwrap_or(hop.trim_ascii()))
+}
+
+/// Tells callers apart as `rate_limit.by` says. `RateLimitLayer::per_caller` supplies it.
+#[derive(Clone, Debug)]
+pub struct ByCaller(pub(crate) Http);
+
+impl<B> Callers<Request<B>> for ByCaller {
+    fn caller(&self, request: &Request<B>) -> Result<u64, Error> {
+        let (rules, mut hasher) = (self.0.rules(), DefaultHasher::new());
+        rules.limit_by.of(request, "rate_limit.by", &rules.reporter)?.hash(&mut hasher);
+        Ok(hasher.finish())
+    }
+}
+
+pub(crate) struct CallerWord;
+
+const WORDS: [(&str, Caller); 4] =
+    [("all", Caller::All), ("ip", Caller::Ip), ("identity", Caller::Identity), ("credentials", Caller::Credentials)];
+
+impl Codec<Caller> for CallerWord {
+    fn parse(value: &Value) -> Result<Caller, ConfigError> {
+        let word = value.word().ok_or_else(|| value.unexpected(r#"a word such as "identity""#))?;
+        if let Some(name) = word.strip_prefix("header:") {
+            return Header::parse(&name.into()).map(Caller::Header);
+        }
+        let unknown =
+            || ConfigError::unknown("value", WORDS.map(|(word, _)| word).into_iter().chain(["header:NAME"]), &word);
+        WORDS.into_iter().find(|(known, _)| *known == word).map(|(_, caller)| caller).ok_or_else(unknown)
+    }
+
+    fn print(caller: &Caller) -> Value {
+        match caller {
+            Caller::Header(name) => Value::Text(format!("header:{name}")),
+            _ => WORDS.iter().find(|(_, known)| known == caller).map_or(Value::Null, |(word, _)| (*word).into()),
+        }
+    }
+
+    fn schema() -> Value {
+        let header = Value::table([("type", "string".into()), ("pattern", "^header:".into())]);
+        schema::any_of([Value::table([("enum", Value::List(WORDS.map(|(word, _)| word.into()).into()))]), header])
+    }
+}

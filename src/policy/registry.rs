@@ -1,0 +1,121 @@
+//! The policies that exist, and how new settings change which do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::control::{Preset, Storage};
+use super::{ClientLayer, ServerLayer, Settings};
+use crate::event::{Listener, Reporter};
+#[cfg(feature = "redis")]
+use crate::fleet::Fleet;
+use crate::settings::Section;
+use crate::{ConfigError, Store};
+
+pub(super) struct Registry {
+    pub(super) settings: Settings,
+    pub(super) clients: Named<ClientLayer>,
+    pub(super) servers: Named<ServerLayer>,
+    pub(super) store: Option<Store>,
+    #[cfg(feature = "redis")]
+    fleet: Option<Fleet>,
+    listeners: Vec<Listener>,
+}
+
+/// The policies of one side. A clone of this does not count as using them.
+#[derive(Clone)]
+pub(super) struct Named<P>(BTreeMap<String, Arc<P>>);
+
+impl Registry {
+    /// `reporter` is for events that belong to no policy.
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    pub(super) fn new(settings: Settings, reporter: &Reporter) -> Result<Self, ConfigError> {
+        let all = settings.completed()?;
+        let store = all.store.map(|store| store.resolve().unopened().map_err(|error| error.under("store")));
+        #[cfg(feature = "redis")]
+        let fleet = Some(Section::resolve_or_off(all.fleet.as_ref())).filter(|fleet| fleet.enabled);
+        let mut registry = Self {
+            settings: settings.clone(),
+            clients: Named(BTreeMap::new()),
+            servers: Named(BTreeMap::new()),
+            store: store.transpose()?,
+            #[cfg(feature = "redis")]
+            fleet: fleet
+                .map(|fleet| Fleet::start(fleet, reporter.clone()).map_err(|error| error.under("fleet")))
+                .transpose()?,
+            listeners: Vec::new(),
+        };
+        registry.stage(settings).map(|()| registry)
+    }
+
+    /// Checks everything before it changes anything.
+    pub(super) fn stage(&mut self, settings: Settings) -> Result<(), ConfigError> {
+        let all = settings.completed()?;
+        let fleet = |settings: &Settings| Section::resolve_or_off(settings.fleet.as_ref());
+        let changes =
+            [("store", settings.store != self.settings.store), ("fleet", fleet(&settings) != fleet(&self.settings))];
+        if let Some((section, _)) = changes.iter().find(|(_, changed)| *changed) {
+            return Err(ConfigError::at(section, "has changed, which needs a restart; put it back to reload the rest"));
+        }
+        self.clients.check_none_vanishes(&all.client)?;
+        self.servers.check_none_vanishes(&all.server)?;
+        self.clients = self.staged(&self.clients, &all.client);
+        self.servers = self.staged(&self.servers, &all.server);
+        self.settings = settings;
+        Ok(())
+    }
+
+    fn staged<P: Preset>(&self, before: &Named<P>, configs: &BTreeMap<String, P::Config>) -> Named<P> {
+        let stage = |(name, config): (&String, _)| {
+            let kept = before.0.get(name).inspect(|policy| policy.stage(config));
+            (name.clone(), kept.cloned().unwrap_or_else(|| Arc::new(self.make(name, config))))
+        };
+        Named(configs.iter().map(stage).collect())
+    }
+
+    fn make<P: Preset>(&self, name: &str, config: &P::Config) -> P {
+        let reporter = Reporter::default();
+        reporter.set_name(name);
+        self.listeners.iter().for_each(|listener| reporter.listen(Arc::clone(listener)));
+        let storage =
+            self.store.as_ref().map(|store| Storage { queue: store.queue(name), keys: store.idempotency_keys() });
+        let policy = P::from_completed(config, reporter, storage);
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &self.fleet {
+            fleet.join(format!("{}.{name}", P::SIDE), policy.reporter(), policy.member());
+        }
+        policy
+    }
+
+    pub(super) fn listen(&mut self, listener: Listener) {
+        let clients = self.clients.iter().map(|(_, policy)| policy.reporter());
+        let servers = self.servers.iter().map(|(_, policy)| policy.reporter());
+        clients.chain(servers).for_each(|reporter| reporter.listen(Arc::clone(&listener)));
+        self.listeners.push(listener);
+    }
+
+    pub(super) fn is_fleet_connected(&self) -> Option<bool> {
+        #[cfg(feature = "redis")]
+        return self.fleet.as_ref().map(Fleet::is_connected);
+        #[cfg(not(feature = "redis"))]
+        None
+    }
+}
+
+impl<P: Preset> Named<P> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &P)> {
+        self.0.iter().map(|(name, policy)| (&**name, &**policy))
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<P, ConfigError> {
+        let unknown = || ConfigError::unknown(&format!("{} policy", P::SIDE), self.0.keys().map(String::as_str), name);
+        self.0.get(name).map(|policy| P::clone(policy)).ok_or_else(unknown)
+    }
+
+    fn check_none_vanishes(&self, configs: &BTreeMap<String, P::Config>) -> Result<(), ConfigError> {
+        let in_use = "is in use, so removing or renaming it needs a restart; put it back";
+        match self.iter().find(|(name, policy)| policy.is_shared() && !configs.contains_key(*name)) {
+            Some((name, _)) => Err(ConfigError::at(name, in_use).under(P::SIDE)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+use std::time::Duration;
+
+use crate::Rate;
+use crate::base::rate::PerTime;
+use crate::settings::codec::{Count, Delay, Flag};
+use crate::settings::{ConfigError, section};
+
+section! {
+    /// Settings for a [`RateLimitLayer`](super::RateLimitLayer).
+    pub struct RateLimitConfig => RateLimitSettings check check {
+        /// Whether there is a limit at all. Default: true.
+        enabled: bool as Flag = true,
+        /// The calls that may go in a stretch of time, such as "100/s". It has no default.
+        rate: Rate as PerTime,
+        /// The calls that may go at once after a quiet time. Default: one second's worth, and at least 1.
+        burst: u32 as Count<1> = rate.map_or(1, one_seconds_worth),
+        /// How long a call may wait for its turn. At most 10000 calls wait. Default: 1s, or 0s for each caller of a
+        /// server.
+        max_wait: Duration as Delay = Duration::from_secs(1),
+    }
+}
+
+fn one_seconds_worth(rate: Rate) -> u32 {
+    (Duration::from_secs(1).div_duration_f64(rate.interval()) as u32).max(1)
+}
+
+fn check(settings: &RateLimitSettings) -> Result<(), ConfigError> {
+    if settings.enabled && settings.rate.is_none() {
+        return Err(ConfigError::at("rate", r#"is missing; write one, as in rate = "100/s""#));
+    }
+    Ok(())
+}

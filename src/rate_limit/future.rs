@@ -1,0 +1,87 @@
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::limiter::Limiter;
+use crate::base::alarm::Wait;
+use crate::base::call;
+use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::base::layer::opaque_debug;
+use crate::base::time::Time;
+use crate::{BoxError, Error, ErrorKind, deadline};
+
+pin_project! {
+    /// The future of a [`RateLimit`](super::RateLimit).
+    pub struct ResponseFuture<S, Req>
+    where
+        S: Service<Req>,
+    {
+        #[pin]
+        sent: Option<Dispatch<S, Req>>,
+        waiting: Option<Box<(S, Req, Turn)>>,
+    }
+}
+
+opaque_debug!(ResponseFuture<S, Req> where S: Service<Req>);
+
+/// A turn that is dropped stays used, since later calls have been spaced after it.
+struct Turn {
+    limiter: Arc<Limiter>,
+    caller: u64,
+    wait: Wait,
+    /// False while it sits out a pause.
+    booked: bool,
+}
+
+impl<S: Service<Req>, Req> ResponseFuture<S, Req> {
+    pub(super) fn sent(sent: Dispatch<S, Req>) -> Self {
+        Self { sent: Some(sent), waiting: None }
+    }
+
+    pub(super) fn waiting(inner: S, request: Req, limiter: Arc<Limiter>, caller: u64, wait: Duration) -> Self {
+        let now = Time::now();
+        let turn = Turn { limiter, caller, wait: Wait::new(now, now.plus(wait)), booked: true };
+        Self { sent: None, waiting: Some(Box::new((inner, request, turn))) }
+    }
+}
+
+impl<S, Req> Future for ResponseFuture<S, Req>
+where
+    S: Service<Req>,
+    S::Error: Into<BoxError> + 'static,
+{
+    type Output = Result<S::Response, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(waiting) = this.waiting {
+            ready!(waiting.2.poll(cx))?;
+            let (inner, request, _) = *this.waiting.take().expect("matched above");
+            this.sent.set(Some(Dispatch::owned(inner, request)));
+        }
+        this.sent.as_pin_mut().expect(POLLED_AGAIN).poll(cx)
+    }
+}
+
+impl Turn {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        loop {
+            ready!(self.wait.poll(cx));
+            let (now, held_until) = (self.wait.finish(), call::held_until());
+            let until = match (held_until > now, self.booked) {
+                (false, true) => return Poll::Ready(Ok(())),
+                // A pause began while the call waited. It books again afterwards, or all would leave at once.
+                (true, _) if held_until < deadline::at() => held_until,
+                (true, _) => {
+                    return Poll::Ready(Err(self.limiter.refuse(ErrorKind::Paused, "deadline", held_until.since(now))));
+                }
+                (false, false) => now.plus(self.limiter.reserve(self.caller, now, deadline::at())?),
+            };
+            (self.wait, self.booked) = (Wait::new(now, until), held_until <= now);
+        }
+    }
+}

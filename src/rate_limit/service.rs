@@ -1,0 +1,56 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tower_service::Service;
+
+use super::{Callers, OneCaller, RateLimitLayer, ResponseFuture};
+use crate::base::dispatch::Dispatch;
+use crate::base::layer::inner_accessors;
+use crate::base::time::Time;
+use crate::{BoxError, Error, deadline};
+
+/// Keeps calls to the inner service to a rate. Made by [`RateLimitLayer`].
+///
+/// It is always ready, and readies the inner service when a call's turn comes.
+#[derive(Clone, Debug)]
+pub struct RateLimit<S, K = OneCaller> {
+    pub(super) inner: S,
+    pub(super) layer: RateLimitLayer<K>,
+}
+
+impl<S, K> RateLimit<S, K> {
+    inner_accessors!();
+}
+
+impl<S, K, Req> Service<Req> for RateLimit<S, K>
+where
+    S: Service<Req> + Clone,
+    S::Error: Into<BoxError> + 'static,
+    K: Callers<Req>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = ResponseFuture<S, Req>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let RateLimitLayer { limiter, callers } = &self.layer;
+        if limiter.is_enabled() {
+            let now = Time::now();
+            match callers
+                .caller(&request)
+                .and_then(|caller| Ok((caller, limiter.reserve(caller, now, deadline::at())?)))
+            {
+                Err(refusal) => return ResponseFuture::sent(Dispatch::failed(refusal)),
+                Ok((_, wait)) if wait.is_zero() => {}
+                Ok((caller, wait)) => {
+                    return ResponseFuture::waiting(self.inner.clone(), request, Arc::clone(limiter), caller, wait);
+                }
+            }
+        }
+        ResponseFuture::sent(Dispatch::shared(&mut self.inner, request))
+    }
+}

@@ -1,0 +1,115 @@
+//! The database that holds dead letters and idempotency keys.
+
+mod config;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+use std::sync::Arc;
+
+pub use self::config::StoreConfig;
+use crate::base::layer::opaque_debug;
+use crate::base::lease::StoreFuture;
+use crate::dead_letter::storage::Letters;
+use crate::dead_letter::{Filter, Letter, Queue, QueueStats};
+use crate::http::KeyStore;
+use crate::http::idempotency::storage::Keys;
+use crate::{StoreError, StoreErrorKind};
+
+/// Purging goes in steps of this many records, so that live calls get their turns.
+const PURGE_STEP: u32 = 1000;
+
+trait Backend: Letters + Keys {
+    /// Connects and migrates, unless that is done.
+    fn ready(&self) -> StoreFuture<'_, ()>;
+}
+
+/// A database for dead letters and idempotency keys. Clones share its connections.
+///
+/// | URL | Feature | |
+/// |---|---|---|
+/// | `sqlite://seawall.db` | `sqlite` | A file that only its owner can read. Processes on one machine can share it. |
+/// | `sqlite::memory:` | `sqlite` | For tests: it is gone when the process ends. |
+/// | `postgres://user:password@host/database` | `postgres` | For many machines. Its tables begin with `seawall_`. |
+///
+/// Opening it brings its tables up to date. A store that a later version has written to is refused.
+#[derive(Clone)]
+pub struct Store(Arc<dyn Backend>);
+
+opaque_debug!(Store);
+
+impl Store {
+    /// Opens the store at `url`, and makes the file and the tables if they are missing.
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        Self::unopened(url, true)?.ready().await
+    }
+
+    /// Opens the store at `url`, and fails if there is none.
+    pub async fn open_existing(url: &str) -> Result<Self, StoreError> {
+        Self::unopened(url, false)?.ready().await
+    }
+
+    /// A store that connects when it is first used.
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(unused_variables))]
+    pub(crate) fn unopened(url: &str, create: bool) -> Result<Self, StoreError> {
+        let bad_url = |why: &str| Err(StoreError::new(StoreErrorKind::BadUrl, why));
+        match url.split_once(':').map(|(scheme, _)| scheme) {
+            #[cfg(feature = "sqlite")]
+            Some("sqlite") => Ok(Self(Arc::new(sql::Sql::new(sqlite::Sqlite::new(url, create)?)))),
+            #[cfg(not(feature = "sqlite"))]
+            Some("sqlite") => bad_url("a SQLite store needs seawall's feature `sqlite`; turn it on in Cargo.toml"),
+            #[cfg(feature = "postgres")]
+            Some("postgres" | "postgresql") => Ok(Self(Arc::new(sql::Sql::new(postgres::Postgres::new(url, create)?)))),
+            #[cfg(not(feature = "postgres"))]
+            Some("postgres" | "postgresql") => {
+                bad_url("a PostgreSQL store needs seawall's feature `postgres`; turn it on in Cargo.toml")
+            }
+            _ => bad_url("a store's URL looks like sqlite://seawall.db or postgres://user@host/database"),
+        }
+    }
+
+    pub(crate) async fn ready(self) -> Result<Self, StoreError> {
+        self.0.ready().await?;
+        Ok(self)
+    }
+
+    /// The queue `name`, for a [`DeadLetterLayer`](crate::DeadLetterLayer).
+    pub fn queue(&self, name: &str) -> Queue {
+        Queue { letters: self.0.clone(), name: name.into() }
+    }
+
+    /// Its idempotency keys, for an [`IdempotencyLayer`](crate::IdempotencyLayer).
+    pub fn idempotency_keys(&self) -> KeyStore {
+        KeyStore(self.0.clone())
+    }
+
+    /// Up to `limit` records, oldest first. For the next page, pass the last record as `after`.
+    pub async fn list(&self, filter: &Filter, after: Option<&Letter>, limit: u32) -> Result<Vec<Letter>, StoreError> {
+        self.0.list(filter, after.map_or(0, |letter| letter.position), limit).await
+    }
+
+    /// How many records `filter` picks.
+    pub async fn count(&self, filter: &Filter) -> Result<u64, StoreError> {
+        self.0.count(filter, false).await
+    }
+
+    /// The depth of each queue that has records, by name.
+    pub async fn stats(&self) -> Result<Vec<QueueStats>, StoreError> {
+        self.0.stats(None).await
+    }
+
+    /// Destroys up to `limit` of the records that `filter` picks, oldest first, and returns how many. Those that are
+    /// being sent stay.
+    pub async fn purge(&self, filter: &Filter, limit: u64) -> Result<u64, StoreError> {
+        let mut purged = 0;
+        loop {
+            match self.0.purge(filter, (limit - purged).min(PURGE_STEP.into()) as u32).await? {
+                0 => return Ok(purged),
+                step => purged += step,
+            }
+        }
+    }
+}

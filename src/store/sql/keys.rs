@@ -1,0 +1,108 @@
+//! Idempotency keys in SQL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
+use super::{Binder, Engine, Row, Sql, Statement};
+use crate::StoreError;
+use crate::base::lease::StoreFuture;
+use crate::base::time::Time;
+use crate::http::idempotency::storage::{Claim, Holder, Keys, StoredResponse};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_STEP: usize = 500;
+
+impl<E: Engine> Keys for Sql<E> {
+    /// Part of the stored format. Each part follows its length, so that no two lists run together alike.
+    fn digest(&self, parts: &[&[u8]]) -> Vec<u8> {
+        let add = |hash: Sha256, part: &&[u8]| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part);
+        parts.iter().fold(Sha256::new(), add).finalize().to_vec()
+    }
+
+    fn claim<'a>(&'a self, claim: &'a Claim, lease: Duration) -> StoreFuture<'a, Option<Holder>> {
+        self.sweep_if_due();
+        let take = move |bind: &Binder| {
+            let (id, fingerprint, owner) =
+                (bind.bytes(&claim.id), bind.bytes(&claim.fingerprint), bind.label(&*claim.owner));
+            let (now, until) = (bind.now(), bind.after(lease));
+            format!(
+                "INSERT INTO seawall_keys (id, fingerprint, owner, expires_at) VALUES ({id}, {fingerprint}, {owner}, {until})
+                 ON CONFLICT (id) DO UPDATE
+                 SET fingerprint = {fingerprint}, owner = {owner}, expires_at = {until}, done = 0, head = NULL, body = NULL
+                 WHERE seawall_keys.expires_at <= {now} RETURNING done"
+            )
+        };
+        Box::pin(async move {
+            if self.change(take).await? {
+                return Ok(None);
+            }
+            let rows =
+                self.read(|bind| format!("SELECT * FROM seawall_keys WHERE id = {}", bind.bytes(&claim.id))).await?;
+            // If the key was freed in between, the caller is told to try again, as it would have been a moment ago.
+            let just_freed = || Ok(Holder { fingerprint: claim.fingerprint.clone(), is_done: false, response: None });
+            rows.first().map_or_else(just_freed, |row| holder(&**row)).map(Some)
+        })
+    }
+
+    fn renew<'a>(&'a self, claim: &'a Claim, lease: Duration) -> StoreFuture<'a, ()> {
+        self.execute(|bind| {
+            format!("UPDATE seawall_keys SET expires_at = {} WHERE {}", bind.after(lease), owned(bind, claim))
+        })
+    }
+
+    fn finish<'a>(
+        &'a self,
+        claim: &'a Claim,
+        response: Option<&'a StoredResponse>,
+        ttl: Duration,
+    ) -> StoreFuture<'a, ()> {
+        self.execute(|bind| {
+            let head = bind.shared_bytes(response.map(|response| response.head.clone().into()));
+            let body = bind.shared_bytes(response.map(|response| response.body.clone()));
+            let (until, owned) = (bind.after(ttl), owned(bind, claim));
+            format!(
+                "UPDATE seawall_keys SET done = 1, head = {head}, body = {body}, expires_at = {until} WHERE {owned}"
+            )
+        })
+    }
+
+    fn free<'a>(&'a self, claim: &'a Claim) -> StoreFuture<'a, ()> {
+        self.execute(|bind| format!("DELETE FROM seawall_keys WHERE {}", owned(bind, claim)))
+    }
+}
+
+impl<E: Engine> Sql<E> {
+    /// Removes expired keys in the background. They count as absent either way, so a failure can wait for next time.
+    fn sweep_if_due(&self) {
+        let (now, engine) = (Time::now(), Arc::clone(&self.engine));
+        if now < self.next_sweep.load() {
+            return;
+        }
+        self.next_sweep.store(now.plus(SWEEP_INTERVAL));
+        let sweep = |bind: &Binder| {
+            let expired = format!("expires_at <= {}", bind.now());
+            format!(
+                "DELETE FROM seawall_keys
+                 WHERE {expired} AND id IN (SELECT id FROM seawall_keys WHERE {expired} LIMIT {SWEEP_STEP}) RETURNING done"
+            )
+        };
+        tokio::spawn(async move {
+            while engine.write(Statement::new(E::NOW, sweep)).await.is_ok_and(|rows| rows.len() == SWEEP_STEP) {}
+        });
+    }
+}
+
+fn owned(bind: &Binder, claim: &Claim) -> String {
+    format!("id = {} AND owner = {} AND done = 0", bind.bytes(&claim.id), bind.label(&*claim.owner))
+}
+
+fn holder(row: &(dyn Row + 'static)) -> Result<Holder, StoreError> {
+    let body = row.bytes("body")?.unwrap_or_default().into();
+    Ok(Holder {
+        fingerprint: row.bytes("fingerprint")?.unwrap_or_default(),
+        is_done: row.flag("done")?,
+        response: row.bytes("head")?.map(|head| StoredResponse { head, body }),
+    })
+}

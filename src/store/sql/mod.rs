@@ -1,0 +1,80 @@
+//! Both stores in SQL that both databases understand. Each operation is one statement, and so is atomic in either.
+
+mod keys;
+mod letters;
+mod row;
+pub(super) mod schema;
+mod statement;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use self::row::Row;
+use self::statement::Binder;
+pub(super) use self::statement::Statement;
+use super::Backend;
+use crate::base::lease::{StoreFuture, within};
+use crate::base::time::{AtomicTime, Time};
+use crate::{StoreError, StoreErrorKind};
+
+/// Work that nobody waits for any more must not pile up behind a database that hangs.
+const LONGEST_WRITE: Duration = Duration::from_secs(60);
+
+pub(super) type Rows = Vec<Box<dyn Row>>;
+
+/// What differs between the databases.
+pub(super) trait Engine: Send + Sync + 'static {
+    /// An expression for the time in Unix milliseconds. Leases go by the database's clock, which all processes share.
+    const NOW: &str;
+
+    fn ready(&self) -> StoreFuture<'_, ()>;
+
+    fn read(&self, statement: Statement) -> StoreFuture<'_, Rows>;
+
+    /// What it writes is durable when it returns.
+    fn write(&self, statement: Statement) -> StoreFuture<'_, Rows>;
+}
+
+pub(super) struct Sql<E> {
+    engine: Arc<E>,
+    next_sweep: AtomicTime,
+}
+
+impl<E: Engine> Sql<E> {
+    pub(super) fn new(engine: E) -> Self {
+        Self { engine: Arc::new(engine), next_sweep: AtomicTime::new(Time::PAST) }
+    }
+
+    fn read(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'_, Rows> {
+        self.engine.read(Statement::new(E::NOW, text))
+    }
+
+    fn write(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'static, Rows> {
+        let (engine, statement) = (Arc::clone(&self.engine), Statement::new(E::NOW, text));
+        Box::pin(async move { within(LONGEST_WRITE, engine.write(statement)).await? })
+    }
+
+    /// Yields whether the statement returned a row.
+    fn change(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'static, bool> {
+        let rows = self.write(text);
+        Box::pin(async { Ok(!rows.await?.is_empty()) })
+    }
+
+    fn execute(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'static, ()> {
+        let rows = self.write(text);
+        Box::pin(async { rows.await.map(drop) })
+    }
+}
+
+impl<E: Engine> Backend for Sql<E> {
+    fn ready(&self) -> StoreFuture<'_, ()> {
+        self.engine.ready()
+    }
+}
+
+/// Not a `From`, which would make sqlx a part of our API.
+pub(super) fn failed(error: sqlx::Error) -> StoreError {
+    let kind =
+        if let sqlx::Error::PoolTimedOut = error { StoreErrorKind::Timeout } else { StoreErrorKind::Unavailable };
+    StoreError::new(kind, error)
+}

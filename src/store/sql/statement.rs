@@ -1,0 +1,106 @@
+//! A statement and its parameters. Users' text gets into SQL only as a parameter.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, Database, Encode, Type};
+
+/// Longer names and keys are cut, since PostgreSQL cannot index them. Keys that then coincide are only more ordered.
+const MAX_LABEL: usize = 512;
+/// Stands for "never", and cannot overflow.
+const MAX_MILLIS: u128 = 1 << 50;
+
+pub(in crate::store) struct Statement {
+    text: Arc<str>,
+    parameters: Vec<Parameter>,
+}
+
+enum Parameter {
+    Integer(i64),
+    Text(Option<String>),
+    Bytes(Option<Bytes>),
+}
+
+impl Statement {
+    pub(super) fn new(now: &'static str, text: impl FnOnce(&Binder) -> String) -> Self {
+        // Zero in production. It lets a test move the database's clock along with Tokio's.
+        #[expect(clippy::disallowed_types, reason = "it measures how far Tokio's clock is from this one")]
+        let (tokio, real) = (tokio::time::Instant::now().into_std(), std::time::Instant::now());
+        let binder = Binder { now, parameters: RefCell::new(Vec::new()), ahead: tokio.saturating_duration_since(real) };
+        Self { text: text(&binder).into(), parameters: binder.parameters.into_inner() }
+    }
+
+    pub(in crate::store) fn query<'q, DB: Database>(&'q self) -> Query<'q, DB, DB::Arguments>
+    where
+        i64: Encode<'q, DB> + Type<DB>,
+        Option<&'q str>: Encode<'q, DB> + Type<DB>,
+        Option<&'q [u8]>: Encode<'q, DB> + Type<DB>,
+    {
+        let query = sqlx::query(AssertSqlSafe(Arc::clone(&self.text)));
+        self.parameters.iter().fold(query, |query, parameter| match parameter {
+            Parameter::Integer(number) => query.bind(*number),
+            Parameter::Text(text) => query.bind(text.as_deref()),
+            Parameter::Bytes(bytes) => query.bind(bytes.as_deref()),
+        })
+    }
+}
+
+/// Each method adds a parameter, and returns what to write in its place.
+pub(super) struct Binder {
+    now: &'static str,
+    ahead: Duration,
+    parameters: RefCell<Vec<Parameter>>,
+}
+
+impl Binder {
+    fn bind(&self, parameter: Parameter) -> String {
+        let mut parameters = self.parameters.borrow_mut();
+        parameters.push(parameter);
+        format!("${}", parameters.len())
+    }
+
+    pub(super) fn integer(&self, number: impl Into<i64>) -> String {
+        self.bind(Parameter::Integer(number.into()))
+    }
+
+    pub(super) fn json(&self, json: String) -> String {
+        self.bind(Parameter::Text(Some(json)))
+    }
+
+    /// PostgreSQL's text cannot hold a NUL.
+    pub(super) fn label<'a>(&self, label: impl Into<Option<&'a str>>) -> String {
+        let fit = |label: &str| label[..label.floor_char_boundary(MAX_LABEL)].replace('\0', "\x1a");
+        self.bind(Parameter::Text(label.into().map(fit)))
+    }
+
+    pub(super) fn labels(&self, labels: &[String]) -> String {
+        Vec::from_iter(labels.iter().map(|label| self.label(&**label))).join(", ")
+    }
+
+    pub(super) fn bytes(&self, bytes: &[u8]) -> String {
+        self.shared_bytes(Some(Bytes::copy_from_slice(bytes)))
+    }
+
+    pub(super) fn shared_bytes(&self, bytes: Option<Bytes>) -> String {
+        self.bind(Parameter::Bytes(bytes))
+    }
+
+    pub(super) fn now(&self) -> String {
+        self.after(Duration::ZERO)
+    }
+
+    pub(super) fn after(&self, wait: Duration) -> String {
+        format!("({} + {})", self.now, self.integer(millis(self.ahead) + millis(wait)))
+    }
+
+    pub(super) fn before(&self, age: Duration) -> String {
+        format!("({} + {})", self.now, self.integer(millis(self.ahead) - millis(age)))
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().min(MAX_MILLIS) as i64
+}

@@ -1,0 +1,115 @@
+//! The store in a SQLite file.
+
+mod writer;
+
+use std::fs::OpenOptions;
+use std::time::Duration;
+
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
+use sqlx::{ConnectOptions, Connection, SqliteConnection, SqlitePool};
+use tokio::sync::OnceCell;
+
+use self::writer::Writer;
+use super::sql::{Engine, Rows, Statement, failed, schema};
+use crate::base::lease::{StoreFuture, insist};
+use crate::{StoreError, StoreErrorKind};
+
+const FORMATS: [&str; 1] = [include_str!("1.sql")];
+/// How long to wait for another process's write.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
+const READERS: u32 = 4;
+
+pub(super) struct Sqlite {
+    options: SqliteConnectOptions,
+    in_memory: bool,
+    create: bool,
+    open: OnceCell<Open>,
+}
+
+struct Open {
+    writer: Writer,
+    /// A database in memory belongs to its one connection.
+    readers: Option<SqlitePool>,
+}
+
+impl Sqlite {
+    pub(super) fn new(url: &str, create: bool) -> Result<Self, StoreError> {
+        let bad_url = |why: &dyn std::fmt::Display| StoreError::new(StoreErrorKind::BadUrl, why);
+        let options: SqliteConnectOptions = url.parse().map_err(|error| bad_url(&error))?;
+        if options.get_filename().as_os_str().is_empty() {
+            return Err(bad_url(&"the URL names no file; write one, as in sqlite://seawall.db"));
+        }
+        let options = options.synchronous(SqliteSynchronous::Full).busy_timeout(BUSY_TIMEOUT).create_if_missing(false);
+        let in_memory = url.ends_with(":memory:");
+        Ok(Self { options: options.disable_statement_logging(), in_memory, create, open: OnceCell::new() })
+    }
+
+    async fn connect(&self) -> Result<Open, StoreError> {
+        let path = self.options.get_filename();
+        let at_path = |error: &dyn std::fmt::Display| {
+            StoreError::new(StoreErrorKind::BadUrl, format!("{}: {error}", path.display()))
+        };
+        if !self.in_memory && !path.exists() {
+            if !self.create {
+                return Err(at_path(&"there is no such file"));
+            }
+            // SQLite gives its journal the permissions of this file.
+            let mut file = OpenOptions::new();
+            #[cfg(unix)]
+            std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+            file.append(true).create(true).open(path).map_err(|error| at_path(&error))?;
+        }
+        let mut connection = self.options.connect().await.map_err(|error| at_path(&error))?;
+        let table = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = 'seawall_letters'");
+        if table.fetch_optional(&mut connection).await.map_err(|error| at_path(&error))?.is_none() && !self.create {
+            return Err(schema::no_store(path.display()));
+        }
+        let readers = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
+        let readers = (!self.in_memory).then(|| readers.connect_lazy_with(self.options.clone()));
+        if let Some(readers) = &readers {
+            // Switching does not wait for other processes that are opening the same new file.
+            insist(|| {
+                Box::pin(async { sqlx::query("PRAGMA journal_mode = WAL").execute(readers).await.map_err(failed) })
+            })
+            .await?;
+        }
+        migrate(&mut connection).await?;
+        Ok(Open { writer: Writer::start(connection), readers })
+    }
+
+    async fn open(&self) -> Result<&Open, StoreError> {
+        self.open.get_or_try_init(|| self.connect()).await
+    }
+}
+
+/// With the write lock held, since sqlx takes none for SQLite and several processes may start at once.
+async fn migrate(connection: &mut SqliteConnection) -> Result<(), StoreError> {
+    let mut locked = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
+    schema::migrate(&mut *locked, &FORMATS).await?;
+    locked.commit().await.map_err(failed)
+}
+
+fn boxed(rows: Vec<SqliteRow>) -> Rows {
+    rows.into_iter().map(|row| Box::new(row) as _).collect()
+}
+
+impl Engine for Sqlite {
+    const NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
+
+    fn ready(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async { self.open().await.map(drop) })
+    }
+
+    fn read(&self, statement: Statement) -> StoreFuture<'_, Rows> {
+        Box::pin(async move {
+            match &self.open().await?.readers {
+                Some(readers) => statement.query().fetch_all(readers).await.map(boxed).map_err(failed),
+                None => self.write(statement).await,
+            }
+        })
+    }
+
+    fn write(&self, statement: Statement) -> StoreFuture<'_, Rows> {
+        Box::pin(async move { self.open().await?.writer.write(statement).await.map(boxed) })
+    }
+}

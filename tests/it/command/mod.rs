@@ -1,0 +1,5 @@
+//! The `seawall` command, run as a user runs it.
+
+mod dlq;
+mod settings;
+mod simulate;

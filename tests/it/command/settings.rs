@@ -1,0 +1,77 @@
+use crate::support::*;
+
+#[tokio::test]
+async fn init_writes_a_file_that_checks_clean_and_overwrites_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("seawall.toml").to_str().unwrap().to_owned();
+    assert_eq!(seawall(&["init", path]).await.code, Some(0));
+    let checked = seawall(&["check", "--strict", path]).await;
+    assert_eq!((checked.code, &*checked.err), (Some(0), ""));
+    assert_eq!(checked.out, seawall(&["check", &scratch("[client.api]\n[server.app]").path]).await.out);
+    assert_eq!(checked.out, seawall(&["check", &scratch(&checked.out).path]).await.out);
+
+    let is_setting = |line: &&str| line.contains(" = ") || line.starts_with('[');
+    let written = std::fs::read_to_string(path).unwrap();
+    let uncommented =
+        Vec::from_iter(written.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line)));
+    assert_eq!(seawall(&["check", &scratch(uncommented.join("\n")).path]).await.code, Some(0));
+    assert_mentions(seawall(&["init", path]).await.err, &["exists already"]);
+}
+
+#[tokio::test]
+async fn check_points_at_the_faulty_line_or_variable() {
+    let file = scratch("[client.a]\n\ntimeout.total = 30");
+    let checked = seawall(&["check", &file.path]).await;
+    assert_eq!((checked.code, &*checked.out), (Some(1), ""));
+    assert_mentions(checked.err, &[&format!("{}:3: client.a.timeout.total", file.path)]);
+
+    let (file, variable) = (scratch("[client.a]\nretry.max_delay = '1s'"), "SEAWALL__CLIENT__A__RETRY__BASE_DELAY");
+    let in_force = seawall_with(&[(variable, "7ms")], &["check", "--json", &file.path]).await.json();
+    assert_eq!(in_force["client"]["a"]["retry"]["base_delay"], "7ms");
+    assert_mentions(
+        seawall_with(&[(variable, "7s")], &["check", &file.path]).await.err,
+        &[variable, "above max_delay"],
+    );
+}
+
+#[tokio::test]
+async fn check_warns_of_what_is_unwise_and_hides_passwords() {
+    let unwise = [
+        ("timeout.total = 'off'", "timeout.total"),
+        ("timeout.attempt = '29s'", "timeout.attempt"),
+        ("retry.max_attempts = 50", "retry.max_attempts"),
+        ("retry.base_delay = '1m'", "retry.base_delay"),
+        ("retry.jitter = 'none'", "retry.jitter"),
+        ("retry.budget.enabled = false", "retry.budget"),
+        ("retry.not_run_statuses = [500]", "retry.not_run_statuses"),
+        ("retry_after.pause_on = [503]", "retry_after.pause_on"),
+        ("breaker.failure_rate = '5%'", "breaker.failure_rate"),
+        ("breaker.min_calls = 1", "breaker.min_calls"),
+        ("breaker.shadow = true", "breaker.shadow"),
+        ("bulkhead = { hold = 'body', adaptive = true }", "bulkhead.hold"),
+        ("chaos.error_rate = '1%'", "chaos"),
+        ("dead_letter = {}", "dead_letter"),
+    ];
+    let policies =
+        String::from_iter(unwise.iter().enumerate().map(|(n, (line, _))| format!("[client.p{n}]\n{line}\n")));
+    let wise = "[client.keys]\ndead_letter = {}\nretry.idempotency_key = 'generate'\n[client.off]\nretry = { enabled = false, jitter = 'none' }";
+    let file = scratch(format!("store.url = 'postgres://user:hunter2@host/db?password=hunter2'\n{policies}{wise}"));
+    let checked = seawall(&["check", &file.path]).await;
+
+    assert_eq!((checked.code, checked.err.lines().count()), (Some(0), unwise.len()), "{}", checked.err);
+    unwise
+        .iter()
+        .enumerate()
+        .for_each(|(n, (_, key))| assert_mentions(&checked.err, &[&format!("warning: client.p{n}.{key} ")]));
+    assert!(checked.out.contains("postgres://user:") && !checked.out.contains("hunter2"));
+    assert_eq!(seawall(&["check", "--strict", &file.path]).await.code, Some(1));
+}
+
+#[tokio::test]
+async fn the_schema_describes_each_key() {
+    let schema = seawall(&["schema"]).await.json();
+    let key =
+        &schema["properties"]["client"]["additionalProperties"]["properties"]["retry"]["properties"]["max_attempts"];
+    assert_eq!((&key["type"], &key["minimum"]), (&"integer".into(), &1.into()));
+    assert_mentions(&key["description"], &["Default: 3"]);
+}

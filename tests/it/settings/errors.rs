@@ -1,0 +1,76 @@
+//! Each mistake gets its file, line and key, and what to write instead.
+
+use seawall::{ClientLayer, Policies, Settings};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_mistake_is_pointed_at() {
+    // The fault is on the last line.
+    let cases: &[(&str, &[&str])] = &[
+        ("[client.a.retry]\nmax_atempts = 2", &["client.a.retry.max_atempts", r#"did you mean "max_attempts""#]),
+        ("[client.a]\nfailure_rate = '5%'", &["client.a.failure_rate", "belongs at breaker.failure_rate"]),
+        ("[client.a]\n[client.a.braker]", &[r#"did you mean "breaker""#]),
+        ("[clients.a]", &[r#"did you mean "client""#]),
+        ("[client.a]\n[client.retry]", &["name is missing"]),
+        ("[client.base]\n[client.a]\nextends = 'bsae'", &["client.a.extends", r#"did you mean "base""#]),
+        ("[client.a]\nextends = 'b'\n[client.b]\nextends = 'a'", &["circle: a -> b -> a"]),
+        ("[client.a.timeout]\ntotal = 30", &["timeout.total", r#""30s""#]),
+        ("[client.a.timeout]\ntotal = '0s'", &["longer than zero"]),
+        ("[client.a.breaker]\nfailure_rate = 50", &[r#""50%""#]),
+        ("[client.a.breaker]\nfailure_rate = 1", &[r#""50%""#]),
+        ("[client.a.breaker]\nfailure_rate = nan", &[r#""50%""#]),
+        ("[client.a.breaker]\nwindow = '10 calls'\nmin_calls = 11", &["min_calls", "10 calls"]),
+        ("[client.a.retry]\nmax_delay = '1s'\nbase_delay = '2s'", &["base_delay", "above max_delay"]),
+        ("[client.a.retry]\nmax_replay_body = 1024", &[r#""1MiB""#]),
+        ("[client.a.retry]\njitter = 'ful'", &[r#"did you mean "full""#]),
+        ("[client.a.hedge]\nafter = 'p100'", &["p99.9"]),
+        ("[client.a.rate_limit]\nrate = 100", &[r#""100/s""#]),
+        ("[client.a]\n[client.a.dead_letter]", &["client.a.dead_letter", "needs a store"]),
+        ("[server.a]\n[server.a.idempotency]", &["idempotency.caller", "is missing"]),
+        ("[server.a.rate_limit]\nrate = '1/s'\nby = 'identiy'", &[r#"did you mean "identity""#]),
+        ("[client.a]\n[store]\nurl = 'seawall.db'", &["store.url", "sqlite://"]),
+        ("[client.a]\n[fleet]\nurl = 'localhost'", &["fleet.url", "redis://"]),
+        ("[client.a]\ntimeout.total = 30s", &["not valid TOML"]),
+        ("[client.a]\n[client.a]", &["not valid TOML"]),
+    ];
+    for (text, parts) in cases {
+        let file = scratch(text);
+        let error = Policies::load(&file.path).await.unwrap_err();
+        assert_mentions(&error, &[&format!("{}:{}: ", file.path, text.lines().count())]);
+        assert_mentions(&error, parts);
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_missing_empty_or_too_large_is_named() {
+    assert_mentions(Policies::load("no/such.toml").await.unwrap_err(), &["no/such.toml: cannot be read"]);
+    assert_mentions(Policies::load(&scratch("# soon\n").path).await.unwrap_err(), &["defines no policy"]);
+    // It has no end, so it is refused without being read whole.
+    #[cfg(unix)]
+    assert_mentions(Policies::load("/dev/zero").await.unwrap_err(), &["larger than 1 MiB"]);
+}
+
+#[tokio::test]
+async fn an_unknown_policy_gets_the_nearest_name() {
+    let file = scratch("[client.payments]");
+    let policies = Policies::load(&file.path).await.unwrap();
+    assert_mentions(policies.client("payment").unwrap_err(), &[&file.path, r#"did you mean "payments""#]);
+    assert_mentions(policies.server("payments").unwrap_err(), &["unknown server policy"]);
+}
+
+#[tokio::test]
+async fn a_store_that_cannot_be_opened_fails_the_load_and_no_error_shows_its_password() {
+    let (_port, url) = closed_port();
+    let store = format!("[client.a]\n[store]\nurl = 'postgres://user:hunter2@{}/db'", &url[7..]);
+    let error = Policies::load(&scratch(&store).path).await.unwrap_err().to_string();
+    assert_mentions(&error, &["store.url: cannot be opened"]);
+    let misplaced = Settings::from_toml("store = 'postgres://user:hunter2@host/db'").unwrap_err();
+    assert!(!format!("{error} {misplaced} {:?}", Settings::from_toml(&store).unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn a_policy_made_in_code_says_where_to_get_a_store() {
+    let config = seawall::ClientConfig::default().dead_letter(seawall::DeadLetterConfig::default());
+    assert_mentions(ClientLayer::new(config).unwrap_err(), &["dead_letter: needs a store", "Policies"]);
+}

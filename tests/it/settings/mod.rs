@@ -1,0 +1,6 @@
+//! The settings file: what it may say, and what happens when it changes.
+
+mod errors;
+mod reading;
+mod reference;
+mod reload;

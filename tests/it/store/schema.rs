@@ -1,0 +1,105 @@
+//! Opening a store: a new one, an old one, a newer one, and none.
+
+use futures_util::future::join_all;
+use seawall::dead_letter::Status;
+
+use super::keys::{Api, is_replay};
+use super::*;
+
+on_both_stores!(a_store_of_format_1_opens_whole, a_newer_format_is_refused_by_name, many_can_make_one_store_at_once);
+
+/// The fixtures are dumps of stores that format 1 wrote. They never change.
+async fn a_store_of_format_1_opens_whole(db: Db) {
+    let dump = if db.is_sqlite() {
+        include_str!("../../data/format-1.sqlite.sql")
+    } else {
+        include_str!("../../data/format-1.postgres.sql")
+    };
+    db.raw().await.run(dump).await;
+
+    let [http, message] = &db.letters().await[..] else { panic!() };
+    let request = http.request().unwrap();
+    assert_eq!(
+        (request.method().as_str(), request.uri().to_string()),
+        ("POST", "http://shop.invalid/orders?a=1".into())
+    );
+    assert_eq!((request.headers()["x-odd"].as_bytes(), http.body()), (&b"\xff"[..], &b"\x00\xfforder"[..]));
+    assert_eq!((http.queue(), http.tenant(), http.ordering_key()), ("test", Some("acme"), Some("order-1")));
+    assert_eq!((http.status(), http.may_have_run(), http.is_repeatable()), (Status::Pending, true, true));
+    assert_eq!((http.attempts()[0].status, http.redrives()), (Some(503), 0));
+    assert_eq!((message.queue(), message.status(), message.body()), ("events", Status::Parked, &b"[1,2]"[..]));
+    let depths =
+        Vec::from_iter(db.open().await.stats().await.unwrap().iter().map(|stats| (stats.pending, stats.parked)));
+    assert_eq!(depths, [(0, 1), (1, 0)]);
+
+    let api = Api::start(&db, "").await;
+    let replayed = api.post("/a").await;
+    assert!(is_replay(&replayed) && replayed.status() == 201 && text(replayed).await.unwrap() == "order");
+    let (_port, down) = closed_port();
+    assert!(receipt(&db.caller(HYPER, "").await.post(&down).await).unwrap().is_ok());
+}
+
+async fn a_newer_format_is_refused_by_name(db: Db) {
+    db.open().await;
+    let later = "INSERT INTO seawall_migrations (version, description, success, checksum, execution_time)
+                 SELECT 99, 'later', success, checksum, 0 FROM seawall_migrations";
+    db.raw().await.run(later).await;
+    let error = Store::open(&db.url).await.unwrap_err();
+    assert_eq!(error.kind(), StoreErrorKind::NewerSchema);
+    assert_mentions(error, &["format 99", "upgrade"]);
+}
+
+async fn many_can_make_one_store_at_once(db: Db) {
+    db.raw().await.run("CREATE TABLE theirs (id INTEGER)").await;
+    assert_mentions(Store::open_existing(&db.url).await.unwrap_err(), &["no seawall store"]);
+    for opened in join_all((0..8).map(|_| Store::open(&db.url))).await {
+        opened.unwrap();
+    }
+    Store::open_existing(&db.url).await.unwrap();
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn only_its_owner_can_read_the_file_and_its_journal() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (db, (_port, down)) = (Db::sqlite(), closed_port());
+    let client = db.caller(HYPER, "").await;
+    drop(client.post(&down).await);
+    for suffix in ["", "-wal", "-shm"] {
+        let path = format!("{}{suffix}", &db.url["sqlite://".len()..]);
+        assert_eq!(std::fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[tokio::test]
+#[ignore = "temporary"]
+async fn make_fixtures() {
+    use tower::{Layer, ServiceExt, service_fn};
+    for url in ["sqlite:///tmp/fixture.db", "postgres://postgres@127.0.0.1:55432/fixture"] {
+        let db = Db { url: url.into(), _folder: None };
+        let layer = db.caller(HYPER, "").await.layer;
+        let mut post = with_options(
+            with_header(
+                request(Method::POST, "http://shop.invalid/orders?a=1", &b"\x00\xfforder"[..]),
+                "idempotency-key",
+                "k1",
+            ),
+            CallOptions::new().tenant("acme").ordering_key("order-1"),
+        );
+        post.headers_mut().insert("x-odd", http::HeaderValue::from_bytes(b"\xff").unwrap());
+        layer
+            .layer(service_fn(async |_| Response::builder().status(503).body(Body::empty())))
+            .oneshot(post)
+            .await
+            .unwrap();
+        let events = seawall::DeadLetterLayer::new(
+            db.open().await.queue("events"),
+            Default::default(),
+            |_: &Result<(), seawall::Error>| seawall::Verdict::permanent(),
+        )
+        .unwrap();
+        events.layer(service_fn(async |_: [u8; 2]| Err::<(), _>("poison"))).oneshot([1, 2]).await.unwrap_err();
+        Api::start(&db, "idempotency.ttl = 'never'").await.post("/a").await;
+    }
+}
