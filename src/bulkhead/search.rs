@@ -80,6 +80,10 @@ impl Search {
 
     fn cruise(&mut self, reading: Reading, saturated: bool) {
         let baseline = self.baseline.get_or_insert(reading.latency);
+        if reading.latency < RELIEF * *baseline {
+            // The service has become faster. Even this reading may hold a queue, so a probe is due.
+            (*baseline, self.rounds_to_probe) = (reading.latency, 0);
+        }
         *baseline -= FALL * (*baseline - reading.latency).max(0.0);
         let (slowdown, served) = (reading.latency / *baseline, reading.throughput() * *baseline);
         self.rounds_to_probe = self.rounds_to_probe.saturating_sub(1);

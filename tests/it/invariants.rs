@@ -20,10 +20,11 @@ use tower::{Layer, ServiceExt, service_fn};
 use crate::support::*;
 
 const TOTAL: Duration = secs(4);
-const CLIENT_LIMITS: std::ops::RangeInclusive<u32> = 2..=8;
-const SERVER_LIMITS: std::ops::RangeInclusive<u32> = 1..=6;
+/// Chaos can hold a call this long between its permit and the wire.
+const ADMISSION_LAG: Duration = ms(90);
 
-fn settings(random: &mut Rng) -> Settings {
+/// Also returns the client's and the server's limit.
+fn settings(random: &mut Rng) -> (Settings, [u32; 2]) {
     let mut maybe = |line: &str| if random.bool() { format!("{line}\n") } else { String::new() };
     let client = [
         "hedge.after = '80ms'",
@@ -35,7 +36,7 @@ fn settings(random: &mut Rng) -> Settings {
         "breaker.window = '20 calls'",
         "timeout.attempt = '300ms'",
         "retry.max_attempts = 6",
-        "chaos = { error_rate = '5%', stage = 'after', latency = { add = '90ms', rate = '10%' } }",
+        "chaos = { error_rate = '5%', latency = { add = '90ms', rate = '10%' } }",
     ];
     let server = [
         "breaker = { open_for = '200ms', min_calls = 6 }",
@@ -43,21 +44,21 @@ fn settings(random: &mut Rng) -> Settings {
         "rate_limit = { rate = '60/s', by = 'all' }",
     ];
     let (client, server) = (client.map(&mut maybe).concat(), server.map(&mut maybe).concat());
-    let (client_limit, server_limit) = (random.u32(CLIENT_LIMITS), random.u32(SERVER_LIMITS));
+    let (client_limit, server_limit) = (random.u32(2..=8), random.u32(1..=6));
     let text = format!(
         "[client.a]\ntimeout.total = '4s'\nbreaker.open_for = '200ms'\nbreaker.max_open_for = '1s'\nbreaker.probes = 1\n\
          bulkhead.max_concurrent = {client_limit}\n{client}\
          [server.b]\ntimeout.total = '1s'\nbulkhead.max_concurrent = {server_limit}\n{server}"
     );
-    Settings::from_toml(&text).unwrap()
+    (Settings::from_toml(&text).unwrap(), [client_limit, server_limit])
 }
 
 struct World {
     random: Rng,
     is_calm: bool,
-    /// For the client's side and the server's: the calls running, and the highest limit that any settings give.
+    /// For the client's side and the server's: the calls running, and each limit with the time that it was set.
     running: [u32; 2],
-    limits: [u32; 2],
+    limits: Vec<(Instant, [u32; 2])>,
     runs: HashMap<String, u32>,
     not_before: HashMap<String, Instant>,
     broken: Vec<String>,
@@ -71,7 +72,8 @@ impl Running {
     fn start(shared: &Shared, side: usize) -> Self {
         let mut world = shared.lock().unwrap();
         world.running[side] += 1;
-        if world.running[side] > world.limits[side] {
+        let in_force = world.limits.iter().rposition(|(set, _)| set.elapsed() > ADMISSION_LAG).unwrap_or(0);
+        if world.limits[in_force..].iter().all(|(_, limits)| world.running[side] > limits[side]) {
             world.broken.push(format!("side {side} is over its limit"));
         }
         Self(Arc::clone(shared), side)
@@ -141,10 +143,12 @@ async fn carry(
 /// Returns how many calls succeeded.
 async fn run(seed: u64) -> usize {
     seawall::seed_jitter(seed);
-    let (mut random, limits) = (Rng::with_seed(seed), [*CLIENT_LIMITS.end(), *SERVER_LIMITS.end()]);
+    let mut random = Rng::with_seed(seed);
+    let (first, limits) = settings(&mut random);
+    let limits = vec![(Instant::now(), limits)];
     let (runs, not_before, broken) = Default::default();
     let world = World { random: random.fork(), is_calm: false, running: [0; 2], limits, runs, not_before, broken };
-    let (shared, policies) = (Arc::new(Mutex::new(world)), seawall::Policies::new(settings(&mut random)).unwrap());
+    let (shared, policies) = (Arc::new(Mutex::new(world)), seawall::Policies::new(first).unwrap());
     let (layer, server, for_wire) = (policies.client("a").unwrap(), policies.server("b").unwrap(), Arc::clone(&shared));
     let client = layer.layer(service_fn(move |request| carry(Arc::clone(&for_wire), server.clone(), request)));
 
@@ -168,7 +172,11 @@ async fn run(seed: u64) -> usize {
             }
         });
         match random.u8(..100) {
-            0..4 => policies.apply(settings(&mut random)).unwrap(),
+            0..4 => {
+                let (next, limits) = settings(&mut random);
+                shared.lock().unwrap().limits.push((Instant::now(), limits));
+                policies.apply(next).unwrap();
+            }
             4 => layer.control([Control::Reset, Control::Resume][random.usize(..2)]),
             _ => {}
         }

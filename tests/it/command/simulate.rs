@@ -121,5 +121,5 @@ async fn tune_mends_poor_settings_and_prints_toml_that_loads() {
         "{found}"
     );
     assert_mentions(&found["toml"], &["[client.a.breaker]", "open_for"]);
-    seawall::Settings::from_toml(found["toml"].as_str().unwrap()).unwrap();
+    assert!(seawall::Settings::from_toml(found["toml"].as_str().unwrap()).is_ok());
 }

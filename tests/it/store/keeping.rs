@@ -81,7 +81,8 @@ async fn a_record_is_resent_exactly_and_holds_no_credential(db: Db) {
     assert_eq!((letter.tenant(), stored.uri().to_string()), (Some(NASTY), url.replace("user:SECRET@", "")));
     assert_eq!(Vec::from_iter(stored.headers().keys()), ["x-odd"]);
 
-    (set_status(200), set_other(200));
+    set_status(200);
+    set_other(200);
     let fresh = async || Ok(HeaderMap::from_iter([(http::header::AUTHORIZATION, "fresh".parse()?)]));
     assert_eq!(redrive(&client).credentials(&server.url.parse().unwrap(), fresh).run().await.unwrap().delivered, 2);
     let [first, second] = &server.seen.all()[..] else { panic!() };

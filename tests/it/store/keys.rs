@@ -190,7 +190,8 @@ async fn a_client_keeps_one_key_through_a_timeout_and_a_409(db: Db) {
 
 async fn expired_keys_run_again_and_are_removed(db: Db) {
     let api = Api::start(&db, "idempotency.ttl = '1h'").await;
-    (api.post("/a").await, api.post("/b").await);
+    api.post("/a").await;
+    api.post("/b").await;
     jump(secs(3500)).await;
     assert!(is_replay(&api.post("/a").await));
     jump(secs(101)).await;

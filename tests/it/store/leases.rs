@@ -28,14 +28,15 @@ async fn a_stalled_process_loses_its_claim_and_cannot_touch_the_next(db: Db) {
                 let layer =
                     IdempotencyLayer::new(Store::open(&url).await.unwrap().idempotency_keys(), a_config).unwrap();
                 let handler = service_fn(move |_| {
-                    (log.push(()), stall.wait());
+                    log.push(());
+                    stall.wait();
                     std::future::ready(reply(late_status))
                 });
                 layer.layer(handler).oneshot(post()).await.unwrap().status()
             })
         });
         let b = IdempotencyLayer::new(db.open().await.idempotency_keys(), config).unwrap();
-        let (b, running) = (b, Log::new());
+        let running = Log::new();
         let (log, done) = (running.clone(), Arc::new(tokio::sync::Notify::new()));
         let finish = Arc::clone(&done);
         let b = b.layer(service_fn(move |_| {

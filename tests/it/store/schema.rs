@@ -71,35 +71,3 @@ async fn only_its_owner_can_read_the_file_and_its_journal() {
         assert_eq!(std::fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
     }
 }
-
-#[tokio::test]
-#[ignore = "temporary"]
-async fn make_fixtures() {
-    use tower::{Layer, ServiceExt, service_fn};
-    for url in ["sqlite:///tmp/fixture.db", "postgres://postgres@127.0.0.1:55432/fixture"] {
-        let db = Db { url: url.into(), _folder: None };
-        let layer = db.caller(HYPER, "").await.layer;
-        let mut post = with_options(
-            with_header(
-                request(Method::POST, "http://shop.invalid/orders?a=1", &b"\x00\xfforder"[..]),
-                "idempotency-key",
-                "k1",
-            ),
-            CallOptions::new().tenant("acme").ordering_key("order-1"),
-        );
-        post.headers_mut().insert("x-odd", http::HeaderValue::from_bytes(b"\xff").unwrap());
-        layer
-            .layer(service_fn(async |_| Response::builder().status(503).body(Body::empty())))
-            .oneshot(post)
-            .await
-            .unwrap();
-        let events = seawall::DeadLetterLayer::new(
-            db.open().await.queue("events"),
-            Default::default(),
-            |_: &Result<(), seawall::Error>| seawall::Verdict::permanent(),
-        )
-        .unwrap();
-        events.layer(service_fn(async |_: [u8; 2]| Err::<(), _>("poison"))).oneshot([1, 2]).await.unwrap_err();
-        Api::start(&db, "idempotency.ttl = 'never'").await.post("/a").await;
-    }
-}
