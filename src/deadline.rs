@@ -81,6 +81,9 @@ impl Deadline {
 /// Identifies a waker.
 type WakerId = (usize, usize);
 
+/// Stands for the waker while a call is made, before its first poll. No vtable has this address.
+const IN_CALL: WakerId = (0, 1);
+
 #[inline]
 fn identify(waker: &Waker) -> WakerId {
     (waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr())
@@ -128,7 +131,10 @@ pub(crate) struct Entered<'a> {
 impl Scope {
     /// A scope that ends after `limit`, or with the enclosing one if that is sooner.
     #[inline]
-    pub(crate) fn new(limit: Limit, now: Time) -> Self {
+    pub(crate) fn new(limit: Limit) -> Self {
+        // An enclosing timeout that is still inside its `call` has only just read the clock.
+        let just_read = CURRENT.with(|outer| (outer.waker.get() == IN_CALL).then(|| outer.reached.get()));
+        let now = just_read.unwrap_or_else(Time::now);
         let chooser = if limit.excused { Chooser::Caller } else { Chooser::Policy };
         let own = Deadline { at: now.plus(limit.duration), started: now, setting: limit.setting, chooser };
         let (deadline, waited) =
@@ -146,7 +152,7 @@ impl Scope {
                 reached: current.reached.replace(self.reached.max(current.reached.get())),
                 wake_at: current.wake_at.replace(Time::NEVER),
             };
-            Entered { scope: self, outer, outer_waker: current.waker.replace(waker.map_or((0, 0), identify)) }
+            Entered { scope: self, outer, outer_waker: current.waker.replace(waker.map_or(IN_CALL, identify)) }
         })
     }
 

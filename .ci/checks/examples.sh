@@ -1,4 +1,5 @@
-# The examples that end by themselves. `outage` fails if it misses an expectation.
-for example in any_service grpc hyper_client reqwest_client outage; do
+# The examples that end by themselves. `outage` and `shop` fail if they miss an expectation. `overload` is left out,
+# since its expectation is one of speed.
+for example in any_service grpc hyper_client reqwest_client outage shop; do
   cargo run --quiet --all-features --example "$example"
 done

@@ -100,6 +100,7 @@ impl Breaker {
         }
     }
 
+    #[cold]
     fn ask(&self, now: Time) -> Result<Option<Pass>, Error> {
         let (admission, shadow) = self
             .at(now, |machine| (machine.admit(now, deadline::at(), deadline::is_callers()), machine.settings().shadow));
@@ -144,7 +145,12 @@ impl Breaker {
         {
             return Some(Entry { generation, time: now, number, streak: 0 });
         }
-        self.at(now, |machine| machine.record(pass.ticket, mark, now))
+        self.record_under_lock(pass.ticket, mark, now)
+    }
+
+    #[inline(never)]
+    fn record_under_lock(&self, ticket: Ticket, mark: Mark, now: Time) -> Option<Entry> {
+        self.at(now, |machine| machine.record(ticket, mark, now))
     }
 
     /// Lets go of a call that has no result to count.

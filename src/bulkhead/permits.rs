@@ -102,6 +102,7 @@ impl Permits {
         if self.take_if(|running| running < self.limit()) { Entrance::Now(self.permit()) } else { self.join_queue() }
     }
 
+    #[cold]
     fn join_queue(self: &Arc<Self>) -> Entrance {
         let mut queue = self.queue.lock();
         let max_wait = queue.shortened_wait().unwrap_or(queue.max_wait);
@@ -142,8 +143,13 @@ impl Permits {
     #[inline]
     fn release(&self) {
         if self.running.fetch_sub(1, Ordering::AcqRel) & QUEUED != 0 {
-            self.serve(self.queue.lock());
+            self.serve_next();
         }
+    }
+
+    #[cold]
+    fn serve_next(&self) {
+        self.serve(self.queue.lock());
     }
 
     #[inline]
@@ -192,6 +198,7 @@ impl Keep for Permits {
 pub struct Permit(Arc<Permits>);
 
 impl Permit {
+    #[inline]
     pub(super) fn outlives_call(&self) -> bool {
         self.0.outlive_call.load(Ordering::Relaxed)
     }

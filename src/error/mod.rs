@@ -71,11 +71,13 @@ impl Error {
     }
 
     /// What went wrong.
+    #[inline]
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
     /// How long until a refused call would be admitted, where that is known.
+    #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         self.duration.filter(|wait| self.kind != ErrorKind::Timeout && *wait != Duration::MAX)
     }

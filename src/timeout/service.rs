@@ -4,7 +4,6 @@ use tower_service::Service;
 
 use super::{FixedLimit, Limits, ResponseFuture, TimeoutLayer};
 use crate::base::layer::inner_accessors;
-use crate::base::time::Time;
 use crate::deadline::Scope;
 use crate::{BoxError, Error};
 
@@ -37,13 +36,12 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
-        let mut scope = Scope::new(shared.limits.limit(&request), Time::now());
-        let (mut inner, reporter) = (None, shared.reporter.if_distinct());
+        let (mut scope, reporter) = (Scope::new(shared.limits.limit(&request)), shared.reporter.if_distinct());
         // Nobody is waiting for the answer to a call that is already too late.
-        if !scope.has_expired() {
+        let inner = (!scope.has_expired()).then(|| {
             let _entered = scope.enter(None);
-            inner = Some(self.inner.call(request));
-        }
+            self.inner.call(request)
+        });
         ResponseFuture::new(inner, scope, reporter)
     }
 }

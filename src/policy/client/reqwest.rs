@@ -156,13 +156,13 @@ impl Rest<'_> {
 
         let result = self.next.clone().run(attempt, &mut head.extensions).await;
         let url = result.as_ref().ok().map(|response| response.url().clone());
-        let redirected = url.as_ref().is_some_and(|url| !same_resource(url, &head.uri));
         *self.last.lock() = Last { extensions: head.extensions, url };
         match result {
             Ok(response) => {
-                let mut response = Response::from(response);
                 // Only a failure's verdict depends on it.
-                if !response.status().is_success() {
+                let redirected = (!response.status().is_success()).then(|| !same_resource(response.url(), &head.uri));
+                let mut response = Response::from(response);
+                if let Some(redirected) = redirected {
                     response.extensions_mut().insert(Redirected(redirected));
                 }
                 Ok(response)
