@@ -17,19 +17,21 @@ use tokio::time::{Instant, interval, sleep, timeout};
 const WORKERS: usize = 10;
 const MEAN_WORK_MS: u64 = 50;
 const CAPACITY: u32 = WORKERS as u32 * 1000 / MEAN_WORK_MS as u32;
+const SURGE_SECONDS: u32 = 20;
 /// A later answer is of no use to its caller.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let unloaded = p99(load(&serve(false).await?, CAPACITY / 2, 3).await);
-    println!("At half of its {CAPACITY} answers a second, p99 is {unloaded:.0?}. At three times:");
+    println!("It can give {CAPACITY} answers a second. After 3 s at half of that, it gets three times as many calls:");
     for adaptive in [false, true] {
-        let answers = load(&serve(adaptive).await?, 3 * CAPACITY, 10).await;
+        let server = serve(adaptive).await?;
+        let unloaded = p99(load(&server, CAPACITY / 2, 3).await);
+        let answers = load(&server, 3 * CAPACITY, SURGE_SECONDS).await;
         let (useful, slowdown) =
-            (answers.len() as f64 / f64::from(10 * CAPACITY), p99(answers).div_duration_f64(unloaded));
+            (answers.len() as f64 / f64::from(SURGE_SECONDS * CAPACITY), p99(answers).div_duration_f64(unloaded));
         println!(
-            "  adaptive = {adaptive:<5}  {:3.0}% of capacity gives useful answers, at {slowdown:.1} times that p99",
+            "  adaptive = {adaptive:<5}  {:3.0}% of capacity gives useful answers, at {slowdown:.1} times the unloaded p99",
             useful * 100.0
         );
         if adaptive && (useful < 0.9 || slowdown > 5.0) {

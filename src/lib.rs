@@ -1,4 +1,37 @@
 //! Tower middleware that keeps HTTP clients and servers standing when their peers fail.
+//!
+//! One line gives a client or a route the whole protection, with safe defaults:
+//!
+//! ```
+//! # #[cfg(all(feature = "reqwest", feature = "axum"))] {
+//! use axum::{Router, routing::post};
+//! use seawall::{ClientLayer, ServerLayer};
+//!
+//! let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(ClientLayer::default()).build();
+//! let app: Router = Router::new().route("/checkout", post(async || "thanks")).route_layer(ServerLayer::default());
+//! # }
+//! ```
+//!
+//! `Policies` makes the same layers from a settings file, and keeps them in step with it while the program runs. Each
+//! part is also a layer of its own, in any order, around any `tower::Service`: see [`retry`], [`breaker`], [`bulkhead`],
+//! [`timeout`] and the other modules. Every layer returns the one [`Error`], reads the one [`Verdict`], and reports its
+//! decisions as [events](event). They need a Tokio runtime with its timer on.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `http` (default) | `ClientLayer`, `ServerLayer` and the `for_http` constructors |
+//! | `hyper` (default) | Tells hyper's errors apart, so that a request which was never sent can be retried |
+//! | `config` (default) | `Policies`, and serde support for settings and snapshots |
+//! | `reqwest` | `ClientLayer` as a reqwest middleware |
+//! | `axum` | `ServerLayer` on axum routes, and `Error` as a handler's error |
+//! | `grpc` | Both presets with tonic |
+//! | `rustls` | Recognises an untrusted certificate, which no retry can mend |
+//! | `metrics` | Counters, gauges and histograms through the `metrics` facade |
+//! | `sqlite`, `postgres` | A store for dead letters and idempotency keys |
+//! | `redis` | Pauses, breakers and rate limits shared among processes |
+//! | `cli` | The `seawall` command |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // The lower floors have hooks that only the floors above them use.
 #![cfg_attr(not(all(feature = "redis", feature = "sqlite")), allow(dead_code, unused_imports, unused_macros))]
@@ -71,3 +104,13 @@ pub use self::settings::ConfigError;
 pub use self::store::Store;
 pub use self::timeout::TimeoutLayer;
 pub use self::verdict::{Health, Verdict};
+
+/// Compiles the code in the README and in `docs/`.
+#[cfg(all(doctest, feature = "axum", feature = "cli"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/clients.md")]
+#[doc = include_str!("../docs/dead-letters.md")]
+#[doc = include_str!("../docs/layers.md")]
+#[doc = include_str!("../docs/operations.md")]
+#[doc = include_str!("../docs/servers.md")]
+struct Manual;

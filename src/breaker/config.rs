@@ -21,8 +21,9 @@ section! {
         consecutive_failures: u32 as Count<1> = 10,
         /// How long it stays open before the first trial, plus up to a fifth. Default: 5s.
         open_for: Duration as Delay = Duration::from_secs(5).min(given.max_open_for.unwrap_or(Duration::MAX)),
-        /// The cap on the open time, which doubles with each failed trial. Default: 30s.
-        max_open_for: Duration as Delay = Duration::from_secs(30).max(open_for),
+        /// The cap on the open time, which doubles with each failed trial. A peer that has recovered may go unused for
+        /// this long. Default: 10s.
+        max_open_for: Duration as Delay = Duration::from_secs(10).max(open_for),
         /// The calls that may run at once while half-open, and the successes that close it. Default: 3.
         probes: u32 as Count<1, 10_000> = 3,
         /// Report what it would do, and refuse nothing. For trying thresholds on live traffic. Default: false.

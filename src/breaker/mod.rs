@@ -35,6 +35,8 @@ mod ramp;
 mod service;
 mod state;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod window;
 
 pub(crate) use self::config::BreakerSettings;

@@ -99,3 +99,43 @@ impl Round {
         enough.then_some(Reading { load, latency })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Keeps `running` calls going, of which one ends every `gap_ms`. Returns how many ended before the first reading.
+    fn first_reading(running: u32, gap_ms: u64, ending: impl Fn(u32) -> Ending) -> Option<(u32, f64, f64)> {
+        let start = Time::now();
+        let mut round = Round::new(start, running);
+        (1..=3000).find_map(|ended| {
+            let now = start.plus(Duration::from_millis(gap_ms) * ended);
+            let reading = round.call_ended(now, running - 1, ending(ended));
+            round.call_started(now, running);
+            reading.map(|reading| (ended, reading.load.round(), (reading.latency * 1e3).round()))
+        })
+    }
+
+    #[test]
+    fn a_reading_needs_its_answers_and_three_turnovers() {
+        assert_eq!(first_reading(4, 10, |_| Ending::Answer), Some((50, 4.0, 40.0)));
+        assert_eq!(first_reading(1, 10, |_| Ending::Answer), Some((50, 1.0, 10.0)));
+        assert!(matches!(first_reading(100, 10, |_| Ending::Answer), Some((300 | 301, 100.0, 1000.0))));
+    }
+
+    #[test]
+    fn errors_count_as_load_and_not_as_answers() {
+        let one_in = |n| move |ended| if ended % n == 0 { Ending::Answer } else { Ending::Error };
+        assert_eq!(first_reading(4, 10, one_in(2)), Some((100, 4.0, 80.0)));
+        assert_eq!(first_reading(4, 10, one_in(20)).map(|(ended, ..)| ended), Some(1000));
+        assert_eq!(first_reading(4, 10, one_in(25)), None);
+    }
+
+    #[test]
+    fn latency_is_endless_once_most_calls_time_out() {
+        assert_eq!(first_reading(4, 10, |_| Ending::Timeout), Some((10, 4.0, f64::INFINITY)));
+        assert_eq!(first_reading(4, 1, |_| Ending::Timeout), Some((50, 4.0, f64::INFINITY)));
+        let half = |ended| if ended % 2 == 0 { Ending::Timeout } else { Ending::Answer };
+        assert_eq!(first_reading(4, 10, half).map(|(ended, ..)| ended), Some(99));
+    }
+}

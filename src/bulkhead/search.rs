@@ -115,3 +115,59 @@ impl Search {
         self.limit = limit.max(MIN_LIMIT).min(self.ceiling);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The limit after each round, for a service with `workers` that each take `seconds`, and `demand` calls at once.
+    fn limits<const N: usize>(search: &mut Search, workers: f64, seconds: f64, demand: f64) -> [u32; N] {
+        [(); N].map(|()| {
+            let load = demand.min(search.limit().into());
+            search.learn(Reading { load, latency: seconds * (load / workers).max(1.0) });
+            search.limit()
+        })
+    }
+
+    #[test]
+    fn it_doubles_until_calls_queue_and_probes_before_it_settles() {
+        let mut search = Search::new(0);
+        assert_eq!(limits(&mut search, 64.0, 0.25, 1e6), [32, 64, 128]);
+        assert_eq!(search.max_wait(), None);
+        assert_eq!(limits(&mut search, 64.0, 0.25, 1e6), [64, 32, 128, 128]);
+        assert_eq!(search.max_wait(), Some(Duration::from_millis(125)));
+        assert_eq!(limits::<49>(&mut search, 64.0, 0.25, 1e6)[47..], [128, 64]);
+    }
+
+    #[test]
+    fn a_light_load_keeps_room_for_peaks_and_ends_the_overload() {
+        assert_eq!(Search::new(30).limit(), 60);
+        assert_eq!(limits(&mut Search::new(0), 64.0, 0.25, 9.0), [21, 21]);
+        let mut search = Search::new(0);
+        limits::<7>(&mut search, 64.0, 0.25, 1e6);
+        assert_eq!((limits(&mut search, 64.0, 1.0, 10.0), search.max_wait()), ([128], None));
+    }
+
+    #[test]
+    fn lost_workers_are_told_from_slower_ones() {
+        for (workers, seconds, settled) in [(16.0, 0.25, 32), (64.0, 1.0, 128), (64.0, 0.0625, 128)] {
+            let mut search = Search::new(0);
+            limits::<7>(&mut search, 64.0, 0.25, 1e6);
+            assert_eq!(limits::<12>(&mut search, workers, seconds, 1e6)[11], settled);
+            assert_eq!(search.max_wait(), Some(Duration::from_secs_f64(seconds / 2.0)));
+        }
+    }
+
+    #[test]
+    fn timeouts_halve_a_limit_that_is_in_use_down_to_two() {
+        assert_eq!(limits(&mut Search::new(0), 64.0, f64::INFINITY, 1e6), [8, 4, 2, 2]);
+        assert_eq!(limits(&mut Search::new(0), 64.0, f64::INFINITY, 12.0), [16]);
+    }
+
+    #[test]
+    fn the_ceiling_holds() {
+        let mut search = Search::new(0);
+        search.set_ceiling(10);
+        assert_eq!((search.limit(), limits(&mut search, 64.0, 0.25, 1e6)), (10, [10]));
+    }
+}

@@ -36,7 +36,8 @@ pub(super) async fn read(path: &Path) -> Result<String, ConfigError> {
         Err(error) => Err(fault(format!("cannot be read: {error}"))),
         Ok(size) if size as u64 > MAX_SIZE => Err(fault("is larger than 1 MiB, the limit for a settings file".into())),
         // This follows a byte-order mark, so it reads the UTF-16 that Windows tools write too.
-        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+        // Text copied from a web page has no-break spaces.
+        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.replace('\u{a0}', " ")),
     }
 }
 

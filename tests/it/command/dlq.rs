@@ -116,3 +116,11 @@ async fn redrive_sends_each_credential_only_to_its_origin() {
     assert!(other.bodies() == ["2"] && !other.seen.all()[0].headers.contains_key("x-api-key"));
     assert_eq!(dlq(&db, &["redrive"]).await.code, Some(0));
 }
+
+#[tokio::test]
+async fn a_redrive_to_a_server_that_is_still_down_leaves_a_post_safe_to_send() {
+    let (db, (_port, down)) = (Db::sqlite(), closed_port());
+    drop(db.caller(HYPER, "").await.post(&down).await);
+    assert_mentions(dlq(&db, &["redrive"]).await.out, &["1 failed", "1 matching"]);
+    assert!(!db.letters().await[0].may_have_run());
+}

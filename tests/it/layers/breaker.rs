@@ -146,7 +146,7 @@ async fn slow_calls_open_it_and_a_slow_probe_keeps_it_open() {
 
 #[tokio::test(start_paused = true)]
 async fn the_open_time_doubles_to_its_cap_and_starts_over_after_closing() {
-    let (service, handle) = breaker(touchy().probes(2));
+    let (service, handle) = breaker(touchy().probes(2).max_open_for(secs(30)));
     for seconds in [5, 10, 20, 30, 30] {
         repeat(&service, Do::Fail, 1).await;
         let refusal = send(&service, Do::Succeed).await.unwrap_err();

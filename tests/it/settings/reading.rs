@@ -18,6 +18,7 @@ async fn a_file_reads_the_same_however_it_is_typed_or_saved() {
         [("1500ms", "1.5s"), ("90s", "1m 30s"), ("30s", "30 s"), ("50%", "50 %"), ("\"50%\"", "0.5"), ("full", "Full")];
     let mut variants = Vec::from_iter(typed.map(|(clean, typed)| CLEAN.replace(clean, typed).into_bytes()));
     variants.push(CLEAN.replace('\n', "\r\n").into());
+    variants.push(CLEAN.replace(' ', "\u{a0}").into());
     variants.push(format!("\u{feff}{CLEAN}").into());
     variants.push(format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect());
     for variant in variants {

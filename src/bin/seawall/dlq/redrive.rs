@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use toml::{Table, Value};
 use tower_layer::Layer;
 
-use super::sender::Sender;
+use super::sender::{self, Sender};
 use super::{FilterArgs, exit_code};
 use crate::settings;
 use crate::text::{plain, print, print_json, progress_bar};
@@ -82,7 +82,8 @@ async fn redrive_queues(
         let (client, dead_letter) = policy(settings, &queue)?;
         let progress = progress.clone();
         let redrive = DeadLetterLayer::for_http(store.queue(&queue), dead_letter)?
-            .redrive(ClientLayer::new(client)?.layer(sender.clone()))
+            .classify_with(sender::verdict)
+            .redrive(ClientLayer::new(client)?.classify_with(sender::verdict).layer(sender.clone()))
             .filter(filter.clone())
             .concurrency(args.concurrency.into())
             .force(args.force)

@@ -5,7 +5,8 @@ use std::task::{Context, Poll};
 
 use http::{Request, Response, StatusCode};
 use reqwest::redirect::{Action, Attempt, Policy};
-use seawall::Body;
+use seawall::http::Outcome;
+use seawall::{Body, Verdict};
 use tower_service::Service;
 
 #[derive(Clone)]
@@ -29,6 +30,12 @@ fn redirect(attempt: Attempt<'_>) -> Action {
         }
         _ => attempt.stop(),
     }
+}
+
+/// No redirect that is followed here comes after the request has run, so a failure to connect proves that it has not.
+pub fn verdict(outcome: &Outcome<'_>) -> Verdict {
+    let cause = outcome.error().and_then(seawall::Error::downcast_ref::<reqwest::Error>);
+    if cause.is_some_and(reqwest::Error::is_connect) { outcome.verdict().not_run() } else { outcome.verdict() }
 }
 
 impl Service<Request<Body>> for Sender {

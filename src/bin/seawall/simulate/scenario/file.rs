@@ -42,7 +42,7 @@ fn read(path: &str) -> Result<String> {
         }
         Err(error) => bail!("{path}: cannot be read: {error}"),
         Ok(size) if size as u64 > MAX_SIZE => bail!("{path}: is larger than 64 KiB, the limit for a scenario file"),
-        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.replace('\u{a0}', " ")),
     }
 }
 
