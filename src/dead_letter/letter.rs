@@ -33,6 +33,8 @@ pub struct Letter {
     pub(crate) revision: i64,
     pub(crate) queue: String,
     pub(crate) status: Status,
+    /// Its last lease ran out instead of being ended.
+    pub(crate) is_abandoned: bool,
     pub(crate) redrives: u32,
     pub(crate) created_at: SystemTime,
     pub(crate) updated_at: SystemTime,

@@ -38,3 +38,35 @@ impl Head {
         Some(Self { first_line, headers: fields()?, trailers: Some(fields()?).filter(|trailers| !trailers.is_empty()) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::testing::seeded;
+
+    fn fields() -> impl Strategy<Value = HeaderMap> {
+        let value = prop::collection::vec(prop_oneof![Just(b'\t'), Just(b':'), b' '..=b'~', 0x80..=0xffu8], 0..8);
+        let field = ("[a-c]{1,2}", value).prop_map(|(name, value)| (name.parse().unwrap(), value.try_into().unwrap()));
+        prop::collection::vec(field, 0..6).prop_map(HeaderMap::from_iter)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_head_reads_back_exactly_and_a_damaged_one_does_not_panic(
+            headers in fields(),
+            trailers in fields(),
+            (place, junk) in any::<(prop::sample::Index, u8)>(),
+        ) {
+            let head = Head { first_line: "200".into(), headers, trailers: Some(trailers).filter(|all| !all.is_empty()) };
+            let mut stored = head.encode();
+            let read = Head::decode(&stored).unwrap();
+            prop_assert_eq!((read.first_line, read.headers, read.trailers), (head.first_line, head.headers, head.trailers));
+            *place.get_mut(&mut stored) = junk;
+            Head::decode(&stored);
+        }
+    }
+}

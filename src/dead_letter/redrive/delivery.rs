@@ -62,6 +62,13 @@ async fn send<Req>(redrive: &Redrive<Req>, letter: &Letter, journal: Arc<Journal
         journal.push(Attempt::new(&outcome, false));
         Sent { verdict, refused: !verdict.is_permanent() }
     };
+    // A record that kills its process is never settled, and would otherwise be sent for ever.
+    if letter.is_abandoned
+        && letter.status != Status::Parked
+        && letter.redrives >= redrive.desk.settings.load().max_redrives
+    {
+        return unsent("the process that last redrove it did not finish".into(), Verdict::permanent());
+    }
     let mut request = match (redrive.unpack)(letter) {
         Ok(request) => request,
         Err(error) => return unsent(format!("the record cannot be read: {error}"), Verdict::permanent()),

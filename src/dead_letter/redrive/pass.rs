@@ -1,6 +1,5 @@
 //! One pass over a queue. It holds one record for each delivery under way, however deep the queue is.
 
-use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
@@ -53,7 +52,11 @@ impl<Req: Send + 'static> Pass<Req> {
                 self.start(letter).await?;
             }
             let Some(ended) = self.running.join_next().await else { break };
-            self.finish(ended.unwrap_or_else(|panic| resume_unwind(panic.into_panic()))?).await?;
+            match ended {
+                Ok(delivered) => self.finish(delivered?).await?,
+                // A message that makes its handler panic must not stop the rest. Its keeper has counted the redrive.
+                Err(_) => self.report.failed += 1,
+            }
         }
         if !self.due.force && !self.due.in_background {
             self.report.needing_force = self.redrive.desk.letters.count(&self.due.filter, true).await?;

@@ -221,6 +221,7 @@ fn letter(row: &(dyn Row + 'static)) -> Result<Letter, StoreError> {
         revision: row.count("revision")? as i64,
         queue: text("queue")?,
         status,
+        is_abandoned: row.flag("leased_until")? && !row.flag("lease_left")?,
         redrives: row.count("redrives")?.try_into().unwrap_or(u32::MAX),
         created_at: row.time("created_at")?,
         updated_at: row.time("updated_at")?,

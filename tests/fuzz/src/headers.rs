@@ -6,15 +6,15 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
-use seawall::http::{HttpRetryAfterConfig, TimeoutConfig, Vendor};
-use seawall::{Body, ClientConfig, ClientLayer, ServerConfig, ServerLayer};
+use seawall::http::{Caller, CallerLimitConfig, HttpRetryAfterConfig, TimeoutConfig, Vendor};
+use seawall::{Body, ClientConfig, ClientLayer, Rate, RateLimitConfig, ServerConfig, ServerLayer};
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
 
 const NAMES: &str = "retry-after retry-after-ms x-ms-retry-after-ms x-amz-retry-after date ratelimit x-should-retry \
     x-ratelimit-remaining x-ratelimit-reset x-ratelimit-reset-after x-ratelimit-remaining-tokens \
     x-ratelimit-reset-tokens content-type content-length grpc-status grpc-timeout grpc-retry-pushback-ms \
-    x-request-id x-time-left authorization idempotency-key";
+    x-request-id x-time-left authorization idempotency-key forwarded x-forwarded-for";
 
 /// Each line is one header: its first byte picks the name, and the rest is the value.
 fn headers(lines: &[u8]) -> HeaderMap {
@@ -35,6 +35,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let client =
         ClientConfig::default().timeout(limits.clone()).retry_after(HttpRetryAfterConfig::default().vendor(vendor));
 
+    let by_header = |name| Caller::Header(HeaderName::from_static(name));
+    let by = [Caller::All, Caller::Credentials, by_header("forwarded"), by_header("x-forwarded-for")];
+    let rate_limit =
+        CallerLimitConfig::from(RateLimitConfig::default().rate(Rate::per_second(9))).by(by[choice / 12 % 4].clone());
+
     let peer = service_fn(async |_: Request<Body>| {
         let mut response = Response::new(Body::empty());
         (*response.status_mut(), *response.headers_mut()) = (status, headers.clone());
@@ -44,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     *request.headers_mut() = headers.clone();
 
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(async {
-        let server = ServerLayer::new(ServerConfig::default().timeout(limits)).unwrap();
+        let server = ServerLayer::new(ServerConfig::default().timeout(limits).rate_limit(rate_limit)).unwrap();
         let started = Instant::now();
         drop((ClientLayer::new(client).unwrap(), server).layer(peer).oneshot(request).await);
         assert!(started.elapsed() <= Duration::from_secs(30));

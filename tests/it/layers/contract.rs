@@ -1,9 +1,14 @@
 //! The Tower contract: `call` only after `poll_ready` on the same instance, and no deadlock over a limited service.
 
 use futures_util::future::join_all;
+use seawall::chaos::ChaosLatencyConfig;
+use seawall::fallback::Answer;
+use seawall::hedge::HedgeAfter;
 use seawall::{
-    Body, BoxError, BreakerConfig, BulkheadConfig, BulkheadLayer, CircuitBreakerLayer, ClientLayer, Control, ErrorKind,
-    Jitter, KeyedLayer, RetryAfterConfig, RetryAfterLayer, RetryConfig, RetryLayer, ServerLayer, TimeoutLayer,
+    Body, BoxError, BreakerConfig, BulkheadConfig, BulkheadLayer, ChaosConfig, ChaosLayer, CircuitBreakerLayer,
+    ClientLayer, Control, ErrorKind, Fallback, FallbackLayer, HedgeConfig, HedgeLayer, Jitter, KeyedLayer, Rate,
+    RateLimitConfig, RateLimitLayer, RetryAfterConfig, RetryAfterLayer, RetryConfig, RetryLayer, ServerLayer,
+    TimeoutLayer,
 };
 use tokio::time::timeout;
 use tower::buffer::Buffer;
@@ -53,7 +58,7 @@ where
     Stack::new(service.map_err(Error::new))
 }
 
-const LAYERS: [Named<Stack>; 7] = [
+const LAYERS: [Named<Stack>; 11] = [
     ("nothing", |inner| inner),
     ("timeout", |inner| boxed(TimeoutLayer::new(secs(600)).layer(inner))),
     ("retry", |inner| boxed(RetryLayer::new(RetryConfig::default(), classify).unwrap().layer(inner))),
@@ -66,6 +71,25 @@ const LAYERS: [Named<Stack>; 7] = [
         boxed(BulkheadLayer::new(config).unwrap().layer(inner))
     }),
     ("pause", |inner| boxed(RetryAfterLayer::new(RetryAfterConfig::default(), classify).unwrap().layer(inner))),
+    ("rate limit", |inner| {
+        boxed(
+            RateLimitLayer::new(RateLimitConfig::default().rate(Rate::per_second(200)).burst(1)).unwrap().layer(inner),
+        )
+    }),
+    ("hedge", |inner| {
+        boxed(HedgeLayer::new(HedgeConfig::default().after(HedgeAfter::Delay(ms(2))), classify).unwrap().layer(inner))
+    }),
+    ("chaos", |inner| {
+        boxed(
+            ChaosLayer::new(ChaosConfig::default().latency(ChaosLatencyConfig::default().add(ms(1))))
+                .unwrap()
+                .layer(inner),
+        )
+    }),
+    ("fallback", |inner| {
+        let none = Fallback::from_fn(async |_| Err("nothing cached".into()));
+        boxed(FallbackLayer::new(none, classify).layer(inner).map_response(Answer::into_inner))
+    }),
     ("keyed", |inner| {
         let layer = KeyedLayer::new(8, |_: &Do| (), |()| RetryLayer::new(RetryConfig::default(), classify));
         boxed(layer.unwrap().layer(inner))

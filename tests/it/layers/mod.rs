@@ -12,6 +12,7 @@ mod keyed;
 mod pause;
 mod rate_limit;
 mod retry;
+mod steering;
 mod timeout;
 
 use std::future::pending;

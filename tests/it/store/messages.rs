@@ -7,7 +7,11 @@ use tower::{Layer, ServiceExt, service_fn};
 
 use super::*;
 
-on_both_stores!(a_poison_message_is_parked_and_holds_up_nothing, a_record_that_cannot_be_read_is_parked);
+on_both_stores!(
+    a_poison_message_is_parked_and_holds_up_nothing,
+    a_record_that_cannot_be_read_is_parked,
+    a_handler_that_panics_stops_no_other_record
+);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Event {
@@ -64,4 +68,14 @@ async fn a_record_that_cannot_be_read_is_parked(db: Db) {
     );
     let report = after.unwrap().redrive(service_fn(async |_: Event| Ok::<_, Error>(()))).run().await.unwrap();
     assert_eq!((report.parked, db.letters().await[0].status()), (1, Status::Parked));
+}
+
+async fn a_handler_that_panics_stops_no_other_record(db: Db) {
+    let (store, config) = (db.open().await, DeadLetterConfig::default().max_redrives(2));
+    let layer = DeadLetterLayer::for_errors(store.queue("events"), config).unwrap();
+    for divisor in [0, 1] {
+        layer.layer(service_fn(async |_: u8| Err::<(), _>("down"))).oneshot(divisor).await.unwrap_err();
+    }
+    let _task = layer.redrive(service_fn(async |divisor: u8| Ok::<_, Error>(1 / divisor))).interval(ms(5)).spawn();
+    until(async || layer.handle().stats().await.is_ok_and(|stats| (stats.pending, stats.parked) == (0, 1))).await;
 }

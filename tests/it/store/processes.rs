@@ -15,7 +15,8 @@ use super::*;
 on_both_stores!(
     four_processes_deliver_each_record_once,
     killed_processes_lose_nothing_and_run_nothing_twice,
-    a_killed_redrive_keeps_the_order
+    a_killed_redrive_keeps_the_order,
+    a_record_that_kills_its_process_is_parked
 );
 
 const POLICY: &str = "[client.test]\nbreaker.enabled = false\nretry = { max_attempts = 1, idempotency_key = 'generate' }\n\
@@ -106,4 +107,15 @@ async fn a_killed_redrive_keeps_the_order(db: Db) {
     jump(secs(61)).await;
     assert_eq!(redrive(&client).run().await.unwrap().delivered, 4);
     assert_eq!(server.bodies(), ["kA", "kA", "kB", "kC", "kD"]);
+}
+
+async fn a_record_that_kills_its_process_is_parked(db: Db) {
+    let server = upstream(|n, _| if n == 0 { status(503) } else { Act::Stall }).await;
+    let client = db.caller(HYPER, "dead_letter.max_redrives = 1").await;
+    client.send(keyed(&server.url, "fatal")).await.unwrap();
+    let process = start(&db, "", "redrive").await;
+    until(async || server.seen.len() == 2).await;
+    process.kill().await;
+    jump(secs(61)).await;
+    assert_eq!((redrive(&client).run().await.unwrap().parked, server.seen.len()), (1, 2));
 }
