@@ -189,12 +189,8 @@ pub(crate) fn advise(response: &mut Response<Body>, exhausted: bool) {
     }
 }
 
-/// Nothing has this trait. It is here for its message, which rustc shows when a layer's error reaches axum.
-#[diagnostic::on_unimplemented(
-    message = "axum needs a response for every request, and this layer can return `seawall::Error`",
-    note = "use `ServerLayer`, or put `seawall::http::ErrorResponseLayer` outside: `.layer((ErrorResponseLayer::new(), layer))`"
-)]
-pub trait NeedsErrorResponseLayer<'a> {
+/// Nothing has this trait. It is here for its name, which rustc shows when a layer's error reaches axum.
+pub trait PutErrorResponseLayerOutsideThisLayer<'a> {
     /// Cannot be written.
     fn never(self) -> Infallible;
 }
@@ -202,7 +198,7 @@ pub trait NeedsErrorResponseLayer<'a> {
 #[doc(hidden)]
 impl From<Error> for Infallible
 where
-    for<'a> Error: NeedsErrorResponseLayer<'a>,
+    for<'a> Error: PutErrorResponseLayerOutsideThisLayer<'a>,
 {
     fn from(error: Error) -> Self {
         error.never()

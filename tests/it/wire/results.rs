@@ -156,3 +156,42 @@ async fn thousands_of_sends_succeed_with_their_bodies_read_afterwards() {
     }
     assert_eq!(server.seen.len(), 12_000);
 }
+
+/// The verdict that the built-in rules give on a response that has a wait hint.
+async fn verdict_on(toml: &str, status: u16) -> seawall::Verdict {
+    let (server, verdicts) = (upstream(move |_, _| answer(status, &[("retry-after", "1")], "")).await, Log::new());
+    let log = verdicts.clone();
+    let layer = client_layer(&format!("retry.enabled = false\n{toml}")).classify_with(move |outcome| {
+        log.push(outcome.verdict());
+        outcome.verdict()
+    });
+    HYPER.with(layer).get(&server.url).await.unwrap();
+    verdicts.all()[0]
+}
+
+#[tokio::test]
+async fn a_hint_makes_a_throttle_only_of_githubs_403() {
+    let github = "retry_after.vendor = 'github'";
+    assert!(verdict_on("", 399).await.is_success());
+    for (toml, status) in [("", 400), ("", 403), (github, 404)] {
+        assert!(verdict_on(toml, status).await.is_permanent(), "{toml} {status}");
+    }
+    assert!(verdict_on(github, 403).await.should_retry());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_after_the_callers_own_body_failed_is_not_the_peers() {
+    let client = client_layer("");
+    let peer = tower::service_fn(async |request: http::Request<seawall::Body>| {
+        let status = request.uri().path()[1..].to_owned();
+        drop(http_body_util::BodyExt::collect(request.into_body()).await);
+        http::Response::builder().status(&*status).body(seawall::Body::empty())
+    });
+    for url in ["http://api/500", "http://api/200"] {
+        tower::ServiceExt::oneshot(tower::Layer::layer(&client, peer), request(http::Method::PUT, url, cut_short()))
+            .await
+            .unwrap();
+    }
+    let breaker = &client.snapshot().origins["http://api"].breaker;
+    assert_eq!((breaker.calls, breaker.failure_rate), (1, 0.0));
+}
