@@ -289,7 +289,7 @@ impl Machine {
             (self.results, self.streak, self.failed_trials) = (Results::new(self.settings.window, now), 0, 0);
             self.held_until = Time::PAST;
         }
-        (self.phase, self.ramp) = (phase, None);
+        (self.phase, self.ramp, self.wants_to_probe) = (phase, None, false);
         self.generation = self.generation.wrapping_add(1);
         if from != self.state() {
             self.changes.push(EventKind::BreakerChanged { from, to: self.state(), open_for: self.time_left(now) });

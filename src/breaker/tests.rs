@@ -64,6 +64,15 @@ fn a_held_breaker_asks_for_its_turn_and_probes_when_the_hold_ends() {
 }
 
 #[test]
+fn a_breaker_whose_probe_has_failed_asks_for_no_turn() {
+    let (mut breaker, now) = machine(BreakerConfig::default());
+    breaker.obey(Order::FleetOpened, now);
+    let now = wait_for_trial(&mut breaker);
+    call(&mut breaker, Mark::Failure, now);
+    assert!(!breaker.hold_probes(now));
+}
+
+#[test]
 fn bodies_that_break_count_as_failures_in_a_row() {
     let (mut breaker, now) = machine(BreakerConfig::default().window(Window::Calls(50)).consecutive_failures(3));
     for broken in 1..=3 {
