@@ -6,6 +6,11 @@ use std::sync::Arc;
 /// A receipt, or why there is none.
 pub(crate) type Stored = Result<Receipt, StoreError>;
 
+/// A write that timed out may still land.
+pub(crate) fn may_be_kept(stored: &Stored) -> bool {
+    stored.as_ref().err().is_none_or(|error| error.kind == StoreErrorKind::Timeout)
+}
+
 /// Proof that a failed request is in the store, and will survive a crash.
 ///
 /// Read it with [`Error::receipt`](crate::Error::receipt), or from an HTTP response with `Receipt::of`.

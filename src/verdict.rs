@@ -41,6 +41,7 @@ enum Outlook {
 
 /// How a result counts for a circuit breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Health {
     /// The peer is working, even if it said no.
     Success,

@@ -5,6 +5,7 @@ pub(crate) mod attach;
 pub(crate) mod budget;
 pub(crate) mod call;
 pub(crate) mod dispatch;
+pub(crate) mod duration;
 pub(crate) mod journal;
 pub(crate) mod keep;
 pub(crate) mod layer;

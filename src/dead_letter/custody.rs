@@ -15,7 +15,7 @@ use crate::base::journal::{History, Journal};
 use crate::base::lease::{hold, insist, stopped, within};
 use crate::base::{BoxFuture, call};
 use crate::event::EventKind;
-use crate::receipt::Stored;
+use crate::receipt::{Stored, may_be_kept};
 use crate::{Error, ErrorKind, Receipt, StoreError, StoreErrorKind};
 
 pub(super) enum Ending {
@@ -36,6 +36,8 @@ pub(super) struct Custody {
     /// Set once the record is known to have been written ahead.
     written: Option<Receipt>,
     sent: bool,
+    /// The record would be redriven if the call were dropped now.
+    outlives_call: bool,
 }
 
 struct Line {
@@ -55,7 +57,8 @@ impl Custody {
         let journal = Journal::new(content.protocol, None, History::default());
         let ordering_key = content.ordering_key.clone().filter(|_| settings.ordered);
         let store_timeout = settings.store_timeout;
-        let mut custody = Self { journal, desk, store_timeout, line: None, written: None, sent: false };
+        let mut custody =
+            Self { journal, desk, store_timeout, line: None, written: None, sent: false, outlives_call: false };
 
         let before_sending = async {
             let is_behind = has_backlog(&custody.desk, ordering_key).await;
@@ -81,6 +84,7 @@ impl Custody {
     async fn start_keeper(&mut self, content: Content, settings: Arc<DeadLetterSettings>, write_ahead: bool) {
         let (id, queue) = (uuid::Uuid::now_v7().to_string(), self.desk.queue.to_string());
         let record = NewRecord { id, queue, max_records: settings.max_records, content };
+        self.outlives_call = settings.write_ahead;
         let keeper = Keeper { desk: Arc::clone(&self.desk), journal: Arc::clone(&self.journal), settings, record };
         let ((tell_written, written), (ending, ended), (tell_stored, stored)) =
             (oneshot::channel(), oneshot::channel(), oneshot::channel());
@@ -88,6 +92,7 @@ impl Custody {
         let tell_written = write_ahead.then_some(tell_written);
         call::spawn(async move { drop(tell_stored.send(keeper.run(tell_written, ended).await)) });
         self.written = written.await.ok();
+        self.outlives_call &= !write_ahead || self.written.is_some();
     }
 
     /// Runs a step of the call itself.
@@ -103,15 +108,18 @@ impl Custody {
             Ok(line) => line,
             Err(flaw) => return failed.then(|| Err(self.desk.report(flaw))),
         };
+        self.outlives_call = failed;
         drop(line.ending.send(ending));
         // A success waits for the removal too: a process that ended first would leave the record to be sent again.
         if !failed && self.written.is_none() {
             return None;
         }
-        match within(self.store_timeout, line.stored).await.and_then(|stored| stored.map_err(stopped)) {
+        let stored = match within(self.store_timeout, line.stored).await.and_then(|stored| stored.map_err(stopped)) {
             Ok(stored) => stored,
             Err(error) => Some(self.written.take().ok_or(self.desk.report(error))).filter(|_| failed),
-        }
+        };
+        self.outlives_call = stored.as_ref().is_some_and(may_be_kept);
+        stored
     }
 }
 
@@ -119,6 +127,10 @@ impl Drop for Custody {
     fn drop(&mut self) {
         if self.line.is_some() {
             self.journal.push(Attempt::new("the caller dropped the call", self.sent));
+        }
+        // Here, because a handler that runs out of time is dropped before its call can return a receipt.
+        if self.outlives_call {
+            call::mark_dead_lettered();
         }
     }
 }

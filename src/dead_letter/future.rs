@@ -9,9 +9,9 @@ use tower_service::Service;
 
 use super::Carry;
 use super::custody::{Custody, Ending};
+use crate::base::BoxFuture;
 use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::base::layer::opaque_debug;
-use crate::base::{BoxFuture, call};
 use crate::classify::judge;
 use crate::receipt::Stored;
 use crate::{BoxError, Classify, Error};
@@ -109,9 +109,6 @@ where
         let Stage::Closing { result, .. } = mem::replace(this.stage, Stage::Passing) else {
             unreachable!("matched above")
         };
-        if let Some(Ok(_)) = stored {
-            call::mark_dead_lettered();
-        }
         Poll::Ready(match (result, stored) {
             (result, None) => result,
             (Ok(response), Some(stored)) => P::carry(response, stored),

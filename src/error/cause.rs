@@ -17,8 +17,14 @@ impl fmt::Display for LastStatus {
 
 impl StdError for LastStatus {}
 
-pub(super) fn root_cause(error: &Error) -> Option<&(dyn StdError + 'static)> {
-    chain(error.source()?).last()
+/// What the last of the causes says.
+pub(super) fn root_cause(error: &Error) -> Option<String> {
+    let root = chain(error.source()?).last()?;
+    #[cfg(feature = "reqwest")]
+    if let Some(url) = root.downcast_ref().and_then(reqwest::Error::url) {
+        return Some(root.to_string().replace(url.as_str(), &url.origin().ascii_serialization()));
+    }
+    Some(root.to_string())
 }
 
 /// `error` and its causes, including those that `source()` steps over.

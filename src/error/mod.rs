@@ -15,7 +15,7 @@ use crate::base::time::pretty;
 use crate::deadline::Limit;
 use crate::event::Reporter;
 use crate::receipt::Stored;
-use crate::{Attempts, Receipt, StopReason, StoreError};
+use crate::{Attempts, Receipt, StopReason, StoreError, StoreErrorKind};
 
 /// Any error that can cross threads. The same type as `tower::BoxError`.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -209,9 +209,7 @@ impl Error {
 
     /// What went wrong, without the policy and the attempts.
     pub(crate) fn summary(&self) -> String {
-        root_cause(self)
-            .filter(|_| self.kind == ErrorKind::Inner)
-            .map_or_else(|| self.kind.to_string(), ToString::to_string)
+        root_cause(self).filter(|_| self.kind == ErrorKind::Inner).unwrap_or_else(|| self.kind.to_string())
     }
 
     /// The inner service's error, or this one if the failure was ours.
@@ -286,6 +284,9 @@ impl fmt::Display for Error {
         }
         match self.receipt() {
             Some(Ok(receipt)) => write!(f, "; {receipt}"),
+            Some(Err(error)) if error.kind() == StoreErrorKind::Timeout => {
+                write!(f, "; perhaps not kept as a dead letter: {error}")
+            }
             Some(Err(error)) => write!(f, "; not kept as a dead letter: {error}"),
             None => Ok(()),
         }

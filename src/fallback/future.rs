@@ -12,6 +12,7 @@ use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::base::layer::opaque_debug;
 use crate::classify::judge;
 use crate::event::EventKind;
+use crate::receipt::may_be_kept;
 use crate::{BoxError, Classify, Error};
 
 pin_project! {
@@ -62,8 +63,10 @@ where
             let start = |Standby { request, whole, repeatable }| {
                 let error = result.as_ref().err();
                 let not_run = !verdict.may_have_run() && !error.is_some_and(Error::ran_earlier);
+                // A dead letter will be redriven, so another service would run it a second time.
+                let is_kept = result.as_ref().map_or_else(Error::stored, M::stored).is_some_and(may_be_kept);
                 let failed = Failed { request, verdict, kind: error.map(Error::kind) };
-                this.shared.fallback.load_full()?.start(failed, whole && (repeatable || not_run))
+                this.shared.fallback.load_full()?.start(failed, whole && !is_kept && (repeatable || not_run))
             };
             match this.standby.take().filter(|_| !verdict.is_success()).and_then(start) {
                 Some(answering) => *this.answering = Some((answering, result)),

@@ -8,6 +8,7 @@ use crate::base::journal::{self, Protocol};
 use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::base::sync::{AtomicBool, Ordering};
 use crate::event::Reporter;
+use crate::receipt::Stored;
 use crate::settings::Section;
 use crate::{AnyError, ConfigError, Error};
 
@@ -128,6 +129,11 @@ pub trait Substitute<In, Out, Req, Res> {
 
     /// `None` if the request must get no fallback.
     fn standby(&self, request: &In) -> Option<Standby<Req>>;
+
+    /// The receipt that came with a failed response.
+    fn stored(_response: &Out) -> Option<&Stored> {
+        None
+    }
 
     /// Marks the service's own response.
     fn real(response: Out) -> Self::Output;

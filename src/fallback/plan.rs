@@ -46,8 +46,8 @@ impl<Req, Res> Fallback<Req, Res> {
         Self { answer: Arc::new(move |failed| Box::pin(answer(failed))), condition: None, resends: false }
     }
 
-    /// Sends the request to `service`. In HTTP that is done only if it is as safe as a retry, and the body is in
-    /// memory.
+    /// Sends the request to `service`, unless it has become a dead letter. In HTTP that is done only if it is as safe
+    /// as a retry, and the body is in memory.
     pub fn service<S>(service: S) -> Self
     where
         S: Service<Req, Response = Res, Future: Send> + Clone + Send + Sync + 'static,

@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
 
 use super::body::UploadMark;
+use super::dead_letter::Redriven;
 use super::{Http, Outcome, Rules, Vendor, grpc, hints, transport};
 use crate::base::layer::opaque_debug;
 use crate::{Attempts, Classify, Error, ErrorKind, Health, Verdict};
@@ -23,6 +24,7 @@ struct Remembered {
     /// For a custom classifier.
     target: Option<(Method, Uri)>,
     upload: Option<UploadMark>,
+    redriven: bool,
 }
 
 impl<B, R> Classify<Request<B>, Response<R>> for Http {
@@ -32,7 +34,11 @@ impl<B, R> Classify<Request<B>, Response<R>> for Http {
     fn note(&self, request: &Request<B>) -> Note {
         let target = self.rules().hooks.classify.is_some().then(|| (request.method().clone(), request.uri().clone()));
         let upload = UploadMark::of(request.extensions());
-        Note((target.is_some() || upload.is_some()).then(|| Box::new(Remembered { target, upload })))
+        let redriven = request.extensions().get::<Redriven>().is_some();
+        Note(
+            (target.is_some() || upload.is_some() || redriven)
+                .then(|| Box::new(Remembered { target, upload, redriven })),
+        )
     }
 
     #[inline]
@@ -43,12 +49,15 @@ impl<B, R> Classify<Request<B>, Response<R>> for Http {
                 Verdict::success()
             }
             Ok(response) => {
-                let redirected = response.extensions().get().map(|&Redirected(redirected)| redirected);
-                of_failed_response(&self.rules(), response.status(), response.headers(), redirected)
+                let rules = self.rules();
+                of_failed_response(&rules, response.status(), response.headers(), is_direct(&rules, response))
             }
             Err(error) => transport::verdict(error, self.rules().retry.follows_redirects),
         };
         if let Some(remembered) = &note.0 {
+            if let Some(response) = result.as_ref().ok().filter(|_| remembered.redriven) {
+                verdict = of_redrive(verdict, response.status(), is_direct(&self.rules(), response));
+            }
             verdict = remembered.revise(&self.rules(), verdict, head);
         }
         verdict.status = head.ok().map(|(status, _)| status.as_u16());
@@ -77,7 +86,24 @@ impl Remembered {
     }
 }
 
-fn of_failed_response(rules: &Rules, status: StatusCode, headers: &HeaderMap, redirected: Option<bool>) -> Verdict {
+/// After a redirect, a response speaks only for the last hop.
+fn is_direct<R>(rules: &Rules, response: &Response<R>) -> bool {
+    let redirected = response.extensions().get().map(|&Redirected(redirected)| redirected);
+    !redirected.or(rules.retry.follows_redirects).unwrap_or(false)
+}
+
+/// No caller sees the response to a redrive, to follow its redirect or to send it again with a good token.
+fn of_redrive(verdict: Verdict, status: StatusCode, direct: bool) -> Verdict {
+    let moved = Verdict::deferred().with_health(Health::Success);
+    let (verdict, says_not_run) = match status.as_u16() {
+        301 => (moved, false),
+        307 | 308 => (moved, true),
+        status => (verdict, status == 401),
+    };
+    if says_not_run && direct { verdict.not_run() } else { verdict }
+}
+
+fn of_failed_response(rules: &Rules, status: StatusCode, headers: &HeaderMap, direct: bool) -> Verdict {
     let (verdict, says_not_run) = match grpc::failure(headers).filter(|_| status == StatusCode::OK) {
         Some(status) => (grpc::verdict(status, headers, rules.retry_after.pause_on.contains(&429)), false),
         None if status.as_u16() < 400 => return Verdict::success(),
@@ -88,8 +114,6 @@ fn of_failed_response(rules: &Rules, status: StatusCode, headers: &HeaderMap, re
         Some(false) => (verdict.decline(), says_not_run),
         None => (verdict, says_not_run),
     };
-    // After a redirect, the response speaks only for the last hop.
-    let direct = !redirected.or(rules.retry.follows_redirects).unwrap_or(false);
     if says_not_run && direct { verdict.not_run() } else { verdict }
 }
 

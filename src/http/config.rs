@@ -35,7 +35,7 @@ section! {
         /// client policy does this. Unset: the response is returned at its head.
         buffer_response: usize as Size,
         /// Whether the client follows redirects. If it does, a failure to connect may come after a POST has run, and
-        /// so is not retried. Unset: true for reqwest, and false for other clients.
+        /// so is not retried. Unset: true as reqwest middleware, and false for other clients.
         follows_redirects: bool as Flag,
     }
 }
@@ -121,8 +121,9 @@ section! {
         @into methods: Vec<Method> as ListOf<MethodName> = vec![Method::POST, Method::PUT, Method::PATCH, Method::DELETE],
         /// Also keep a request that failed for good, with a 4xx for example, and park it. Default: false.
         keep_permanent: bool as Flag = false,
-        /// Headers that are never stored, beside authorization, proxy-authorization, cookie, x-api-key,
-        /// `retry_after.credential_headers` and values marked sensitive. Default: none.
+        /// Headers that are never stored, beside authorization, proxy-authorization, cookie, x-api-key, api-key,
+        /// x-goog-api-key, x-amz-security-token, x-auth-token, private-token, `retry_after.credential_headers` and
+        /// values marked sensitive. Default: none.
         @into secret_headers: Vec<HeaderName> as ListOf<Header> = Vec::new(),
     }
 }

@@ -12,6 +12,7 @@ use crate::base::journal::{self, Protocol};
 use crate::chaos::Forge;
 use crate::fallback::{Standby, Substitute};
 use crate::hedge::Twin;
+use crate::receipt::Stored;
 use crate::{Attempts, BoxError, Error, Fallback};
 
 const FALLBACK: HeaderName = HeaderName::from_static("seawall-fallback");
@@ -76,6 +77,10 @@ where
         }
         let (body, repeatable) = (in_memory(request.body()), self.rules().is_repeatable(request));
         Some(Standby { whole: body.is_some(), repeatable, request: with_body(request, body.unwrap_or_default()) })
+    }
+
+    fn stored(response: &Response<R>) -> Option<&Stored> {
+        response.extensions().get().map(|Kept(stored)| stored)
     }
 
     fn real(response: Response<R>) -> Response<Body> {

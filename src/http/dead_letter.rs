@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION, UPGRADE};
+use http::header::UPGRADE;
 use http::{Extensions, HeaderMap, HeaderName, Request, Response, Uri};
 
 use super::body::{Buffering, Shortfall};
@@ -16,8 +16,17 @@ use crate::receipt::Stored;
 use crate::settings::Section;
 use crate::{BoxError, ConfigError, DeadLetterLayer, Error, Receipt, StoreError, Verdict};
 
-const ALWAYS_SECRET: [HeaderName; 4] =
-    [AUTHORIZATION, PROXY_AUTHORIZATION, COOKIE, HeaderName::from_static("x-api-key")];
+const ALWAYS_SECRET: [&str; 9] = [
+    "authorization",
+    "proxy-authorization",
+    "cookie",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "x-amz-security-token",
+    "x-auth-token",
+    "private-token",
+];
 
 /// In a request's extensions, says that it has a record already.
 #[derive(Clone, Copy, Debug)]
@@ -109,8 +118,10 @@ impl Rules {
     }
 
     fn without_secrets(&self, fields: &HeaderMap) -> HeaderMap {
-        let secret_names = [&ALWAYS_SECRET[..], &self.retry_after.credential_headers, &self.dead_letter.secret_headers];
-        let is_secret = |name| secret_names.iter().any(|names| names.contains(name));
+        let secret_names = [&self.retry_after.credential_headers, &self.dead_letter.secret_headers];
+        let is_secret = |name: &HeaderName| {
+            ALWAYS_SECRET.contains(&name.as_str()) || secret_names.iter().any(|names| names.contains(name))
+        };
         let public = fields.iter().filter(|(name, value)| !is_secret(name) && !value.is_sensitive());
         public.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
@@ -161,6 +172,7 @@ impl Receipt {
     /// # let response = http::Response::new(());
     /// match seawall::Receipt::of(response.extensions()) {
     ///     Some(Ok(receipt)) => println!("it will be sent again, as {}", receipt.id()),
+    ///     Some(Err(error)) if error.kind() == seawall::StoreErrorKind::Timeout => println!("it may yet be stored"),
     ///     Some(Err(error)) => println!("it is lost unless you keep it: {error}"),
     ///     None => {}
     /// }
@@ -172,16 +184,16 @@ impl Receipt {
 
 impl Redrive<Request<Body>> {
     /// Adds the headers that `fresh` returns to each request for `origin`, such as `https://api.example.com`, and to
-    /// no other. Stored requests have no credentials.
+    /// no other. Stored requests have no credentials. It is given the record, to pick its tenant's token or to sign it.
     ///
     /// If `fresh` fails, the record is not sent. Neither that nor a 401 uses up a redrive.
-    pub fn credentials<F>(self, origin: &Uri, fresh: impl Fn() -> F + Send + Sync + 'static) -> Self
+    pub fn credentials<F>(self, origin: &Uri, fresh: impl Fn(Letter) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<HeaderMap, BoxError>> + Send + 'static,
     {
         let (origin, fresh) = (Key::origin(origin), Arc::new(fresh));
-        self.before_send(move |mut request| {
-            let fresh = (Key::origin(request.uri()) == origin).then(|| fresh());
+        self.before_send(move |letter, mut request| {
+            let fresh = (Key::origin(request.uri()) == origin).then(|| fresh(letter.clone()));
             Box::pin(async move {
                 if let Some(fresh) = fresh {
                     let mut headers = fresh.await?;

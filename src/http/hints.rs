@@ -9,6 +9,7 @@ use http::HeaderMap;
 use http::header::DATE;
 
 use super::Vendor;
+use crate::base::duration;
 
 /// Azure's and AWS's counterparts of `Retry-After`. They are more precise, so they come first.
 const IN_MILLISECONDS: [&str; 3] = ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"];
@@ -52,7 +53,7 @@ fn from_vendor(headers: &HeaderMap, vendor: Vendor) -> Option<Duration> {
             .max(),
         Vendor::OpenAi => renewals("x-ratelimit-remaining-requests", "x-ratelimit-reset-requests")
             .chain(renewals("x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"))
-            .filter_map(|reset| match humantime::parse_duration(reset) {
+            .filter_map(|reset| match duration::parse(reset) {
                 Err(humantime::DurationError::NumberOverflow) => Some(Duration::MAX),
                 parsed => parsed.ok(),
             })

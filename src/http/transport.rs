@@ -9,6 +9,9 @@ use crate::{Error, Health, Verdict};
 /// From least to most telling: the most telling cause in a chain decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
+    /// It went wrong on this side, perhaps after the request was sent.
+    #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
+    Local,
     NotSent,
     #[cfg_attr(not(feature = "rustls"), expect(dead_code))]
     Untrusted,
@@ -20,6 +23,7 @@ enum Fault {
 pub(super) fn verdict(error: &Error, follows_redirects: Option<bool>) -> Verdict {
     let verdict = match chain(error).filter_map(fault).max() {
         None => return Verdict::transient(),
+        Some(Fault::Local) => return Verdict::transient().with_health(Health::Neutral),
         Some(Fault::Callers) => return Verdict::permanent().with_health(Health::Neutral),
         Some(Fault::Untrusted) => Verdict::deferred().with_health(Health::Failure),
         Some(Fault::NotSent) => Verdict::transient(),
@@ -56,7 +60,9 @@ fn hyper_fault(error: &(dyn StdError + 'static)) -> Option<Fault> {
         return error.is_connect().then_some(Fault::NotSent).or(misused);
     }
     if let Some(error) = error.downcast_ref::<hyper::Error>() {
-        return error.is_canceled().then_some(Fault::NotSent).or(error.is_user().then_some(Fault::Callers));
+        // `is_user` covers a connection whose task was dropped, as well as a request body that failed.
+        let ours = if error.is_body_write_aborted() { Fault::Callers } else { Fault::Local };
+        return error.is_canceled().then_some(Fault::NotSent).or(error.is_user().then_some(ours));
     }
     // h2 hands a peer's GOAWAY only to the streams above its last id. The others end with an I/O error.
     let error = error.downcast_ref::<h2::Error>().filter(|error| error.is_remote())?;

@@ -2,6 +2,8 @@
 
 mod advice;
 mod dlq;
+#[path = "../../base/duration.rs"]
+mod duration;
 mod settings;
 mod simulate;
 mod text;

@@ -14,7 +14,7 @@ use crate::dead_letter::queue::Desk;
 use crate::dead_letter::storage::{Lease, State};
 use crate::dead_letter::{Attempt, Letter, Status};
 use crate::event::EventKind;
-use crate::{StoreError, Verdict};
+use crate::{Error, StoreError, Verdict};
 
 /// How long servers commonly remember an idempotency key.
 const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -74,7 +74,7 @@ async fn send<Req>(redrive: &Redrive<Req>, letter: &Letter, journal: Arc<Journal
         Err(error) => return unsent(format!("the record cannot be read: {error}"), Verdict::permanent()),
     };
     for hook in &redrive.hooks {
-        request = match hook(request).await {
+        request = match hook(letter, request).await.map_err(|error| Error::from(error).summary()) {
             Ok(request) => request,
             Err(error) => return unsent(format!("no fresh credentials: {error}"), Verdict::deferred()),
         };

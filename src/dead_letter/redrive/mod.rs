@@ -22,7 +22,7 @@ use crate::classify::judge;
 use crate::{BoxError, Classify, Error, Rate, StoreError, Verdict};
 
 type Sender<Req> = dyn Fn(Req, Arc<Journal>) -> BoxFuture<'static, Sent> + Send + Sync;
-type Hook<Req> = dyn Fn(Req) -> BoxFuture<'static, Result<Req, BoxError>> + Send + Sync;
+type Hook<Req> = dyn Fn(&Letter, Req) -> BoxFuture<'static, Result<Req, BoxError>> + Send + Sync;
 type Observer = dyn Fn(&Letter, Fate) + Send + Sync;
 
 struct Sent {
@@ -145,7 +145,7 @@ impl<Req: Send + 'static> Redrive<Req> {
 
     pub(crate) fn before_send(
         mut self,
-        hook: impl Fn(Req) -> BoxFuture<'static, Result<Req, BoxError>> + Send + Sync + 'static,
+        hook: impl Fn(&Letter, Req) -> BoxFuture<'static, Result<Req, BoxError>> + Send + Sync + 'static,
     ) -> Self {
         self.hooks.push(Arc::new(hook));
         self

@@ -44,8 +44,8 @@ use crate::{ConfigError, Error, ErrorKind, StoreError};
 /// frees the key, unless it dead-lettered a call. After a timeout, a panic or a crash the key stays claimed until its
 /// lease ends. Safe methods such as GET pass untouched.
 ///
-/// Errors become [responses](ErrorResponseLayer). The layer's name is part of each key, so services that share a store
-/// do not share keys.
+/// Errors become [responses](ErrorResponseLayer). The layer's name is part of each key: give services that share a
+/// store different names, or they share keys too.
 #[derive(Clone, Debug)]
 pub struct IdempotencyLayer(OncePerKeyLayer);
 

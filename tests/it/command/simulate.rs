@@ -96,7 +96,8 @@ async fn the_report_is_one_page_and_a_description_stays_text() {
 
 #[tokio::test]
 async fn a_bad_scenario_is_pointed_at() {
-    let cases: [(&str, &str, &[&str]); 5] = [
+    let cases: [(&str, &str, &[&str]); 6] = [
+        ("'40s'", "'18446744073709551615s1000ms'", &[":1: duration", "24h"]),
         ("workers", "wrokers", &[":5: upstream.wrokers", "did you mean `workers`"]),
         ("'50ms'", "50", &[":6: upstream.service_time", "unit"]),
         ("'15s'", "'4s'", &[":9: fault[0].until"]),

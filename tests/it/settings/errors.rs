@@ -16,6 +16,8 @@ async fn a_mistake_is_pointed_at() {
         ("[client.base]\n[client.a]\nextends = 'bsae'", &["client.a.extends", r#"did you mean "base""#]),
         ("[client.a]\nextends = 'b'\n[client.b]\nextends = 'a'", &["circle: a -> b -> a"]),
         ("[client.a.timeout]\ntotal = 30", &["timeout.total", r#""30s""#]),
+        ("[client.a.timeout]\ntotal = '18446744073709551615s 1000ms'", &["timeout.total", r#""30s""#]),
+        ("[client.a.rate_limit]\nrate = '1/18446744073709551615s1000ms'", &[r#""100/s""#]),
         ("[client.a.timeout]\ntotal = '0s'", &["longer than zero"]),
         ("[client.a.breaker]\nfailure_rate = 50", &[r#""50%""#]),
         ("[client.a.breaker]\nfailure_rate = 1", &[r#""50%""#]),

@@ -17,6 +17,7 @@ on_both_stores!(
     a_body_that_was_never_read_is_stored_whole_or_not_at_all,
     a_call_in_flight_has_a_leased_record_that_outlives_it,
     a_fallback_carries_the_receipt_and_never_passes_for_a_delivery,
+    a_stored_request_is_not_sent_to_a_fallback_service_too,
     filters_pick_and_pages_follow_on,
 );
 
@@ -66,7 +67,7 @@ async fn a_record_is_resent_exactly_and_holds_no_credential(db: Db) {
     let url = server.url.replace("://", "://user:SECRET@") + "/a%27b?c=';--";
     let mut put =
         with_options(request(Method::PUT, &url, body.clone()), CallOptions::new().tenant(NASTY).ordering_key("\0"));
-    for name in ["authorization", "proxy-authorization", "cookie", "x-api-key", "x-signature", "x-marked"] {
+    for name in ["authorization", "proxy-authorization", "cookie", "x-api-key", "api-key", "x-signature", "x-marked"] {
         put = with_header(put, name, "SECRET");
     }
     put.headers_mut().get_mut("x-marked").unwrap().set_sensitive(true);
@@ -83,7 +84,10 @@ async fn a_record_is_resent_exactly_and_holds_no_credential(db: Db) {
 
     set_status(200);
     set_other(200);
-    let fresh = async || Ok(HeaderMap::from_iter([(http::header::AUTHORIZATION, "fresh".parse()?)]));
+    let fresh = async |letter: Letter| {
+        let token = if letter.tenant() == Some(NASTY) { "fresh" } else { "another tenant's" };
+        Ok(HeaderMap::from_iter([(http::header::AUTHORIZATION, token.parse()?)]))
+    };
     assert_eq!(redrive(&client).credentials(&server.url.parse().unwrap(), fresh).run().await.unwrap().delivered, 2);
     let [first, second] = &server.seen.all()[..] else { panic!() };
     assert_eq!((&second.body, &second.path), (&Bytes::from(body), &first.path));
@@ -143,6 +147,23 @@ async fn a_fallback_carries_the_receipt_and_never_passes_for_a_delivery(db: Db) 
     assert!(receipt(&result).unwrap().is_ok() && result.unwrap().status() == 200);
     assert_eq!(layer.redrive_reqwest(reqwest_client(&layer)).unwrap().run().await.unwrap().failed, 1);
     assert_eq!(db.bodies().await, ["a"]);
+}
+
+async fn a_stored_request_is_not_sent_to_a_fallback_service_too(db: Db) {
+    let (server, resent) = (upstream(|_, _| status(429)).await, Log::new());
+    let log = resent.clone();
+    let spare = tower::service_fn(move |request: Request<Body>| {
+        log.push(request.method().clone());
+        std::future::ready(Ok::<_, seawall::BoxError>(Response::new(Body::empty())))
+    });
+    let client = HYPER.with(db.caller(HYPER, "").await.layer.fallback(Fallback::service(spare)));
+    // First the failure is a response, and then an error.
+    for order in [Control::Reset, Control::ForceOpen] {
+        client.layer.control(order);
+        assert!(receipt(&client.post(&server.url).await).unwrap().is_ok());
+        assert_eq!(client.get(&server.url).await.unwrap().status(), 200);
+    }
+    assert_eq!(resent.all(), [Method::GET; 2]);
 }
 
 async fn filters_pick_and_pages_follow_on(db: Db) {

@@ -18,6 +18,7 @@ on_both_stores!(
     a_key_belongs_to_one_caller_path_and_request,
     bad_keys_and_unknown_callers_are_refused,
     a_refusal_or_a_5xx_frees_the_key_unless_a_call_was_dead_lettered,
+    a_timeout_that_leaves_a_dead_letter_ends_the_key,
     the_handler_runs_to_its_end_when_the_client_leaves,
     a_response_too_large_is_passed_on_once,
     the_handler_does_not_run_while_the_store_is_down,
@@ -140,6 +141,22 @@ async fn a_refusal_or_a_5xx_frees_the_key_unless_a_call_was_dead_lettered(db: Db
         assert_eq!(response.headers()["x-should-retry"], "false");
     }
     assert_eq!(db.letters().await.len(), 1);
+}
+
+async fn a_timeout_that_leaves_a_dead_letter_ends_the_key(db: Db) {
+    let (api, stalled) = (Api::start(&db, "timeout.total = '1h'").await, upstream(|_, _| Act::Stall).await);
+    let (client, url) = (hyper_client(&db.caller(HYPER, "timeout.total = '2h'").await.layer), stalled.url.clone());
+    let handler = async move || tower::ServiceExt::oneshot(client, request(Method::POST, &url, "")).await.map(drop);
+    let api = Api { url: serve(Router::new().route("/", post(handler)).route_layer(api.layer.clone())).await, ..api };
+    let time_out = async {
+        until(async || stalled.seen.len() == 1).await;
+        jump(secs(3600)).await;
+    };
+    let (response, ()) = tokio::join!(api.post("/"), time_out);
+    assert_eq!(response.status(), 504);
+    assert_eq!(response.headers()["x-should-retry"], "false");
+
+    assert_eq!((api.post("/").await.status().as_u16(), stalled.seen.len(), db.letters().await.len()), (410, 1, 1));
 }
 
 async fn the_handler_runs_to_its_end_when_the_client_leaves(db: Db) {

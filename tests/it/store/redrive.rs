@@ -13,6 +13,8 @@ on_both_stores!(
     a_record_that_always_fails_is_parked_and_makes_no_second_one,
     a_post_that_may_have_run_is_sent_only_by_force,
     refusals_and_a_wrong_token_use_up_nothing,
+    a_post_that_was_turned_away_stays_and_needs_no_force,
+    a_failed_hook_leaves_no_url_in_the_record,
     wait_hints_and_a_rate_are_kept,
     a_dry_run_changes_nothing_and_warns_of_old_keys,
     the_background_task_backs_off_and_delivers,
@@ -117,6 +119,29 @@ async fn refusals_and_a_wrong_token_use_up_nothing(db: Db) {
     assert_eq!((report.refused, report.failed, report.delivered, down.seen.len()), (1, 1, 1, 0));
     assert!(db.letters().await.iter().all(|letter| (letter.redrives(), letter.status()) == (0, Status::Pending)));
     assert!(!db.letters().await[0].may_have_run());
+}
+
+async fn a_post_that_was_turned_away_stays_and_needs_no_force(db: Db) {
+    let (server, client) =
+        (upstream(|n, _| status([429, 401, 307, 308, 301, 303][n])).await, db.caller(HYPER, "").await);
+    client.post(&server.url).await.unwrap();
+    for may_have_run in [false, false, false, true] {
+        assert_eq!((run(&client).await.failed, db.letters().await[0].may_have_run()), (1, may_have_run));
+    }
+    assert_eq!(redrive(&client).force(true).run().await.unwrap().delivered, 1);
+}
+
+async fn a_failed_hook_leaves_no_url_in_the_record(db: Db) {
+    let (server, client) = (upstream(|_, _| status(500)).await, db.caller(HYPER, "").await);
+    fill(&client, &server.url, &["a"]).await;
+    let token_url = format!("{}/token?secret=s3cr3t", server.url);
+    let fresh = move |_| {
+        let token = bare_reqwest().build().unwrap().get(&token_url).send();
+        async { Ok(token.await?.error_for_status()?.headers().clone()) }
+    };
+    assert_eq!(redrive(&client).credentials(&server.url.parse().unwrap(), fresh).run().await.unwrap().refused, 1);
+    let outcome = db.letters().await[0].attempts()[1].outcome.clone();
+    assert!(outcome.contains("500") && !outcome.contains("s3cr3t"), "{outcome}");
 }
 
 async fn wait_hints_and_a_rate_are_kept(db: Db) {

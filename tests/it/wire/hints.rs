@@ -99,6 +99,13 @@ fn header() -> impl Strategy<Value = (String, Vec<u8>)> {
     (name, value)
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_sum_of_times_too_large_to_hold_is_the_longest_wait() {
+    let headers = [("x-ratelimit-remaining-tokens", "0"), ("x-ratelimit-reset-tokens", "18446744073709551615s1000ms")];
+    let headers = Vec::from(headers.map(|(name, value)| (name.to_owned(), HeaderValue::from_static(value))));
+    assert_eq!(wait_for(429, headers, "openai").await, (Some(Duration::MAX), None));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

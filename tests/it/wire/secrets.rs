@@ -43,3 +43,13 @@ async fn a_marker_in_the_url_and_credentials_appears_nowhere() {
     }
     assert_eq!(everything.lines().find(|line| line.contains(MARKER)), None);
 }
+
+#[tokio::test]
+async fn the_url_in_a_boxed_status_error_is_not_printed() {
+    let server = upstream(|_, _| status(500)).await;
+    let response = bare_reqwest().build().unwrap().get(format!("{}/?key={MARKER}", server.url)).send().await.unwrap();
+    let error = seawall::Error::from(seawall::BoxError::from(response.error_for_status().unwrap_err()));
+    for printed in [format!("{error}"), format!("{error:?}")] {
+        assert!(printed.contains("500") && !printed.contains(MARKER), "{printed}");
+    }
+}

@@ -26,6 +26,27 @@ async fn a_refused_post_is_retried_unless_it_may_have_been_redirected() {
 }
 
 #[tokio::test]
+async fn a_get_is_retried_when_the_task_of_its_connection_is_dropped() {
+    #[derive(Clone)]
+    struct Abortable(Log<tokio::task::AbortHandle>);
+
+    impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Abortable {
+        fn execute(&self, task: F) {
+            self.0.push(tokio::spawn(task).abort_handle());
+        }
+    }
+
+    let (server, tasks) = (upstream(|n, _| if n == 0 { Act::Stall } else { status(200) }).await, Log::new());
+    let client = client_layer("").layer(Client::builder(Abortable(tasks.clone())).build_http::<Body>());
+    let drop_tasks = async {
+        until(async || server.seen.len() == 1).await;
+        tasks.all().iter().for_each(tokio::task::AbortHandle::abort);
+    };
+    let (response, ()) = tokio::join!(client.oneshot(request(Method::GET, &server.url, "")), drop_tasks);
+    assert_eq!(response.unwrap().status(), 200);
+}
+
+#[tokio::test]
 async fn a_get_is_retried_after_a_reset() {
     each_client(async |via| {
         let server = upstream(|n, _| if n == 0 { Act::Reset } else { status(200) }).await;

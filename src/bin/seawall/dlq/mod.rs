@@ -112,7 +112,7 @@ enum StatusArg {
 
 /// In lower case, so that "5M" is five minutes and not five months.
 fn parse_age(text: &str) -> Result<Duration, humantime::DurationError> {
-    humantime::parse_duration(&text.to_lowercase())
+    crate::duration::parse(&text.to_lowercase())
 }
 
 impl FilterArgs {

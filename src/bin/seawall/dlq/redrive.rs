@@ -91,7 +91,7 @@ async fn redrive_queues(
             .on_fate(move |_: &Letter, _: Fate| progress.inc(1));
         let redrive = args.rate.into_iter().fold(redrive, |redrive, rate| redrive.rate(rate));
         let redrive = credentials.iter().cloned().fold(redrive, |redrive, (origin, headers)| {
-            redrive.credentials(&origin, move || ready(Ok(headers.clone())))
+            redrive.credentials(&origin, move |_| ready(Ok(headers.clone())))
         });
         reports.insert(queue, redrive.run().await?);
     }

@@ -34,7 +34,7 @@ impl<'de, const MIN_MILLIS: u64> Deserialize<'de> for Span<MIN_MILLIS> {
         let expected = format!(r#"a time with its unit, from {MIN_MILLIS}ms to 24h, such as "30s" or "250ms""#);
         read(deserializer, &expected, |value| {
             // In lower case, so that "5M" is five minutes and not five months.
-            let span = humantime::parse_duration(&value.as_str()?.trim().to_lowercase()).ok()?;
+            let span = crate::duration::parse(&value.as_str()?.to_lowercase()).ok()?;
             (Duration::from_millis(MIN_MILLIS)..=MAX_SPAN).contains(&span).then_some(Self(span))
         })
     }
