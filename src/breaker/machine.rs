@@ -16,6 +16,7 @@ use crate::settings::Section;
 
 /// How long a probe may hang if nothing else limits it.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+const STALE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub(super) struct Machine {
@@ -38,6 +39,9 @@ pub(super) struct Machine {
     /// Until then, it is another process's turn to probe.
     held_until: Time,
     wants_to_probe: bool,
+    /// It was given a turn and has yet to use it. The turn of a quiet process would otherwise pass between its calls.
+    owed_probe: bool,
+    last_open_until: Time,
 }
 
 #[derive(Debug)]
@@ -109,6 +113,8 @@ impl Machine {
             news: None,
             held_until: Time::PAST,
             wants_to_probe: false,
+            owed_probe: false,
+            last_open_until: Time::PAST,
         }
     }
 
@@ -141,14 +147,14 @@ impl Machine {
             Phase::Closed => Admission::Counted(Ticket { generation: self.generation, probe: None }),
             Phase::ForcedOpen => refused(None, "forced open"),
             Phase::Open { until } => refused(Some(until.since(now)), "breaker.open_for"),
-            Phase::HalfOpen { .. } if now < self.held_until => refused(None, "fleet"),
+            Phase::HalfOpen { .. } if now < self.held_until && !self.owed_probe => refused(None, "fleet"),
             Phase::HalfOpen { running, .. } if running.len() >= self.settings.probes as usize => {
                 refused(None, "breaker.probes")
             }
             Phase::HalfOpen { running, .. } => {
                 let unlimited = if deadline == Time::NEVER { PROBE_TIMEOUT } else { Duration::MAX };
                 let expires = now.plus(self.settings.probe_timeout.unwrap_or(unlimited)).min(deadline);
-                self.next_probe = self.next_probe.wrapping_add(1);
+                (self.next_probe, self.owed_probe) = (self.next_probe.wrapping_add(1), false);
                 running.push(Probe { id: self.next_probe, expires, excused: callers_deadline && expires == deadline });
                 Admission::Counted(Ticket { generation: self.generation, probe: Some(self.next_probe) })
             }
@@ -229,7 +235,8 @@ impl Machine {
 
     /// Admits no probe before `until`. Returns whether it has had a use for probes since it was last asked.
     pub(super) fn hold_probes(&mut self, until: Time) -> bool {
-        self.held_until = until;
+        let turn_begins = mem::replace(&mut self.held_until, until) != Time::PAST && until == Time::PAST;
+        self.owed_probe |= turn_begins && matches!(self.phase, Phase::HalfOpen { .. });
         mem::take(&mut self.wants_to_probe)
             || matches!(&self.phase, Phase::HalfOpen { running, .. } if !running.is_empty())
     }
@@ -289,7 +296,8 @@ impl Machine {
             (self.results, self.streak, self.failed_trials) = (Results::new(self.settings.window, now), 0, 0);
             self.held_until = Time::PAST;
         }
-        (self.phase, self.ramp, self.wants_to_probe) = (phase, None, false);
+        (self.phase, self.ramp, self.wants_to_probe, self.owed_probe) = (phase, None, false, false);
+        self.last_open_until = self.open_until().unwrap_or(self.last_open_until);
         self.generation = self.generation.wrapping_add(1);
         if from != self.state() {
             self.changes.push(EventKind::BreakerChanged { from, to: self.state(), open_for: self.time_left(now) });
@@ -316,6 +324,11 @@ impl Machine {
 
     pub(super) fn open_until(&self) -> Option<Time> {
         if let Phase::Open { until } = self.phase { Some(until) } else { None }
+    }
+
+    /// Whether it has long been waiting for a call to probe with.
+    pub(super) fn is_stale(&self, now: Time) -> bool {
+        now.since(self.last_open_until) > STALE_AFTER
     }
 
     pub(super) fn time_left(&self, now: Time) -> Option<Duration> {

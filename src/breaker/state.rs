@@ -184,7 +184,8 @@ impl Breaker {
         } else {
             not_closed.get_or_insert_with(|| Level::raise(Gauge::OpenBreakers, &self.reporter));
         }
-        let (changes, news) = (machine.take_changes(), machine.take_news());
+        // A threshold on trial must not open other processes' breakers.
+        let (changes, news) = (machine.take_changes(), machine.take_news().filter(|_| !machine.settings().shadow));
         drop(locked);
         news.into_iter().for_each(|news| self.reporter.tell_fleet(news));
         changes.into_iter().for_each(|change| self.reporter.emit(change));
@@ -209,9 +210,11 @@ impl Breaker {
 }
 
 impl Keep for Breaker {
-    fn worth(&self, _: Time) -> Worth {
-        match self.locked.lock().machine.state() {
+    fn worth(&self, now: Time) -> Worth {
+        let machine = &self.locked.lock().machine;
+        match machine.state() {
             BreakerState::Closed => Worth::Idle,
+            BreakerState::Open | BreakerState::HalfOpen if machine.is_stale(now) => Worth::Idle,
             BreakerState::Open | BreakerState::HalfOpen => Worth::Troubled,
             BreakerState::ForcedOpen | BreakerState::ForcedClosed => Worth::Ordered,
         }

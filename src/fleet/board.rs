@@ -46,7 +46,7 @@ impl Board {
     pub(super) fn join(&mut self, policy: Arc<str>, member: Box<dyn Member>, now: Time) {
         self.members.insert(Arc::clone(&policy), member);
         let mut standing = self.standing(now, |fact| *fact.subject.policy == *policy);
-        standing.sort_by_key(|(fact, _)| serial(fact.claim));
+        standing.sort_by_key(|(fact, _)| orders_first(fact));
         standing.iter().for_each(|(fact, ttl)| self.apply(fact, *ttl));
     }
 
@@ -114,7 +114,7 @@ impl Board {
         // Others' votes, and what followed from them, may have been retracted unheard.
         self.facts.values_mut().for_each(|claims| claims.retain(|&claim, _| claim == own || !is_about_health(claim)));
         self.expire(now);
-        stored.sort_by_key(|(fact, _)| serial(fact.claim));
+        stored.sort_by_key(|(fact, _)| orders_first(fact));
         let known = self.standing(now, |_| true);
         stored.into_iter().for_each(|(fact, ttl_ms)| self.hear(Message::Assert { fact, ttl_ms }, now));
         for (fact, ttl) in known {
@@ -224,6 +224,11 @@ impl Board {
 
 fn serial(claim: Claim) -> Option<u64> {
     if let Claim::Ordered { serial, .. } = claim { Some(serial) } else { None }
+}
+
+/// An order retracts the votes before it, so those that still stand came later.
+fn orders_first(fact: &Fact) -> u64 {
+    serial(fact.claim).unwrap_or(u64::MAX)
 }
 
 fn is_about_health(claim: Claim) -> bool {

@@ -26,7 +26,7 @@ pin_project! {
         copies: Vec<Pin<Box<Dispatch<S, Req>>>>,
         next: Option<Box<Next<Req>>>,
         // What the caller gets if no copy does better.
-        failure: Option<Result<S::Response, Error>>,
+        failure: Option<(Rank, Result<S::Response, Error>)>,
         // `None` for a request that is never hedged, and so must not shape the percentile.
         started: Option<Time>,
         note: C::Note,
@@ -35,6 +35,14 @@ pin_project! {
 }
 
 opaque_debug!(ResponseFuture<S, C, T, Req> where S: Service<Req>, C: Classify<Req, S::Response>);
+
+/// How much a failure tells a retry layer above. Earlier fields weigh more.
+#[derive(PartialEq, PartialOrd)]
+struct Rank {
+    from_peer: bool,
+    forbids_retry: bool,
+    wait: Option<Duration>,
+}
 
 /// The copy that is yet to be sent.
 struct Next<Req> {
@@ -85,12 +93,13 @@ where
                 }
                 return Poll::Ready(result);
             }
-            // What the peer said tells more than a refusal of our own.
-            if this.failure.as_ref().is_none_or(|failure| failure.as_ref().is_err_and(Error::is_refusal)) {
-                *this.failure = Some(result);
+            let from_peer = !result.as_ref().is_err_and(Error::is_refusal);
+            let rank = Rank { from_peer, forbids_retry: verdict.declined, wait: verdict.wait() };
+            if this.failure.as_ref().is_none_or(|(best, _)| rank > *best) {
+                *this.failure = Some((rank, result));
             }
             if this.first.is_none() && this.copies.is_empty() {
-                return Poll::Ready(this.failure.take().expect(POLLED_AGAIN));
+                return Poll::Ready(this.failure.take().expect(POLLED_AGAIN).1);
             }
         }
     }

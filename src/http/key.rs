@@ -11,7 +11,7 @@ use crate::base::layer::opaque_debug;
 use crate::keyed::KeyOf;
 use crate::pause::Quota;
 
-/// A longer key is cut, and ends in a hash of the whole.
+/// A longer key is cut, and ends in a hash of the whole. The result fits, so it can be typed back in.
 const MAX_LENGTH: usize = 256;
 /// The key of requests that name no origin or route.
 const DEFAULT: &str = "default";
@@ -23,11 +23,14 @@ pub(crate) struct Key(SmallVec<[u8; 64]>);
 impl Key {
     pub(crate) fn new(text: &str) -> Self {
         let mut key = Self::default();
-        key.push(&text[..text.floor_char_boundary(MAX_LENGTH)]);
-        if text.len() > MAX_LENGTH {
+        if text.len() <= MAX_LENGTH {
+            key.push(text);
+        } else {
             let mut hasher = DefaultHasher::new();
             text.hash(&mut hasher);
-            key.push(&format!("#{:016x}", hasher.finish()));
+            let hash = format!("#{:016x}", hasher.finish());
+            key.push(&text[..text.floor_char_boundary(MAX_LENGTH - hash.len())]);
+            key.push(&hash);
         }
         key
     }

@@ -32,8 +32,6 @@ pub(crate) struct Rules {
     pub(crate) attempt_timeout: Option<Duration>,
     /// Retries are off, so no copy of a request need be kept.
     pub(crate) one_attempt: bool,
-    /// Whether a breaker will ask what became of the request body.
-    pub(crate) watch_uploads: bool,
     pub(crate) dead_letter: HttpDeadLetterSettings,
     pub(crate) chaos_status: Option<u16>,
     pub(crate) limit_by: Caller,
@@ -51,7 +49,6 @@ impl Http {
             timeout: TimeoutConfig::default().resolve(),
             attempt_timeout: None,
             one_attempt: false,
-            watch_uploads: true,
             dead_letter: HttpDeadLetterConfig::default().resolve(),
             chaos_status: None,
             limit_by: Caller::All,

@@ -48,7 +48,7 @@ impl<K, L, F> KeyedLayer<K, L, F> {
         K: Hash + Eq,
         L: Clone,
     {
-        self.table().get(key).map(|entry| entry.layer.clone())
+        self.table().get(key).map(|entry| L::clone(&entry.layer))
     }
 
     /// The keys that the table holds now, in no order.
@@ -56,7 +56,7 @@ impl<K, L, F> KeyedLayer<K, L, F> {
     where
         K: Clone,
     {
-        self.table().entries().into_iter().map(|(key, _)| key).collect()
+        self.table().layers().into_iter().map(|(key, _)| key).collect()
     }
 
     /// Changes the bound. A table above it shrinks when the next new key comes.

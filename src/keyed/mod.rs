@@ -22,8 +22,8 @@
 //! ```
 //!
 //! The table is bounded. When it is full, the idle keys that were used longest ago go first. A key whose breaker is
-//! open or whose peer asked for a pause outlives healthy ones, one with a forced breaker outlives those, and one with
-//! a call in flight stays. If every key must stay, a call with a new one is refused with
+//! open (unless it has waited ten minutes for a probe) or whose peer asked for a pause outlives healthy ones, one with a
+//! forced breaker outlives those, and one with a call in flight stays. If every key must stay, a new one is refused with
 //! [`ErrorKind::TooManyKeys`](crate::ErrorKind::TooManyKeys).
 //!
 //! A key's layer is applied anew for each call, so it must keep its state in the layer and not in the service. All

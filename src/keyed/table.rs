@@ -33,7 +33,7 @@ struct Entries<K, L> {
 
 /// A call in flight holds a clone of the `Arc` around this.
 pub(crate) struct Entry<L> {
-    pub(crate) layer: L,
+    pub(crate) layer: Arc<L>,
     last_used: AtomicU64,
     state: Kept,
 }
@@ -54,12 +54,12 @@ impl<K, L> Table<K, L> {
         self.max_keys.store(max_keys, Ordering::Relaxed);
     }
 
-    /// Every entry, copied out so that no lock is held while they are used.
-    pub(crate) fn entries(&self) -> Vec<(K, Arc<Entry<L>>)>
+    /// Every layer, copied out so that no lock is held while they are used, and none passes for having a call in flight.
+    pub(crate) fn layers(&self) -> Vec<(K, Arc<L>)>
     where
         K: Clone,
     {
-        self.read().by_key.iter().map(|(key, entry)| (key.clone(), Arc::clone(entry))).collect()
+        self.read().by_key.iter().map(|(key, entry)| (key.clone(), Arc::clone(&entry.layer))).collect()
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Entries<K, L>> {
@@ -93,7 +93,7 @@ impl<K: Hash + Eq, L> Table<K, L> {
             return Err(self.reporter.refuse(Error::refusal(ErrorKind::TooManyKeys, self.setting, None)));
         }
         let (layer, state) = keep::collect(|| (self.make)(&key));
-        let layer = layer.map_err(|error| Error::new(error).unsent())?;
+        let layer = Arc::new(layer.map_err(|error| Error::new(error).unsent())?);
         // Two steps, so that a key used after this one came ranks above it.
         let entry = Arc::new(Entry { layer, last_used: AtomicU64::new(entries.insertions + 1), state });
         entries.insertions += 2;

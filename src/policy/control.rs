@@ -114,7 +114,7 @@ impl<L: PerKey> Blueprint<L> {
         loop {
             let plan = self.plan.load_full();
             apply_shared(&plan);
-            table.entries().iter().for_each(|(_, entry)| entry.layer.apply(&plan));
+            table.layers().iter().for_each(|(_, layer)| layer.apply(&plan));
             if Arc::ptr_eq(&plan, &self.plan.load()) {
                 return;
             }
@@ -138,6 +138,6 @@ impl<L: PerKey> Blueprint<L> {
         if let Some(order) = control.for_breaker() {
             *self.order.lock() = Some(order).filter(|&order| order != Order::Reset);
         }
-        table.entries().iter().for_each(|(_, entry)| entry.layer.obey(control));
+        table.layers().iter().for_each(|(_, layer)| layer.obey(control));
     }
 }

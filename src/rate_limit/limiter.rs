@@ -78,7 +78,10 @@ impl Limiter {
             ledger.used_until.values_mut().for_each(|until| *until = now.plus(scale(until.since(now), stretch)));
         }
         (ledger.burst, ledger.max_wait) = (settings.burst, settings.max_wait);
-        self.enabled.store(settings.enabled, Ordering::Release);
+        // Calls are collected only while it is on, and only a first uncollected call is announced.
+        if !self.enabled.swap(settings.enabled, Ordering::AcqRel) {
+            ledger.unshared.clear();
+        }
     }
 
     pub(super) fn set_max_callers(&self, max_callers: u32) {

@@ -35,7 +35,8 @@ trait Backend: Letters + Keys {
 /// | `sqlite::memory:` | `sqlite` | For tests: it is gone when the process ends. |
 /// | `postgres://user:password@host/database` | `postgres` | For many machines. Its tables begin with `seawall_`. |
 ///
-/// Opening it brings its tables up to date. A store that a later version has written to is refused.
+/// Opening it brings its tables up to date. A store that a later version has written to is refused. A SQLite store
+/// works for as long as the Tokio runtime that opened it.
 #[derive(Clone)]
 pub struct Store(Arc<dyn Backend>);
 

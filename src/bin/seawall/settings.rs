@@ -59,8 +59,13 @@ pub fn load(path: &Path) -> Result<Settings> {
 }
 
 fn without_password(text: &str) -> String {
-    let Some(mut url) = reqwest::Url::parse(text).ok().filter(|url| url.scheme() != "sqlite") else {
+    if text.starts_with("sqlite:") {
         return text.into();
+    }
+    // A password with a `/`, `?` or `#` in it breaks the URL, or ends up after the host.
+    let is_whole = |url: &reqwest::Url| !(url.path().to_owned() + url.fragment().unwrap_or_default()).contains('@');
+    let Some(mut url) = reqwest::Url::parse(text).ok().filter(is_whole) else {
+        return format!("{}://***", text.split(':').next().unwrap_or_default());
     };
     if url.password().is_some() {
         _ = url.set_password(Some("***"));

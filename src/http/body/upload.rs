@@ -9,9 +9,9 @@ use bytes::Bytes;
 use http::{Extensions, Request};
 
 use super::{Body, NextFrame, forward_size};
-use crate::BoxError;
 use crate::base::sync::Mutex;
 use crate::base::time::Time;
+use crate::{BoxError, deadline};
 
 #[derive(Clone, Debug, Default)]
 struct Upload(Arc<Mutex<Progress>>);
@@ -28,10 +28,11 @@ impl Progress {
         self.stalled_before + self.stalled_since.map_or(Duration::ZERO, |since| now.since(since))
     }
 
-    fn resume(&mut self) {
-        if let Some(since) = self.stalled_since.take() {
-            self.stalled_before += Time::now().since(since);
-        }
+    /// Returns the length of the stall that has ended.
+    fn resume(&mut self) -> Duration {
+        let stall = self.stalled_since.take().map_or(Duration::ZERO, |since| Time::now().since(since));
+        self.stalled_before += stall;
+        stall
     }
 }
 
@@ -85,7 +86,8 @@ impl http_body::Body for Watched {
         match &poll {
             Poll::Pending => progress.stalled_since = progress.stalled_since.or_else(|| Some(Time::now())),
             Poll::Ready(frame) => {
-                progress.resume();
+                // Nor is a later call by the handler to blame if it finds little of the deadline left.
+                deadline::book_wait(progress.resume());
                 progress.failed |= matches!(frame, Some(Err(_)));
             }
         }

@@ -41,8 +41,8 @@ pub enum Caller {
     Ip,
     /// By the [`Identity`] in the request's extensions. Written `"identity"`.
     Identity,
-    /// By the `Authorization` and `X-Api-Key` headers, or else the cookies. A refreshed token is a new caller. Written
-    /// `"credentials"`.
+    /// By the `Authorization` and `X-Api-Key` headers, or else the cookies. A refreshed token is a new caller, and so
+    /// is anyone who adds a header of these: a rate limit that must hold needs `Identity`. Written `"credentials"`.
     Credentials,
     /// By a header that callers cannot forge, because your proxy sets it. Of `x-forwarded-for` and `forwarded`, only
     /// the last entry counts. Written `"header:x-tenant"`.

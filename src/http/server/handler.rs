@@ -20,8 +20,7 @@ pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: Request<B>
     }
     let mut request = match rules.body_limits(CallOptions::of(&request)) {
         Some(limits) => request.map(|body| limits.apply(Body::new(body))),
-        None if rules.watch_uploads => request.map(Body::new),
-        None => return request,
+        None => request.map(Body::new),
     };
     watch_upload(&mut request);
     request.map(B::from_body)

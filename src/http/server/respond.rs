@@ -34,6 +34,9 @@ use crate::{BoxError, Error, Health};
 /// The body is `application/problem+json`, and gRPC requests get the matching gRPC status. `true` is sent only when
 /// the handler never ran, which makes even a POST safe to resend; one that a handler passes on is removed. `false`
 /// keeps retries from multiplying along a chain of services.
+///
+/// In a stack of your own, a refusal that the inner service returns as its `Err` passes for one of the stack's, and so
+/// for proof that the handler never ran. A handler that is not axum's must wrap such an error in a type of its own.
 #[derive(Clone, Debug)]
 pub struct ErrorResponseLayer {
     http: Http,

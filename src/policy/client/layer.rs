@@ -143,9 +143,9 @@ impl ClientLayer {
 
     /// The state of each origin now.
     pub fn snapshot(&self) -> ClientSnapshot {
-        let entries = self.origins.table().entries().into_iter();
+        let origins = self.origins.table().layers().into_iter();
         ClientSnapshot {
-            origins: entries.map(|(key, entry)| (key.as_str().to_owned(), entry.layer.snapshot())).collect(),
+            origins: origins.map(|(key, origin)| (key.as_str().to_owned(), origin.snapshot())).collect(),
             fallback: self.fallback.is_enabled(),
             chaos: self.blueprint.shared.is_enabled(),
         }

@@ -46,9 +46,12 @@ impl Settings {
             }
         }
         // Lists and numbers are written as in the file, and text needs no quotes.
-        let value =
-            toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize).unwrap_or_else(|_| text.into());
-        Self::from_value(&path.into_iter().rfold(value, |value, key| Value::Table(vec![(key, value)])))
+        let read =
+            |value| Self::from_value(&path.iter().rfold(value, |value, key| Value::Table(vec![(key.clone(), value)])));
+        match toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize) {
+            Ok(value) => read(value).or_else(|error| read(text.into()).map_err(|_| error)),
+            Err(_) => read(text.into()),
+        }
     }
 }
 

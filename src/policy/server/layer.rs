@@ -118,8 +118,8 @@ impl ServerLayer {
 
     /// The state of the bulkhead and of each route's breaker now.
     pub fn snapshot(&self) -> ServerSnapshot {
-        let entries = self.routes.table().entries().into_iter();
-        let breakers = entries.map(|(key, entry)| (key.as_str().to_owned(), entry.layer.breaker.handle().snapshot()));
+        let routes = self.routes.table().layers().into_iter();
+        let breakers = routes.map(|(key, route)| (key.as_str().to_owned(), route.breaker.handle().snapshot()));
         ServerSnapshot {
             bulkhead: self.bulkhead.handle().snapshot(),
             breakers: breakers.collect(),

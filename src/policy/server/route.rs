@@ -30,7 +30,6 @@ impl Plan {
     pub(super) fn write_rules(&self, rules: &mut Rules) {
         rules.timeout = self.settings.timeout.resolve();
         rules.failure_statuses.clone_from(&self.failure_statuses);
-        rules.watch_uploads = self.breaker.enabled;
     }
 }
 

@@ -22,6 +22,13 @@ pub(super) struct Postgres {
 
 impl Postgres {
     pub(super) fn new(url: &str, create: bool) -> Result<Self, StoreError> {
+        // sqlx would log it, as it does any parameter that it does not know.
+        if url.contains("sslpassword=") {
+            return Err(StoreError::new(
+                StoreErrorKind::BadUrl,
+                "sslpassword is not supported; use an unencrypted key",
+            ));
+        }
         let options: PgConnectOptions = url.parse().map_err(|error| StoreError::new(StoreErrorKind::BadUrl, error))?;
         Ok(Self { options: options.disable_statement_logging(), create, pool: OnceCell::new() })
     }
@@ -30,13 +37,18 @@ impl Postgres {
         // Not from the pool, which would hide a refused connection behind a timeout.
         let mut connection = within(CONNECT_TIMEOUT, self.options.connect()).await?.map_err(failed)?;
         let exists = sqlx::query_scalar("SELECT to_regclass('seawall_letters') IS NOT NULL");
-        if !self.create && !exists.fetch_one(&mut connection).await.map_err(failed).map(|exists: bool| exists)? {
+        let exists: bool = exists.fetch_one(&mut connection).await.map_err(failed)?;
+        if !self.create && !exists {
             return Err(schema::no_store(format_args!(
                 "the database {:?}",
                 self.options.get_database().unwrap_or_default()
             )));
         }
-        schema::migrate(&mut connection, &FORMATS).await?;
+        // The migrator needs the right to make tables even when it has none to make.
+        let format = sqlx::query_scalar::<_, Option<i64>>("SELECT max(version) FROM seawall_migrations");
+        if !exists || format.fetch_one(&mut connection).await.map_err(failed)? != Some(FORMATS.len() as i64) {
+            schema::migrate(&mut connection, &FORMATS).await?;
+        }
         connection.close().await.map_err(failed)?;
         let pool = PgPoolOptions::new().max_connections(MAX_CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT);
         Ok(pool.connect_lazy_with(self.options.clone()))

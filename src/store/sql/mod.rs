@@ -18,7 +18,7 @@ use crate::base::time::{AtomicTime, Time};
 use crate::{StoreError, StoreErrorKind};
 
 /// Work that nobody waits for any more must not pile up behind a database that hangs.
-const LONGEST_WRITE: Duration = Duration::from_secs(60);
+const LONGEST_STATEMENT: Duration = Duration::from_secs(60);
 
 pub(super) type Rows = Vec<Box<dyn Row>>;
 
@@ -46,12 +46,13 @@ impl<E: Engine> Sql<E> {
     }
 
     fn read(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'_, Rows> {
-        self.engine.read(Statement::new(E::NOW, text))
+        let rows = self.engine.read(Statement::new(E::NOW, text));
+        Box::pin(async { within(LONGEST_STATEMENT, rows).await? })
     }
 
     fn write(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'static, Rows> {
         let (engine, statement) = (Arc::clone(&self.engine), Statement::new(E::NOW, text));
-        Box::pin(async move { within(LONGEST_WRITE, engine.write(statement)).await? })
+        Box::pin(async move { within(LONGEST_STATEMENT, engine.write(statement)).await? })
     }
 
     /// Yields whether the statement returned a row.

@@ -41,6 +41,9 @@ impl Sqlite {
         }
         let options = options.synchronous(SqliteSynchronous::Full).busy_timeout(BUSY_TIMEOUT).create_if_missing(false);
         let in_memory = url.ends_with(":memory:");
+        // Readers connect later, when the working directory may have changed.
+        let path = std::path::absolute(options.get_filename()).map_err(|error| bad_url(&error))?;
+        let options = if in_memory { options } else { options.filename(path) };
         Ok(Self { options: options.disable_statement_logging(), in_memory, create, open: OnceCell::new() })
     }
 

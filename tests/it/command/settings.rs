@@ -68,6 +68,16 @@ async fn check_warns_of_what_is_unwise_and_hides_passwords() {
 }
 
 #[tokio::test]
+async fn check_hides_a_password_that_breaks_its_url() {
+    for url in ["redis://:ab/hunter2@host", "redis://user:1234#hunter2@host"] {
+        let checked =
+            seawall(&["check", &scratch(format!("fleet = {{ enabled = false, url = '{url}' }}\n[client.a]")).path])
+                .await;
+        assert!(checked.out.contains("redis://") && !checked.out.contains("hunter2"), "{}", checked.out);
+    }
+}
+
+#[tokio::test]
 async fn the_schema_describes_each_key() {
     let schema = seawall(&["schema"]).await.json();
     let key =

@@ -84,6 +84,16 @@ async fn a_seed_fixes_the_result_and_a_store_is_left_alone() {
 }
 
 #[tokio::test]
+async fn each_client_is_one_caller_to_a_servers_rate_limit() {
+    let scenario = scratch("duration = '20s'\nrate = 100\nclients = 2\n[upstream]\nworkers = 10\nservice_time = '5ms'");
+    for (by, admitted) in [("ip", 0.4), ("identity", 0.4), ("all", 0.2)] {
+        let config = scratch(format!("[server.a]\nrate_limit = {{ rate = '20/s', by = '{by}' }}"));
+        let rate = Figures::of(&scenario.path, &["--config", &config.path]).await.get("seawall", "success_rate");
+        assert!((rate - admitted).abs() < 0.05, "{by}: {rate}");
+    }
+}
+
+#[tokio::test]
 async fn the_report_is_one_page_and_a_description_stays_text() {
     let scenario = scratch(format!("description = '<script>alert(1)</script>'\n{SMALL}"));
     let path = scenario.folder.path().join("report.html");

@@ -99,6 +99,79 @@ async fn processes_take_turns_to_probe_and_all_close_when_one_succeeds() {
 
 #[tokio::test]
 #[ignore = "needs redis-server on the PATH; .ci/run installs it"]
+async fn a_process_whose_calls_are_further_apart_than_a_turn_still_probes() {
+    let ((server, set_status), redis) = (switchable(500).await, Redis::start().await);
+    let settings = "breaker = { consecutive_failures = 1, open_for = '300ms', probes = 1 }";
+    let mut fleet = redis.four(settings).await;
+    fleet[0].get(&server.url, "t").await;
+    fleet[1].get(&server.url, "t").await;
+    all_see(&fleet, "breaker open ").await;
+
+    set_status(200);
+    fleet[3].tell(&format!("load {} 1200", server.url)).await;
+    all_see(&fleet, "breaker closed ").await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server on the PATH; .ci/run installs it"]
+async fn an_old_reset_does_not_hide_an_outage_from_a_latecomer() {
+    let (server, redis) = (upstream(|_, _| status(500)).await, Redis::start().await);
+    let settings = "breaker = { consecutive_failures = 1, open_for = '1m' }";
+    let mut fleet = redis.four(settings).await;
+    fleet[0].tell(&format!("control force_open {}", server.url)).await;
+    all_see(&fleet, "breaker forced_open ").await;
+    fleet[0].tell("control reset").await;
+    all_see(&fleet, "breaker closed ").await;
+
+    fleet[0].get(&server.url, "t").await;
+    fleet[1].get(&server.url, "t").await;
+    all_see(&fleet, "breaker open ").await;
+    assert_eq!(redis.member(settings).await.get(&server.url, "t").await, "breaker_open");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server on the PATH; .ci/run installs it"]
+async fn shadow_breakers_have_no_vote() {
+    let (server, redis) = (upstream(|_, _| status(500)).await, Redis::start().await);
+    let mut watching = [redis.member("").await];
+    let mut canaries = redis.four("breaker = { consecutive_failures = 1, open_for = '1m', shadow = true }").await;
+    for canary in &mut canaries {
+        canary.get(&server.url, "t").await;
+    }
+    // An order that follows the votes shows that they would have arrived.
+    canaries[3].tell("control force_closed http://elsewhere").await;
+    all_see(&watching, "breaker forced_closed ").await;
+    assert_eq!(watching[0].get(&server.url, "t").await, "500");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server on the PATH; .ci/run installs it"]
+async fn a_rate_limit_that_was_switched_off_and_on_is_shared_again() {
+    let (server, redis) = (upstream(|_, _| status(200)).await, Redis::start().await);
+    let settings =
+        |on| redis.settings(&format!("[client.a]\nrate_limit = {{ rate = '1/h', burst = 9, enabled = {on} }}"));
+    let (first, second) = (policies(&settings(true)), policies(&settings(true)));
+    until(async || [&first, &second].iter().all(|one| one.snapshot().fleet_connected == Some(true))).await;
+    let (client, switch) = (hyper_client(&first.client("a").unwrap()), |on| {
+        first.apply(seawall::Settings::from_toml(&settings(on)).unwrap()).unwrap();
+    });
+    let get = || tower::Service::call(&mut client.clone(), request(http::Method::GET, &server.url, ""));
+
+    // The call is admitted at once, so the limit goes off before the call can be reported.
+    let unreported = get();
+    switch(false);
+    unreported.await.unwrap();
+    sleep(ms(200)).await;
+    switch(true);
+    get().await.unwrap();
+    let shared = || {
+        second.snapshot().client["a"].origins.values().any(|origin| origin.rate_limit.as_ref().unwrap().available < 9)
+    };
+    until(async || shared()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server on the PATH; .ci/run installs it"]
 async fn a_rate_limit_holds_across_processes() {
     let redis = Redis::start().await;
     let hold = async |gaps_ms: [u32; 4]| {

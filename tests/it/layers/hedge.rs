@@ -49,6 +49,18 @@ async fn a_failure_waits_for_a_running_copy_and_starts_none() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn of_two_failures_the_one_that_asks_for_a_wait_is_passed_on() {
+    let (peer, hedge) = (Peer::new(), HedgeLayer::new(after(ms(100)), classify).unwrap());
+    let hinted = tower::service_fn(async |request| {
+        tokio::time::sleep(ms(200)).await;
+        peer.clone().oneshot(request).await
+    });
+    let count = AtomicUsize::new(0);
+    let script = |()| [Do::Fail, Do::Throttle(secs(30))][count.fetch_add(1, Ordering::Relaxed)];
+    assert_eq!(hedge.layer(hinted.map_request(script)).oneshot(()).await.unwrap().wait, Some(secs(30)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_peer_that_is_slow_for_all_gets_only_the_budget_in_copies() {
     let peer = Peer::new();
     let service = HedgeLayer::for_errors(after(ms(1))).unwrap().layer(peer.clone());

@@ -56,6 +56,19 @@ async fn keys_go_in_the_order_idle_open_forced_and_never_while_in_flight() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_open_key_that_nobody_calls_any_more_goes_before_a_live_one() {
+    let make = |_: &u32| CircuitBreakerLayer::for_errors(BreakerConfig::default().consecutive_failures(1));
+    let layer = KeyedLayer::new(2, by_key, make).unwrap();
+    let service = layer.layer(peer());
+    send(&service, (0, Do::Fail)).await.unwrap_err();
+    tokio::time::sleep(Duration::from_secs(3600)).await;
+    for key in [1, 2] {
+        send(&service, (key, Do::Succeed)).await.unwrap();
+    }
+    assert!(layer.get(&0).is_none() && layer.get(&1).is_some());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wrong_setting_for_one_key_fails_only_its_calls() {
     let layer = KeyedLayer::new(4, by_key, |&key| BulkheadLayer::new(BulkheadConfig::default().max_concurrent(key)));
     let service = layer.unwrap().layer(peer());

@@ -49,3 +49,28 @@ async fn a_pause_can_be_lifted() {
     layer.control_key("http://a", Control::Resume).unwrap();
     get(&layer, "http://a/200").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_long_key_takes_orders_as_the_snapshot_shows_it() {
+    let layer = client_layer("");
+    layer.control_key(&"k".repeat(300), Control::ForceOpen).unwrap();
+    let shown = layer.snapshot().origins.into_keys().next().unwrap();
+    layer.control_key(&shown, Control::Reset).unwrap();
+    assert!(layer.snapshot().origins.values().map(|origin| origin.breaker.state.is_closed()).eq([true]));
+}
+
+#[tokio::test]
+async fn a_new_key_finds_room_while_an_order_goes_round_a_full_table() {
+    let (layer, outcomes) = (client_layer("max_origins = 2"), Log::new());
+    for key in ["a", "b"] {
+        layer.control_key(key, Control::Reset).unwrap();
+    }
+    let (newcomer, log) = (layer.clone(), outcomes.clone());
+    let layer = layer.on_event(move |event| {
+        if event.key() == Some("a") {
+            log.push(newcomer.control_key("c", Control::Resume).is_ok());
+        }
+    });
+    layer.control(Control::ForceOpen);
+    assert_eq!(outcomes.all(), [true]);
+}

@@ -71,6 +71,9 @@ fn the_environment_overrides_a_policy_and_its_heirs() {
         with("PAY_API__BREAKER__FAILURE_RATE", "40").unwrap_err(),
         &["SEAWALL__CLIENT__PAY_API__", r#""50%""#],
     );
+    let fleet = [("URL", "redis://127.0.0.1"), ("NAMESPACE", "1.20")];
+    let fleet = fleet.map(|(key, value)| (format!("SEAWALL__FLEET__{key}"), value.into()));
+    assert_eq!(in_force(&settings.clone().with_overrides(fleet).unwrap())["fleet"]["namespace"], "1.20");
     assert_mentions(with("HEIRS__ENABLED", "false").unwrap_err(), &[r#"did you mean "heir""#]);
 }
 

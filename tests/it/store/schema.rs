@@ -58,6 +58,24 @@ async fn many_can_make_one_store_at_once(db: Db) {
     Store::open_existing(&db.url).await.unwrap();
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL at SEAWALL_TEST_POSTGRES; .ci/run starts it"]
+async fn a_role_that_cannot_make_tables_opens_a_store_that_is_up_to_date() {
+    let (db, role) = (Db::postgres().await, format!("reader_{}", fastrand::u64(..)));
+    db.open().await;
+    let grant = format!("CREATE ROLE {role} LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}");
+    db.raw().await.run(&format!("REVOKE CREATE ON SCHEMA public FROM PUBLIC; {grant}")).await;
+    assert!(Store::open(&format!("{}?user={role}", db.url)).await.unwrap().stats().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_key_password_is_refused_before_it_can_be_logged() {
+    let (log, (_port, down)) = (capture_log("trace"), closed_port());
+    let error = Store::open(&format!("{}/db?sslpassword=hunter2", down.replace("http", "postgres"))).await.unwrap_err();
+    assert_mentions(&error, &["sslpassword"]);
+    assert!(!format!("{error}{}", log.text()).contains("hunter2"));
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn only_its_owner_can_read_the_file_and_its_journal() {

@@ -54,6 +54,19 @@ async fn a_deadline_header_cannot_lengthen_the_limit() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_slow_upload_does_not_count_against_the_next_service() {
+    pace_the_clock();
+    let (last, layer) = (upstream(|_, _| Act::Stall).await, client_layer("timeout.attempt = '20s'"));
+    let (next, client) = (last.url.clone(), reqwest_client(&layer));
+    let handler = async move |_upload: String| Ok::<_, Error>(client.get(next).send().await?.status());
+    let url = serve(Router::new().route("/", any(handler)).route_layer(server_layer(""))).await;
+
+    let upload = request(http::Method::POST, &url, trickle(1, secs(25)));
+    assert_eq!(HYPER.caller("enabled = false").send(upload).await.unwrap().status(), 504);
+    assert_eq!((last.seen.len(), HYPER.with(layer).tally()), (1, (0, 0)));
+}
+
 #[tokio::test]
 async fn a_handler_that_ran_never_invites_a_resend() {
     let open = client_layer("");

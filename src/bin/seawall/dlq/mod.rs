@@ -117,6 +117,12 @@ fn parse_age(text: &str) -> Result<Duration, humantime::DurationError> {
 
 impl FilterArgs {
     fn build(&self) -> Filter {
+        self.as_of(Duration::ZERO)
+    }
+
+    /// With ages as they were `ago`.
+    fn as_of(&self, ago: Duration) -> Filter {
+        let then = |age: Option<Duration>| age.map(|age| age.saturating_add(ago)).into_iter();
         let status = self.status.map(|status| match status {
             StatusArg::Pending => Status::Pending,
             StatusArg::Parked => Status::Parked,
@@ -126,8 +132,8 @@ impl FilterArgs {
         let filter = self.queue.iter().fold(filter, Filter::queue);
         let filter = self.tenant.iter().fold(filter, Filter::tenant);
         let filter = self.ordering_key.iter().fold(filter, Filter::ordering_key);
-        let filter = self.older_than.into_iter().fold(filter, Filter::older_than);
-        let filter = self.newer_than.into_iter().fold(filter, Filter::newer_than);
+        let filter = then(self.older_than).fold(filter, Filter::older_than);
+        let filter = then(self.newer_than).fold(filter, Filter::newer_than);
         status.into_iter().fold(filter, Filter::status)
     }
 }
@@ -145,7 +151,7 @@ pub fn run(Args { store, json, command }: Args) -> Result<ExitCode> {
         Command::List { filter, limit } => runtime.block_on(list(&store, &filter.build(), limit, json))?,
         Command::Show { id } => runtime.block_on(show(&store, &id, json))?,
         Command::Export { filter, output } => runtime.block_on(export(&store, &filter.build(), output))?,
-        Command::Purge { filter, yes } => runtime.block_on(purge(&store, &filter.build(), yes, json))?,
+        Command::Purge { filter, yes } => runtime.block_on(purge(&store, &filter, yes, json))?,
         Command::Redrive(args) => return redrive::run(&runtime, &store, &args, json),
         Command::Stats { queue, fail_if_not_empty } => {
             return runtime.block_on(stats(&store, queue, json)).map(|depth| exit_code(fail_if_not_empty && depth > 0));
@@ -240,19 +246,18 @@ async fn export(store: &Store, filter: &Filter, output: Option<PathBuf>) -> Resu
     output.map_or(Ok(()), |path| print(plain(&format!("Wrote {exported} records to {}.", path.display()))))
 }
 
-async fn purge(store: &Store, filter: &Filter, yes: bool, json: bool) -> Result<()> {
-    let found = store.count(filter).await?;
-    // What arrives while the question is open was not agreed to.
+async fn purge(store: &Store, filter: &FilterArgs, yes: bool, json: bool) -> Result<()> {
+    let found = store.count(&filter.build()).await?;
+    // What arrives or comes of age while the question is open was not agreed to.
     let asked = tokio::time::Instant::now();
+    let agreed = || filter.as_of(asked.elapsed()).older_than(asked.elapsed());
     if found > 0 && !yes {
         ensure!(io::stdin().is_terminal(), "this would destroy {found} records; with no terminal to ask on, add --yes");
         let question = format!("Destroy {found} records without delivering them?");
         ensure!(dialoguer::Confirm::new().with_prompt(question).default(false).interact()?, "nothing was destroyed");
     }
     let (mut purged, progress) = (0, progress_bar(found));
-    while let step @ 1.. =
-        store.purge(&filter.clone().older_than(asked.elapsed()), (found - purged).min(10_000)).await?
-    {
+    while let step @ 1.. = store.purge(&agreed(), (found - purged).min(10_000)).await? {
         purged += step;
         progress.inc(step);
     }

@@ -42,7 +42,12 @@ impl Contender {
                 merge(&mut settings, &limits);
                 (settings.try_into()?, None)
             }
-            Side::Server => (bare(&limits, &Table::new())?, Some(settings.try_into()?)),
+            Side::Server => {
+                // The clients have addresses, and no credentials or identities.
+                let by = settings.get_mut("rate_limit").and_then(|limit| limit.get_mut("by"));
+                by.into_iter().filter(|by| by.as_str() != Some("all")).for_each(|by| *by = "ip".into());
+                (bare(&limits, &Table::new())?, Some(settings.try_into()?))
+            }
         };
         Ok(Self { name: "seawall", client, server, reads_hints: true })
     }

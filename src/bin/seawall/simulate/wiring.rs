@@ -1,5 +1,6 @@
 //! Puts a contender's real layers between the callers and the upstream.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -25,8 +26,8 @@ impl Wiring {
     pub fn new(contender: &Contender, world: &World) -> Result<Self> {
         let server_layer = contender.server.clone().map(ServerLayer::new).transpose()?;
         let server_layer = server_layer.map(|layer| layer.on_event(world.trip_listener()));
-        let wire = match &server_layer {
-            Some(layer) => Wire::Protected(layer.layer(world.clone())),
+        let wire = |client: u32| match &server_layer {
+            Some(layer) => Wire::Protected(layer.layer(world.clone()), (Ipv4Addr::from_bits(client), 0).into()),
             None => Wire::Direct(world.clone()),
         };
         let client_layer = |_| {
@@ -34,7 +35,7 @@ impl Wiring {
             Ok(if contender.reads_hints { layer } else { deaf_to_hints(layer) })
         };
         let client_layers = (0..world.scenario.clients.0).map(client_layer).collect::<Result<Vec<_>>>()?;
-        let clients = client_layers.iter().map(|layer| layer.layer(wire.clone())).collect();
+        let clients = client_layers.iter().zip(0..).map(|(layer, client)| layer.layer(wire(client))).collect();
         Ok(Self { clients, client_layers, server_layer })
     }
 
@@ -63,7 +64,8 @@ fn deaf_to_hints(layer: ClientLayer) -> ClientLayer {
 #[derive(Clone)]
 pub enum Wire {
     Direct(World),
-    Protected(Server<World>),
+    /// With the address that the server sees.
+    Protected(Server<World>, SocketAddr),
 }
 
 impl Service<Request<Body>> for Wire {
@@ -76,10 +78,11 @@ impl Service<Request<Body>> for Wire {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<Body>) -> Reply {
+    fn call(&mut self, mut request: Request<Body>) -> Reply {
         match self {
             Self::Direct(world) => world.call(request),
-            Self::Protected(server) => {
+            Self::Protected(server, address) => {
+                request.extensions_mut().insert(*address);
                 // In a task of its own the server cannot inherit the caller's deadline, just as across a network.
                 let mut server = server.clone();
                 let handler: JoinHandle<_> = tokio::spawn(async move { serve(&mut server, request).await });
