@@ -40,10 +40,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let rate_limit =
         CallerLimitConfig::from(RateLimitConfig::default().rate(Rate::per_second(9))).by(by[choice / 12 % 4].clone());
 
-    let peer = service_fn(async |_: Request<Body>| {
+    let answer = headers.clone();
+    let peer = service_fn(move |_: Request<Body>| {
         let mut response = Response::new(Body::empty());
-        (*response.status_mut(), *response.headers_mut()) = (status, headers.clone());
-        Ok::<_, Infallible>(response)
+        (*response.status_mut(), *response.headers_mut()) = (status, answer.clone());
+        std::future::ready(Ok::<_, Infallible>(response))
     });
     let mut request = Request::get("http://peer/a.B/C").body(Body::empty()).unwrap();
     *request.headers_mut() = headers.clone();

@@ -1,6 +1,8 @@
 //! Real processes that share a store, and that are killed.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
 use axum::extract::Request as AxumRequest;
@@ -48,10 +50,12 @@ async fn four_processes_deliver_each_record_once(db: Db) {
 async fn killed_processes_lose_nothing_and_run_nothing_twice(db: Db) {
     let kills: usize = std::env::var("SEAWALL_TEST_KILLS").map_or(20, |kills| kills.parse().unwrap());
     let (ran, arrived) = (Log::new(), Log::new());
-    let (log, arrivals) = (ran.clone(), arrived.clone());
-    // A third of the requests never reach the handler, and a third lose their answers.
+    let (log, arrivals, recovered) = (ran.clone(), arrived.clone(), Arc::new(AtomicBool::new(false)));
+    // While the kills last, a third of the requests never reach the handler, and a third lose their answers.
+    let healthy = Arc::clone(&recovered);
     let faults = from_fn(move |request: AxumRequest, next: Next| {
-        let fate = arrivals.push(()) % 3;
+        let turn = arrivals.push(()) % 3;
+        let fate = if healthy.load(Ordering::Relaxed) { 1 } else { turn };
         async move {
             let response = if fate == 0 { None } else { Some(next.run(request).await) };
             response.filter(|_| fate == 1).unwrap_or(StatusCode::BAD_GATEWAY.into_response())
@@ -78,6 +82,7 @@ async fn killed_processes_lose_nothing_and_run_nothing_twice(db: Db) {
     let accounted_for = BTreeSet::from_iter(db.bodies().await.into_iter().chain(ran.all()));
     assert!(receipts.len() >= kills / 2 && receipts.is_subset(&accounted_for));
 
+    recovered.store(true, Ordering::Relaxed);
     let (_last, store) = (start(&db, "", "redrive").await, db.open().await);
     until(async || store.stats().await.unwrap().is_empty()).await;
     let distinct = BTreeSet::from_iter(ran.all());
