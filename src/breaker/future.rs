@@ -81,7 +81,8 @@ where
         match self.project().state.project() {
             Projection::Refused { error } => Poll::Ready(Err(error.take().expect(POLLED_AGAIN))),
             Projection::Called { future, note, admitted, attach } => {
-                let result = ready!(deadline::cut_short(future.poll(cx).map_err(Error::new)));
+                let poll = Pass::excusing_waits(&mut admitted.pass, || future.poll(cx));
+                let result = ready!(deadline::cut_short(poll.map_err(Error::new)));
                 let Shared { breaker, classifier } = &*admitted.shared;
                 // The pass is taken only after the classifier has run, so a panic in it still frees the slot.
                 let verdict = admitted.pass.is_some().then(|| judge(classifier, note, &result));

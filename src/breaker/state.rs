@@ -46,7 +46,19 @@ pub(super) struct Pass {
     ticket: Ticket,
     /// When it becomes slow, leaving out the time that it spends in our own queues.
     slow_from: Time,
-    waited_before: Duration,
+}
+
+impl Pass {
+    /// Runs one poll of the call. The thread's total of waits may be other calls' too, so only its growth here counts.
+    #[inline]
+    pub(super) fn excusing_waits<R>(pass: &mut Option<Self>, poll: impl FnOnce() -> R) -> R {
+        let timed = pass.as_mut().filter(|pass| pass.slow_from != Time::NEVER).map(|pass| (pass, deadline::waited()));
+        let result = poll();
+        if let Some((pass, before)) = timed {
+            pass.slow_from = pass.slow_from.plus(deadline::waited().saturating_sub(before));
+        }
+        result
+    }
 }
 
 impl Breaker {
@@ -123,8 +135,8 @@ impl Breaker {
     #[inline]
     fn pass(&self, ticket: Ticket) -> Pass {
         match self.slow_over.load() {
-            Duration::MAX => Pass { ticket, slow_from: Time::NEVER, waited_before: Duration::ZERO },
-            over => Pass { ticket, slow_from: Time::now().plus(over), waited_before: deadline::waited() },
+            Duration::MAX => Pass { ticket, slow_from: Time::NEVER },
+            over => Pass { ticket, slow_from: Time::now().plus(over) },
         }
     }
 
@@ -136,9 +148,7 @@ impl Breaker {
             return None;
         }
         let (now, Ticket { generation, .. }) = (Time::now(), pass.ticket);
-        let slow = now > pass.slow_from
-            && !verdict.untimed
-            && now > pass.slow_from.plus(deadline::waited().saturating_sub(pass.waited_before));
+        let slow = now > pass.slow_from && !verdict.untimed;
         let mark = Mark::new(verdict.health() == Health::Failure, slow);
         if mark == Mark::Success
             && let Some(number) = self.tally.add(now, || self.gate() == (generation, COUNT))

@@ -96,3 +96,29 @@ fn a_body_counts_only_in_the_state_that_admitted_its_call() {
         assert_eq!(breaker.state(), state);
     }
 }
+
+#[test]
+fn a_turn_that_passes_unused_is_worth_one_probe() {
+    let (mut breaker, now) = machine(BreakerConfig::default());
+    breaker.obey(Order::FleetOpened, now);
+    let now = wait_for_trial(&mut breaker);
+    let held = now.plus(Duration::from_secs(1));
+    let mut admits_after = |holds: &[Time]| {
+        holds.iter().for_each(|&until| _ = breaker.hold_probes(until));
+        matches!(breaker.admit(now, Time::NEVER, false), Admission::Counted(_))
+    };
+    assert_eq!([&[held, held][..], &[Time::PAST, held], &[held]].map(&mut admits_after), [false, true, false]);
+}
+
+#[test]
+fn a_probe_holds_its_slot_until_its_callers_deadline_and_then_fails_nothing() {
+    let (mut breaker, now) = machine(BreakerConfig::default().probes(1));
+    breaker.obey(Order::FleetOpened, now);
+    let now = wait_for_trial(&mut breaker);
+    let deadline = now.plus(Duration::from_secs(1));
+    assert!(matches!(breaker.admit(now, deadline, true), Admission::Counted(_)));
+    for (time, is_full) in [(now, true), (deadline, false)] {
+        breaker.advance(time);
+        assert_eq!((breaker.state(), breaker.is_refusing()), (BreakerState::HalfOpen, is_full));
+    }
+}

@@ -31,8 +31,8 @@ section! {
         /// The largest request body that is kept for a retry. A larger one is sent once. Each call in flight may hold
         /// this much memory. Default: 1MiB.
         max_replay_body: usize as Size = 1 << 20,
-        /// Read responses up to this size within the attempt, so that a body which is cut short is retried. Only a
-        /// client policy does this. Unset: the response is returned at its head.
+        /// Read responses below 400, up to this size, within the attempt, so that a body which is cut short is retried.
+        /// Only a client policy does this. Unset: the response is returned at its head.
         buffer_response: usize as Size,
         /// Whether the client follows redirects. If it does, a failure to connect may come after a POST has run, and
         /// so is not retried. Unset: true as reqwest middleware, and false for other clients.

@@ -9,7 +9,7 @@ use tower_service::Service;
 
 use super::body::{BodyLimits, Buffering, Shortfall, is_event_stream};
 use super::server::NeverRan;
-use super::{Body, CallOptions, Http, grpc};
+use super::{Body, CallDeadline, CallOptions, Http, grpc};
 use crate::base::dispatch::Dispatch;
 use crate::base::layer::opaque_debug;
 use crate::base::time::ceil_millis;
@@ -48,9 +48,15 @@ where
             // Rounded up, so that we give up before the server does and its 504 is not held against it.
             request.headers_mut().insert(name, ceil_millis(left).into());
         }
-        grpc::write_timeout(&mut request);
+        let deadline = grpc::write_timeout(&mut request);
         let (limits, buffer_up_to) = (rules.body_limits(CallOptions::of(&request)), rules.retry.buffer_response);
-        ExchangeFuture { head: Dispatch::shared(&mut self.inner, request), limits, buffer_up_to, buffering: None }
+        ExchangeFuture {
+            head: Dispatch::shared(&mut self.inner, request),
+            deadline,
+            limits,
+            buffer_up_to,
+            buffering: None,
+        }
     }
 }
 
@@ -61,6 +67,7 @@ pin_project! {
     {
         #[pin]
         head: Dispatch<S, Request<B>>,
+        deadline: Option<CallDeadline>,
         limits: Option<Box<BodyLimits>>,
         buffer_up_to: Option<usize>,
         buffering: Option<Box<(Response<()>, Buffering)>>,
@@ -87,11 +94,14 @@ where
         let mut response = ready!(this.head.poll(cx))?.map(Body::new);
         // A server in this process vouches only for its own handler, not for whoever passes its response on.
         response.extensions_mut().remove::<NeverRan>();
+        if let Some(deadline) = *this.deadline {
+            response.extensions_mut().insert(deadline);
+        }
         if let Some(limits) = this.limits.take() {
             response = response.map(|body| limits.apply(body));
         }
         match *this.buffer_up_to {
-            Some(limit) if !is_event_stream(response.headers()) && !grpc::is_grpc(response.headers()) => {
+            Some(limit) if may_buffer(&response) => {
                 let (head, body) = response.into_parts();
                 let buffering = Box::new((Response::from_parts(head, ()), Buffering::new(body, limit)));
                 poll_whole(this.buffering.insert(buffering), cx)
@@ -99,6 +109,11 @@ where
             _ => Poll::Ready(Ok(response)),
         }
     }
+}
+
+/// The head of an error says whether and when to retry, and must not be lost with its body.
+fn may_buffer(response: &Response<Body>) -> bool {
+    response.status().as_u16() < 400 && !is_event_stream(response.headers()) && !grpc::is_grpc(response.headers())
 }
 
 /// Reads the body within the attempt, so that one which is cut short can be retried.

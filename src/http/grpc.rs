@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 
-use super::hints;
+use super::{CallDeadline, hints};
 use crate::base::time::{Time, ceil_millis};
 use crate::{Health, Verdict, deadline};
 
@@ -78,13 +78,9 @@ pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     Some(unit * count)
 }
 
-/// The end of a whole gRPC call, streams included.
-///
-/// Our own limits end at the response head, so they are never sent: a server would cut a long stream short at them.
-#[derive(Clone, Copy, Debug)]
-struct CallDeadline(Time);
-
 /// Fixes the call's deadline, if the caller set a timeout or is serving a request that has one.
+///
+/// A client's own limits end at the response head, so they are never sent: a server would cut a long stream short at them.
 pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
     if is_grpc(request.headers()) {
         let own = timeout(request.headers()).map_or(Time::NEVER, |timeout| Time::now().plus(timeout));
@@ -95,11 +91,11 @@ pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
     }
 }
 
-/// Writes what is left of that deadline into an attempt.
-pub(super) fn write_timeout<B>(request: &mut Request<B>) {
+/// Writes what is left of that deadline into an attempt, and returns the deadline.
+pub(super) fn write_timeout<B>(request: &mut Request<B>) -> Option<CallDeadline> {
     const MOST: u64 = 99_999_999;
 
-    let Some(&CallDeadline(at)) = request.extensions().get() else { return };
+    let &CallDeadline(at) = request.extensions().get()?;
     let millis = ceil_millis(at.since(Time::now()));
     let text = match millis {
         ..=MOST => format!("{millis}m"),
@@ -107,4 +103,5 @@ pub(super) fn write_timeout<B>(request: &mut Request<B>) {
         _ => format!("{}H", millis.div_ceil(3_600_000).min(MOST)),
     };
     request.headers_mut().insert(TIMEOUT, HeaderValue::try_from(text).expect("digits and a letter"));
+    Some(CallDeadline(at))
 }

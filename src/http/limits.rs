@@ -6,8 +6,13 @@ use http::Request;
 
 use super::body::BodyLimits;
 use super::{Body, CallOptions, Http, Rules, grpc, hints};
+use crate::base::time::Time;
 use crate::deadline::Limit;
 use crate::timeout::Limits;
+
+/// When the caller wants the whole call to end, body included. A body that breaks from then on is not the peer's fault.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CallDeadline(pub(crate) Time);
 
 impl Rules {
     /// The caller's choice if it made one, or else the policy's.
@@ -64,6 +69,7 @@ impl Limits<Request<Body>> for AttemptLimit {
         }
         let divisible =
             total.duration != Duration::MAX && rules.is_repeatable(request) && rules.may_retry(request).is_ok();
-        Limit { duration: if divisible { total.duration / 3 } else { Duration::MAX }, setting: limit.setting, ..total }
+        let share = (total.duration / 3).max(rules.attempt_timeout.unwrap_or_default());
+        Limit { duration: if divisible { share } else { Duration::MAX }, setting: limit.setting, ..total }
     }
 }

@@ -71,6 +71,7 @@ pub(crate) use self::exchange::Exchange;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
 pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
 pub use self::layers::HttpTimeoutLayer;
+pub(crate) use self::limits::CallDeadline;
 pub(crate) use self::limits::{AttemptLimit, TotalLimit};
 pub use self::options::CallOptions;
 pub use self::rules::Http;

@@ -71,7 +71,8 @@ fn hyper_fault(error: &(dyn StdError + 'static)) -> Option<Fault> {
 
 #[cfg(feature = "reqwest")]
 fn is_from_reqwest(error: &Error) -> bool {
-    error.downcast_ref::<reqwest::Error>().is_some()
+    // Other middleware may have hidden reqwest's own error.
+    error.downcast_ref::<reqwest_middleware::Error>().is_some() || error.downcast_ref::<reqwest::Error>().is_some()
 }
 
 #[cfg(not(feature = "reqwest"))]

@@ -63,7 +63,9 @@ fn without_password(text: &str) -> String {
         return text.into();
     }
     // A password with a `/`, `?` or `#` in it breaks the URL, or ends up after the host.
-    let is_whole = |url: &reqwest::Url| !(url.path().to_owned() + url.fragment().unwrap_or_default()).contains('@');
+    let is_whole = |url: &reqwest::Url| {
+        [Some(url.path()), url.query(), url.fragment()].into_iter().flatten().all(|part| !part.contains('@'))
+    };
     let Some(mut url) = reqwest::Url::parse(text).ok().filter(is_whole) else {
         return format!("{}://***", text.split(':').next().unwrap_or_default());
     };

@@ -9,9 +9,10 @@ use http_body::Frame;
 
 use super::{Body, NextFrame, forward_size};
 use crate::base::attach::Attach;
+use crate::base::time::Time;
 use crate::breaker::Recorded;
 use crate::bulkhead::Permit;
-use crate::http::grpc;
+use crate::http::{CallDeadline, grpc};
 use crate::{BoxError, Error, Health};
 
 /// A call is not over until its response body ends, fails or is dropped. The `for_http` constructors supply it.
@@ -45,10 +46,10 @@ where
     /// The guard goes in the body and not the extensions, which reqwest drops when it streams a response.
     #[inline]
     fn attach(self, response: Response<B>, guard: impl FnOnce() -> Option<G>) -> Response<Body> {
-        response.map(Body::new).map(|body| match body.in_memory().is_none().then(guard).flatten() {
-            Some(guard) => Body::streaming(Guarded { body, guard: Some(guard) }),
-            None => body,
-        })
+        let response = response.map(Body::new);
+        let Some(guard) = response.body().in_memory().is_none().then(guard).flatten() else { return response };
+        let excused_from = response.extensions().get().map_or(Time::NEVER, |&CallDeadline(at)| at);
+        response.map(|body| Body::streaming(Guarded { body, guard: Some(guard), excused_from }))
     }
 
     fn reports_error(response: &Response<Body>) -> bool {
@@ -59,6 +60,7 @@ where
 struct Guarded<G> {
     body: Body,
     guard: Option<G>,
+    excused_from: Time,
 }
 
 impl<G: Guard> http_body::Body for Guarded<G> {
@@ -75,6 +77,7 @@ impl<G: Guard> http_body::Body for Guarded<G> {
         };
         if let Some(guard) = self.guard.take_if(|_| broken.is_some())
             && broken == Some(true)
+            && Time::now() < self.excused_from
         {
             guard.broken();
         }

@@ -14,8 +14,9 @@ use tower_service::Service;
 use super::ClientLayer;
 use crate::base::BoxFuture;
 use crate::base::sync::Mutex;
+use crate::base::time::Time;
 use crate::dead_letter::Redrive;
-use crate::http::Redirected;
+use crate::http::{CallDeadline, Redirected};
 use crate::{Attempts, Body, BoxError, ConfigError, Error, ErrorKind};
 
 /// Receives the [`Attempts`] of one call through reqwest, whose own errors have no room for them.
@@ -154,6 +155,8 @@ impl Rest<'_> {
         *attempt.headers_mut() = head.headers;
         *attempt.body_mut() = (self.had_body || !body.is_end_stream()).then(|| to_reqwest(body));
 
+        // The request's own `timeout` is the caller's choice, unlike the client's.
+        let deadline = self.husk.timeout().map(|&timeout| Time::now().plus(timeout));
         let result = self.next.clone().run(attempt, &mut head.extensions).await;
         let url = result.as_ref().ok().map(|response| response.url().clone());
         *self.last.lock() = Last { extensions: head.extensions, url };
@@ -165,10 +168,12 @@ impl Rest<'_> {
                 if let Some(redirected) = redirected {
                     response.extensions_mut().insert(Redirected(redirected));
                 }
+                if let Some(deadline) = deadline {
+                    response.extensions_mut().insert(CallDeadline(deadline));
+                }
                 Ok(response)
             }
-            // The request's own `timeout` is the caller's choice.
-            Err(error) if error.is_timeout() && self.husk.timeout().is_some() => Err(Error::new(error).excused()),
+            Err(error) if deadline.is_some_and(|deadline| Time::now() >= deadline) => Err(Error::new(error).excused()),
             Err(error) => Err(Error::new(error)),
         }
     }

@@ -69,7 +69,7 @@ async fn check_warns_of_what_is_unwise_and_hides_passwords() {
 
 #[tokio::test]
 async fn check_hides_a_password_that_breaks_its_url() {
-    for url in ["redis://:ab/hunter2@host", "redis://user:1234#hunter2@host"] {
+    for url in ["redis://:ab/hunter2@host", "redis://user:1234#hunter2@host", "redis://u:a@hunter2?x@host"] {
         let checked =
             seawall(&["check", &scratch(format!("fleet = {{ enabled = false, url = '{url}' }}\n[client.a]")).path])
                 .await;

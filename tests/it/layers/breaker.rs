@@ -145,6 +145,17 @@ async fn slow_calls_open_it_and_a_slow_probe_keeps_it_open() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_calls_own_time_in_a_queue_excuses_its_slowness() {
+    let layer = layer(BreakerConfig::default().slow_call(SlowCallConfig::default().over(secs(1))));
+    let one_at_a_time = BulkheadLayer::new(BulkheadConfig::default().max_concurrent(1).max_wait(secs(9))).unwrap();
+    let (queued, direct) = (layer.layer(one_at_a_time.layer(Peer::new())), layer.layer(Peer::new()));
+    let quick = || send(&queued, Do::SucceedAfter(ms(900)));
+    let results = tokio::join!(quick(), quick(), quick(), send(&direct, Do::SucceedAfter(secs(2))));
+    assert!(matches!(results, (Ok(_), Ok(_), Ok(_), Ok(_))));
+    assert_eq!(layer.handle().snapshot().slow_call_rate, 0.25);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_open_time_doubles_to_its_cap_and_starts_over_after_closing() {
     let (service, handle) = breaker(touchy().probes(2).max_open_for(secs(30)));
     for seconds in [5, 10, 20, 30, 30] {

@@ -33,6 +33,27 @@ async fn a_buffered_body_that_is_cut_is_retried() {
 }
 
 #[tokio::test]
+async fn buffering_does_not_lose_a_wait_hint_with_its_body() {
+    each_client(async |via| {
+        let server = upstream(|_, _| answer(429, &[("retry-after", "3600")], cut_short())).await;
+        let response = via.caller("retry.buffer_response = '1KiB'").get(&server.url).await.unwrap();
+        assert_eq!((response.status().as_u16(), server.seen.len()), (429, 1));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_longer_total_never_shortens_an_attempt() {
+    pace_the_clock();
+    let (server, client) =
+        (upstream(|_, _| Act::Stall).await, HYPER.caller("timeout = { total = '3s', attempt = '2s' }"));
+    let get = with_options(request(http::Method::GET, &server.url, ""), seawall::CallOptions::new().timeout(secs(4)));
+    client.send(get).await.unwrap_err();
+    let seen = server.seen.all();
+    assert!(seen[1].at - seen[0].at > ms(1900));
+}
+
+#[tokio::test]
 async fn a_body_above_the_buffer_still_arrives_whole() {
     each_client(async |via| {
         let server = upstream(|_, _| answer(200, &[], trickle(30, ms(1)))).await;

@@ -157,3 +157,21 @@ async fn a_call_that_a_server_shed_is_resent_after_its_pushback() {
     assert_took(start, secs(3));
     assert_eq!(calls.len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_ends_at_the_callers_deadline_is_no_failure() {
+    pace_the_clock();
+    let server = upstream(|_, _| {
+        let expired = stream::once(async {
+            sleep(secs(1)).await;
+            Ok(Frame::trailers(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 4.into())])))
+        });
+        answer(200, &[("content-type", "application/grpc")], streamed(expired))
+    })
+    .await;
+    for (limit, failures) in [(1, 0), (5, 1)] {
+        let layer = client_layer("");
+        let status = App::new(&layer, &server.url).check(|request| request.set_timeout(secs(limit))).await.unwrap_err();
+        assert_eq!((status.code(), HYPER.with(layer).tally()), (Code::DeadlineExceeded, (1, failures)));
+    }
+}

@@ -104,3 +104,51 @@ async fn through_hyper_too_each_attempt_starts_from_the_original() {
     let counts = |seen: Seen| ["x-two", "x-inner"].map(|name| seen.headers.get_all(name).iter().count());
     assert_eq!(Vec::from_iter(server.seen.all().into_iter().map(counts)), [[2, 1]; 3]);
 }
+
+/// Wraps errors as reqwest-retry does, so that reqwest's own is no longer in the chain of causes.
+fn opaque<'a>(
+    request: reqwest::Request,
+    extensions: &'a mut Extensions,
+    next: Next<'a>,
+) -> futures_util::future::BoxFuture<'a, reqwest_middleware::Result<reqwest::Response>> {
+    #[derive(Debug)]
+    struct Transparent(reqwest_middleware::Error);
+
+    impl std::fmt::Display for Transparent {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            self.0.fmt(f)
+        }
+    }
+
+    impl std::error::Error for Transparent {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            self.0.source()
+        }
+    }
+
+    let wrap = |error| reqwest_middleware::Error::middleware(Transparent(error));
+    Box::pin(async move { next.run(request, extensions).await.map_err(wrap) })
+}
+
+#[tokio::test]
+async fn a_redirected_post_is_not_resent_when_later_middleware_wraps_the_error() {
+    let (_port, dead) = closed_port();
+    let server = upstream(move |_, _| answer(303, &[("location", &dead)], "")).await;
+    let client = ClientBuilder::new(bare_reqwest().build().unwrap()).with(client_layer("")).with(opaque).build();
+    client.post(&server.url).send().await.unwrap_err();
+    assert_eq!(server.seen.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_of_reqwests_counts_unless_it_is_the_requests_own() {
+    pace_the_clock();
+    let server =
+        upstream(|_, seen| if seen.path == "/head" { Act::Stall } else { answer(200, &[], trickle(1, secs(9))) }).await;
+    for (path, own, tally) in [("head", 1, (0, 0)), ("head", 5, (1, 1)), ("body", 1, (1, 0)), ("body", 5, (1, 1))] {
+        let layer = client_layer("retry.enabled = false");
+        let client = ClientBuilder::new(bare_reqwest().read_timeout(secs(2)).build().unwrap()).with(layer.clone());
+        let sent = client.build().get(format!("{}/{path}", server.url)).timeout(secs(own)).send().await;
+        assert!(async { Ok::<_, reqwest_middleware::Error>(sent?.text().await?) }.await.unwrap_err().is_timeout());
+        assert_eq!(HYPER.with(layer).tally(), tally, "{path} {own}");
+    }
+}
