@@ -137,3 +137,14 @@ async fn a_bulkhead_that_is_off_admits_all_and_keeps_count() {
     let _running = [start(&service, Do::Hang).await, start(&service, Do::Hang).await];
     assert_eq!((layer.handle().snapshot().limit, layer.handle().snapshot().running), (None, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bulkhead_that_is_widened_serves_its_queue() {
+    let config = |limit| BulkheadConfig::default().max_concurrent(limit);
+    let layer = BulkheadLayer::new(config(1)).unwrap();
+    let service = layer.layer(Peer::new());
+    let (_running, queued) = (start(&service, Do::Hang).await, start(&service, Do::Succeed).await);
+    layer.handle().set_config(config(2)).unwrap();
+    queued.await.unwrap();
+    assert!(layer.handle().set_config(config(0)).is_err());
+}

@@ -149,3 +149,16 @@ async fn a_key_makes_a_post_repeatable_unless_keys_are_ignored() {
         assert_eq!(attempts(&HYPER.caller(toml).send(post).await.unwrap()).count(), count);
     }
 }
+
+#[tokio::test]
+async fn an_event_from_within_a_retry_has_that_attempts_number() {
+    let (server, attempts) = (upstream(|_, _| status(503)).await, Log::new());
+    let log = attempts.clone();
+    let layer = client_layer("retry.base_delay = '1ms'\nbreaker.consecutive_failures = 3").on_event(move |event| {
+        if matches!(event.kind(), seawall::event::EventKind::BreakerChanged { .. }) {
+            log.push(event.attempt());
+        }
+    });
+    HYPER.with(layer).get(&server.url).await.unwrap();
+    assert_eq!(attempts.all(), [Some(3)]);
+}

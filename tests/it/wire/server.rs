@@ -97,6 +97,16 @@ async fn impatient_callers_and_stalled_uploads_get_504_and_leave_the_breaker_clo
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_upload_does_not_make_a_slow_call() {
+    pace_the_clock();
+    let server = upstream(|_, _| status(200)).await;
+    let upload = request(Method::PUT, &server.url, trickle(1, secs(2)));
+    let client = HYPER.caller("breaker.slow_call.over = '1s'");
+    client.send(upload).await.unwrap();
+    assert_eq!((client.tally(), client.layer.snapshot().origins[&server.url].breaker.slow_call_rate), ((1, 0), 0.0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_healthy_route_closes_its_breaker_again() {
     pace_the_clock();
     let (layer, calls) = (server_layer("breaker = { consecutive_failures = 1, open_for = '1s' }"), Log::new());
