@@ -1,5 +1,7 @@
 //! Prints time and heap allocations per call for each contender. See docs/performance.md.
 
+#![expect(clippy::disallowed_types, reason = "it measures real time, which must never pause")]
+
 mod alloc;
 mod contenders;
 mod harness;
