@@ -26,6 +26,13 @@ fn wait_for_trial(machine: &mut Machine) -> Time {
     trial
 }
 
+fn half_open(config: BreakerConfig) -> (Machine, Time) {
+    let (mut breaker, now) = machine(config);
+    breaker.obey(Order::FleetOpened, now);
+    let now = wait_for_trial(&mut breaker);
+    (breaker, now)
+}
+
 #[test]
 fn only_its_own_calls_make_news() {
     let (mut breaker, now) = machine(BreakerConfig::default().consecutive_failures(1).probes(1));
@@ -52,9 +59,7 @@ fn a_fleet_overrules_neither_an_operator_nor_a_breaker_that_is_off() {
 
 #[test]
 fn a_held_breaker_asks_for_its_turn_and_probes_when_the_hold_ends() {
-    let (mut breaker, now) = machine(BreakerConfig::default());
-    breaker.obey(Order::FleetOpened, now);
-    let now = wait_for_trial(&mut breaker);
+    let (mut breaker, now) = half_open(BreakerConfig::default());
     let until = now.plus(Duration::from_secs(1));
     assert!(!breaker.hold_probes(until));
     assert!(matches!(breaker.admit(now, Time::NEVER, false), Admission::Refused { setting: "fleet", .. }));
@@ -65,9 +70,7 @@ fn a_held_breaker_asks_for_its_turn_and_probes_when_the_hold_ends() {
 
 #[test]
 fn a_breaker_whose_probe_has_failed_asks_for_no_turn() {
-    let (mut breaker, now) = machine(BreakerConfig::default());
-    breaker.obey(Order::FleetOpened, now);
-    let now = wait_for_trial(&mut breaker);
+    let (mut breaker, now) = half_open(BreakerConfig::default());
     call(&mut breaker, Mark::Failure, now);
     assert!(!breaker.hold_probes(now));
 }
@@ -99,9 +102,7 @@ fn a_body_counts_only_in_the_state_that_admitted_its_call() {
 
 #[test]
 fn a_turn_that_passes_unused_is_worth_one_probe() {
-    let (mut breaker, now) = machine(BreakerConfig::default());
-    breaker.obey(Order::FleetOpened, now);
-    let now = wait_for_trial(&mut breaker);
+    let (mut breaker, now) = half_open(BreakerConfig::default());
     let held = now.plus(Duration::from_secs(1));
     let mut admits_after = |holds: &[Time]| {
         holds.iter().for_each(|&until| _ = breaker.hold_probes(until));
@@ -112,9 +113,7 @@ fn a_turn_that_passes_unused_is_worth_one_probe() {
 
 #[test]
 fn a_probe_holds_its_slot_until_its_callers_deadline_and_then_fails_nothing() {
-    let (mut breaker, now) = machine(BreakerConfig::default().probes(1));
-    breaker.obey(Order::FleetOpened, now);
-    let now = wait_for_trial(&mut breaker);
+    let (mut breaker, now) = half_open(BreakerConfig::default().probes(1));
     let deadline = now.plus(Duration::from_secs(1));
     assert!(matches!(breaker.admit(now, deadline, true), Admission::Counted(_)));
     for (time, is_full) in [(now, true), (deadline, false)] {

@@ -127,7 +127,7 @@ impl Policy<'_> {
     }
 
     fn time(&self, path: &str) -> Option<Duration> {
-        humantime::parse_duration(self.text(path)?).ok()
+        crate::duration::parse(self.text(path)?).ok()
     }
 
     fn statuses(&self, path: &str) -> Option<impl Iterator<Item = i64>> {

@@ -57,7 +57,7 @@ impl Contender {
 fn time_limits(policy: &Policy, scenario: &Scenario) -> Result<Table> {
     let own = policy.resolved()?.remove("timeout").filter(|_| policy.side == Side::Client);
     let mut limits: Table = own.map_or(Ok(Table::new()), Value::try_into)?;
-    let total = limits.get("total").and_then(|total| humantime::parse_duration(total.as_str()?).ok());
+    let total = limits.get("total").and_then(|total| crate::duration::parse(total.as_str()?).ok());
     if let Some(attempt) = scenario.attempt_timeout {
         let attempt = total.map_or(attempt.0, |total| total.min(attempt.0));
         limits.entry("attempt").or_insert(humantime::format_duration(attempt).to_string().into());
