@@ -1,6 +1,7 @@
 //! Turning results into verdicts.
 
-use crate::{Attempts, Error, Health, Verdict, deadline};
+use crate::context::deadline;
+use crate::{Attempts, Error, Health, Verdict};
 
 /// Says what a result means.
 ///

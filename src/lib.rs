@@ -37,16 +37,26 @@
 #![cfg_attr(not(all(feature = "redis", feature = "sqlite")), allow(dead_code, unused_imports, unused_macros))]
 
 mod attempts;
-mod base;
+mod budget;
 mod classify;
+mod context;
 mod control;
-mod deadline;
 mod error;
 pub mod event;
+mod eviction;
+#[cfg(feature = "http")]
+mod lease;
+mod middleware;
 #[cfg(all(test, seawall_model))]
 mod model;
+mod random;
+mod rate;
 mod receipt;
 mod settings;
+mod sync;
+#[cfg(test)]
+mod testing;
+mod time;
 mod verdict;
 
 pub mod breaker;
@@ -72,23 +82,21 @@ pub mod policy;
 mod store;
 
 pub use self::attempts::{Attempts, StopReason};
-pub use self::base::attach::UntilResponse;
-pub use self::base::random::seed_jitter;
-pub use self::base::rate::Rate;
 pub use self::breaker::{BreakerConfig, BreakerState, CircuitBreakerLayer};
 pub use self::bulkhead::{BulkheadConfig, BulkheadLayer};
 pub use self::chaos::{ChaosConfig, ChaosLayer};
 pub use self::classify::{AnyError, Classify};
+pub use self::context::deadline::time_left;
 pub use self::control::Control;
 #[cfg(feature = "http")]
 pub use self::dead_letter::{DeadLetterConfig, DeadLetterLayer};
-pub use self::deadline::time_left;
 pub use self::error::{BoxError, Error, ErrorKind};
 pub use self::fallback::{Fallback, FallbackConfig, FallbackLayer};
 pub use self::hedge::{HedgeConfig, HedgeLayer};
 #[cfg(feature = "http")]
 pub use self::http::{Body, CallOptions, IdempotencyConfig, IdempotencyLayer};
 pub use self::keyed::KeyedLayer;
+pub use self::middleware::attach::UntilResponse;
 pub use self::pause::{RetryAfterConfig, RetryAfterLayer};
 #[cfg(feature = "reqwest")]
 pub use self::policy::AttemptsHandle;
@@ -96,6 +104,8 @@ pub use self::policy::AttemptsHandle;
 pub use self::policy::{Client, ClientConfig, ClientLayer, Server, ServerConfig, ServerLayer};
 #[cfg(all(feature = "http", feature = "config"))]
 pub use self::policy::{Policies, Settings};
+pub use self::random::seed_jitter;
+pub use self::rate::Rate;
 pub use self::rate_limit::{RateLimitConfig, RateLimitLayer};
 pub use self::receipt::{Receipt, StoreError, StoreErrorKind};
 pub use self::retry::{Jitter, RetryConfig, RetryLayer};

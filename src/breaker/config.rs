@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use crate::base::time::pretty;
 use crate::settings::codec::{Codec, Count, Delay, Flag, Nested, Threshold, TimeLimit};
 use crate::settings::{ConfigError, Value, schema, section};
+use crate::time::pretty;
 
 section! {
     /// Settings for a [`CircuitBreakerLayer`](super::CircuitBreakerLayer).

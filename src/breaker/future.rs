@@ -8,11 +8,12 @@ use tower_service::Service;
 use super::Recorded;
 use super::layer::Shared;
 use super::state::Pass;
-use crate::base::attach::Attach;
-use crate::base::dispatch::POLLED_AGAIN;
-use crate::base::layer::opaque_debug;
 use crate::classify::judge;
-use crate::{BoxError, Classify, Error, deadline};
+use crate::context::deadline;
+use crate::middleware::attach::Attach;
+use crate::middleware::dispatch::POLLED_AGAIN;
+use crate::middleware::macros::opaque_debug;
+use crate::{BoxError, Classify, Error};
 
 pin_project! {
     /// The future of a [`CircuitBreaker`](super::CircuitBreaker).

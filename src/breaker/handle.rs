@@ -4,8 +4,8 @@ use std::time::Duration;
 use super::state::Breaker;
 use super::{BreakerConfig, BreakerSettings, BreakerState, Order};
 use crate::ConfigError;
-use crate::base::time::Time;
 use crate::settings::Section;
+use crate::time::Time;
 
 /// Reads and steers a circuit breaker.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct BreakerSnapshot {
     /// The share of them that were slow, from 0 to 1. Zero if there are none.
     pub slow_call_rate: f64,
     /// The time until the next probe, while it is open. Serialized as `time_left_ms`.
-    #[cfg_attr(feature = "config", serde(rename = "time_left_ms", serialize_with = "crate::base::time::as_millis"))]
+    #[cfg_attr(feature = "config", serde(rename = "time_left_ms", serialize_with = "crate::time::as_millis"))]
     pub time_left: Option<Duration>,
     /// The share of calls that it admits, from 0 to 1, while it ramps up.
     pub ramp_up_share: Option<f64>,

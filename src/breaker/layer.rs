@@ -4,8 +4,8 @@ use tower_layer::Layer;
 
 use super::state::Breaker;
 use super::{BreakerConfig, BreakerHandle, BreakerSettings, CircuitBreaker, Order};
-use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::event::Reporter;
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
 use crate::{AnyError, ConfigError, UntilResponse};
 

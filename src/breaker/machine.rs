@@ -8,11 +8,11 @@ use super::config::SlowCallSettings;
 use super::ramp::Ramp;
 use super::window::{Counts, Mark, Results};
 use super::{BreakerSettings, BreakerState};
-use crate::base::news::News;
-use crate::base::random;
-use crate::base::time::{Time, scale};
 use crate::event::EventKind;
+use crate::event::FleetUpdate;
+use crate::random;
 use crate::settings::Section;
+use crate::time::{Time, scale};
 
 /// How long a probe may hang if nothing else limits it.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,7 +35,7 @@ pub(super) struct Machine {
     /// Transitions that have yet to be reported.
     changes: Vec<EventKind>,
     /// What its own calls have shown, for a fleet.
-    news: Option<News>,
+    news: Option<FleetUpdate>,
     /// Until then, it is another process's turn to probe.
     held_until: Time,
     wants_to_probe: bool,
@@ -192,7 +192,7 @@ impl Machine {
                 Phase::HalfOpen { passed, .. } if *passed + 1 < self.settings.probes => *passed += 1,
                 _ => {
                     self.recover(now);
-                    self.news = Some(News::Recovered);
+                    self.news = Some(FleetUpdate::Recovered);
                 }
             }
         }
@@ -280,7 +280,7 @@ impl Machine {
     }
 
     fn open(&mut self, now: Time) {
-        self.news = Some(News::Opened(self.open_for_a_time(now)));
+        self.news = Some(FleetUpdate::Opened(self.open_for_a_time(now)));
     }
 
     fn open_for_a_time(&mut self, now: Time) -> Duration {
@@ -308,7 +308,7 @@ impl Machine {
         mem::take(&mut self.changes)
     }
 
-    pub(super) fn take_news(&mut self) -> Option<News> {
+    pub(super) fn take_fleet_update(&mut self) -> Option<FleetUpdate> {
         self.news.take()
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::base::time::Time;
+use crate::time::Time;
 
 const FIRST_SHARE: f64 = 0.1;
 

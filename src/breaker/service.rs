@@ -6,9 +6,9 @@ use tower_service::Service;
 
 use super::future::Admitted;
 use super::{CircuitBreakerLayer, Recorded, ResponseFuture};
-use crate::base::attach::Attach;
-use crate::base::dispatch::poll_once;
-use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::middleware::attach::Attach;
+use crate::middleware::dispatch::poll_once;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{AnyError, BoxError, Classify, Error, UntilResponse};
 
 /// Refuses calls while the inner service keeps failing. Made by [`CircuitBreakerLayer`].

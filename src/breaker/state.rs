@@ -8,11 +8,12 @@ use super::machine::{Admission, Entry, Machine, Order, Ticket};
 use super::tally::Tally;
 use super::window::Mark;
 use super::{BreakerSettings, BreakerState};
-use crate::base::keep::{self, Keep, Worth};
-use crate::base::sync::{AtomicU64, Mutex, Ordering};
-use crate::base::time::{AtomicDuration, AtomicTime, Time};
+use crate::context::deadline;
 use crate::event::{EventKind, Gauge, Level, Reporter};
-use crate::{Error, ErrorKind, Health, Verdict, deadline};
+use crate::eviction::{self, Evictable, Retention};
+use crate::sync::{AtomicU64, Mutex, Ordering};
+use crate::time::{AtomicDuration, AtomicTime, Time};
+use crate::{Error, ErrorKind, Health, Verdict};
 
 #[derive(Debug)]
 pub(super) struct Breaker {
@@ -70,7 +71,7 @@ impl Breaker {
             machine.obey(order, now);
             machine.take_changes();
         }
-        let breaker = keep::announce(Self {
+        let breaker = eviction::announce(Self {
             gate: AtomicU64::new(ASK.into()),
             open_until: AtomicTime::new(Time::PAST),
             slow_over: AtomicDuration::new(Duration::MAX),
@@ -195,7 +196,8 @@ impl Breaker {
             not_closed.get_or_insert_with(|| Level::raise(Gauge::OpenBreakers, &self.reporter));
         }
         // A threshold on trial must not open other processes' breakers.
-        let (changes, news) = (machine.take_changes(), machine.take_news().filter(|_| !machine.settings().shadow));
+        let (changes, news) =
+            (machine.take_changes(), machine.take_fleet_update().filter(|_| !machine.settings().shadow));
         drop(locked);
         news.into_iter().for_each(|news| self.reporter.tell_fleet(news));
         changes.into_iter().for_each(|change| self.reporter.emit(change));
@@ -219,14 +221,14 @@ impl Breaker {
     }
 }
 
-impl Keep for Breaker {
-    fn worth(&self, now: Time) -> Worth {
+impl Evictable for Breaker {
+    fn worth(&self, now: Time) -> Retention {
         let machine = &self.locked.lock().machine;
         match machine.state() {
-            BreakerState::Closed => Worth::Idle,
-            BreakerState::Open | BreakerState::HalfOpen if machine.is_stale(now) => Worth::Idle,
-            BreakerState::Open | BreakerState::HalfOpen => Worth::Troubled,
-            BreakerState::ForcedOpen | BreakerState::ForcedClosed => Worth::Ordered,
+            BreakerState::Closed => Retention::Idle,
+            BreakerState::Open | BreakerState::HalfOpen if machine.is_stale(now) => Retention::Idle,
+            BreakerState::Open | BreakerState::HalfOpen => Retention::Troubled,
+            BreakerState::ForcedOpen | BreakerState::ForcedClosed => Retention::Ordered,
         }
     }
 }

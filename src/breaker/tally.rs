@@ -1,7 +1,7 @@
 //! Counts a healthy breaker's successes without taking its lock.
 
-use crate::base::sync::{AtomicU64, Ordering};
-use crate::base::time::{AtomicTime, Time};
+use crate::sync::{AtomicU64, Ordering};
+use crate::time::{AtomicTime, Time};
 
 /// The high half of `word` is a stamp, and the low half the running number of results.
 ///

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::machine::{Admission, Entry, Machine};
 use super::window::Mark;
 use super::{BreakerConfig, BreakerState, Order, Window};
-use crate::base::news::News;
-use crate::base::time::Time;
+use crate::event::FleetUpdate;
 use crate::settings::Section;
+use crate::time::Time;
 
 fn machine(config: BreakerConfig) -> (Machine, Time) {
     let now = Time::now();
@@ -38,13 +38,13 @@ fn only_its_own_calls_make_news() {
     let (mut breaker, now) = machine(BreakerConfig::default().consecutive_failures(1).probes(1));
     for (order, state) in [(Order::FleetOpened, BreakerState::Open), (Order::FleetClosed, BreakerState::Closed)] {
         breaker.obey(order, now);
-        assert!(breaker.state() == state && breaker.take_news().is_none());
+        assert!(breaker.state() == state && breaker.take_fleet_update().is_none());
     }
     call(&mut breaker, Mark::Failure, now);
-    assert!(matches!(breaker.take_news(), Some(News::Opened(time)) if time == Duration::from_secs(5)));
+    assert!(matches!(breaker.take_fleet_update(), Some(FleetUpdate::Opened(time)) if time == Duration::from_secs(5)));
     let now = wait_for_trial(&mut breaker);
     call(&mut breaker, Mark::Success, now);
-    assert!(matches!(breaker.take_news(), Some(News::Recovered)));
+    assert!(matches!(breaker.take_fleet_update(), Some(FleetUpdate::Recovered)));
 }
 
 #[test]

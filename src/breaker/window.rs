@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Window;
-use crate::base::time::Time;
+use crate::time::Time;
 
 const BUCKETS: u64 = 10;
 
@@ -176,7 +176,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::testing::seeded;
+    use crate::testing::seeded;
 
     #[derive(Clone, Debug)]
     enum Step {

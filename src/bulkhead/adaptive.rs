@@ -6,7 +6,7 @@ use super::BulkheadSettings;
 use super::permits::Permits;
 use super::round::{Ending, Round};
 use super::search::Search;
-use crate::base::time::Time;
+use crate::time::Time;
 use crate::{Error, ErrorKind};
 
 /// The state of a bulkhead with `adaptive` on. It is kept under the queue's lock.

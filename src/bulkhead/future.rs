@@ -9,13 +9,14 @@ use tower_service::Service;
 use super::adaptive::Observer;
 use super::permits::{Entrance, Permits, Place};
 use super::{Bulkhead, Permit};
-use crate::base::alarm::Wait;
-use crate::base::attach::Attach;
-use crate::base::call;
-use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
-use crate::base::layer::opaque_debug;
-use crate::base::time::Time;
-use crate::{BoxError, Error, ErrorKind, deadline};
+use crate::context::call;
+use crate::context::deadline;
+use crate::middleware::attach::Attach;
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::middleware::macros::opaque_debug;
+use crate::time::Time;
+use crate::time::alarm::Wait;
+use crate::{BoxError, Error, ErrorKind};
 
 pin_project! {
     /// The future of a [`Bulkhead`].

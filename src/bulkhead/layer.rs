@@ -4,10 +4,10 @@ use tower_layer::Layer;
 
 use super::permits::Permits;
 use super::{Bulkhead, BulkheadConfig, BulkheadSettings};
-use crate::base::layer::reporting_methods;
-use crate::base::sync::Ordering;
 use crate::event::Reporter;
+use crate::middleware::macros::reporting_methods;
 use crate::settings::Section;
+use crate::sync::Ordering;
 use crate::{ConfigError, UntilResponse};
 
 /// Limits how many calls run at once. See the [module docs](super).

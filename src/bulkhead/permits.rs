@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::BulkheadSettings;
 use super::adaptive::Adaptive;
-use crate::base::dispatch::POLLED_AGAIN;
-use crate::base::keep::{self, Keep, Worth};
-use crate::base::sync::{AtomicBool, AtomicU32, Mutex, MutexGuard, Ordering};
-use crate::base::time::Time;
 use crate::event::{Gauge, Level, Reporter};
+use crate::eviction::{self, Evictable, Retention};
+use crate::middleware::dispatch::POLLED_AGAIN;
+use crate::sync::{AtomicBool, AtomicU32, Mutex, MutexGuard, Ordering};
+use crate::time::Time;
 use crate::{Error, ErrorKind};
 
 /// Set in `running` while calls wait. A newcomer then cannot jump the queue, and a release knows to serve it.
@@ -55,7 +55,7 @@ impl Permits {
     pub(super) fn new(settings: &BulkheadSettings, reporter: Reporter) -> Arc<Self> {
         let BulkheadSettings { max_queue, max_wait, .. } = *settings;
         let adaptive = Adaptive::configured(None, settings, 0);
-        keep::announce(Self {
+        eviction::announce(Self {
             running: AtomicU32::new(0),
             limit: AtomicU32::new(limit(settings, adaptive.as_deref())),
             outlive_call: AtomicBool::new(false),
@@ -187,9 +187,9 @@ fn limit(settings: &BulkheadSettings, adaptive: Option<&Adaptive>) -> u32 {
     adaptive.map_or(fixed, |adaptive| adaptive.search.limit())
 }
 
-impl Keep for Permits {
-    fn worth(&self, _: Time) -> Worth {
-        if self.running.load(Ordering::Acquire) == 0 { Worth::Idle } else { Worth::InUse }
+impl Evictable for Permits {
+    fn worth(&self, _: Time) -> Retention {
+        if self.running.load(Ordering::Acquire) == 0 { Retention::Idle } else { Retention::InUse }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::base::time::Time;
+use crate::time::Time;
 
 /// With fewer, chance alone would move the mean by as much as a queue does.
 const MIN_ANSWERS: u32 = 50;

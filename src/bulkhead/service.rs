@@ -5,9 +5,9 @@ use tower_service::Service;
 use super::adaptive::Observer;
 use super::permits::Entrance;
 use super::{BulkheadLayer, Permit, ResponseFuture};
-use crate::base::attach::Attach;
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::inner_accessors;
+use crate::middleware::attach::Attach;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::inner_accessors;
 use crate::{BoxError, Error, UntilResponse};
 
 /// Limits how many calls to the inner service run at once. Made by [`BulkheadLayer`].

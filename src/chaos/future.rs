@@ -6,11 +6,11 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::layer::Fault;
-use super::{ChaosStage, Forge};
-use crate::base::alarm::Wait;
-use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
-use crate::base::layer::opaque_debug;
-use crate::base::time::Time;
+use super::{ChaosStage, InjectResponse};
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::middleware::macros::opaque_debug;
+use crate::time::Time;
+use crate::time::alarm::Wait;
 use crate::{BoxError, Error};
 
 pin_project! {
@@ -41,7 +41,7 @@ impl<S, F, Req> Future for ResponseFuture<S, F, Req>
 where
     S: Service<Req>,
     S::Error: Into<BoxError> + 'static,
-    F: Forge<S::Response>,
+    F: InjectResponse<S::Response>,
 {
     type Output = Result<F::Output, Error>;
 

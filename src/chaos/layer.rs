@@ -6,11 +6,11 @@ use tower_layer::Layer;
 use super::config::ChaosLatencySettings;
 use super::{Chaos, ChaosConfig, ChaosSettings, ChaosStage};
 use crate::ConfigError;
-use crate::base::layer::reporting_methods;
-use crate::base::random;
-use crate::base::sync::{AtomicBool, Mutex, Ordering};
 use crate::event::{EventKind, Reporter};
+use crate::middleware::macros::reporting_methods;
+use crate::random;
 use crate::settings::Section;
+use crate::sync::{AtomicBool, Mutex, Ordering};
 
 /// Injects errors and latency. See the [module docs](super).
 ///
@@ -98,7 +98,7 @@ impl<S, F: Clone> Layer<S> for ChaosLayer<F> {
 }
 
 /// Makes up a failed response.
-pub trait Forge<Res>: Clone {
+pub trait InjectResponse<Res>: Clone {
     /// The type of real and forged responses alike.
     type Output;
 
@@ -114,7 +114,7 @@ pub trait Forge<Res>: Clone {
 #[non_exhaustive]
 pub struct ErrorsOnly;
 
-impl<Res> Forge<Res> for ErrorsOnly {
+impl<Res> InjectResponse<Res> for ErrorsOnly {
     type Output = Res;
 
     fn real(response: Res) -> Res {

@@ -2,8 +2,8 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::{ChaosLayer, ErrorsOnly, Forge, ResponseFuture};
-use crate::base::layer::inner_accessors;
+use super::{ChaosLayer, ErrorsOnly, InjectResponse, ResponseFuture};
+use crate::middleware::macros::inner_accessors;
 use crate::{BoxError, Error};
 
 /// Injects errors and latency around the inner service. Made by [`ChaosLayer`].
@@ -23,7 +23,7 @@ impl<S, F, Req> Service<Req> for Chaos<S, F>
 where
     S: Service<Req> + Clone,
     S::Error: Into<BoxError> + 'static,
-    F: Forge<S::Response>,
+    F: InjectResponse<S::Response>,
 {
     type Response = F::Output;
     type Error = Error;

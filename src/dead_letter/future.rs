@@ -8,11 +8,11 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::Carry;
-use super::custody::{Custody, Ending};
-use crate::base::BoxFuture;
-use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
-use crate::base::layer::opaque_debug;
+use super::pending::{Ending, PendingRecord};
 use crate::classify::judge;
+use crate::middleware::BoxFuture;
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::middleware::macros::opaque_debug;
 use crate::receipt::Stored;
 use crate::{BoxError, Classify, Error};
 
@@ -34,7 +34,7 @@ pin_project! {
 opaque_debug!(ResponseFuture<S, P, C, Req> where S: Service<Req>, C: Classify<Req, S::Response>);
 
 /// The request, unless it must wait behind others, and the custody of its record.
-type Opening<Req> = BoxFuture<'static, (Result<Req, Error>, Custody)>;
+type Opening<Req> = BoxFuture<'static, (Result<Req, Error>, PendingRecord)>;
 
 enum Stage<S, C, Req, Res, Note> {
     /// The request is not one to keep.
@@ -46,7 +46,7 @@ enum Stage<S, C, Req, Res, Note> {
     },
     /// There is no note if the request was held back.
     Sending {
-        custody: Custody,
+        record: PendingRecord,
         note: Option<Note>,
         classifier: Arc<C>,
     },
@@ -78,29 +78,29 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Stage::Opening { opening, .. } = this.stage {
-            let (request, mut custody) = ready!(opening.as_mut().poll(cx));
+            let (request, mut record) = ready!(opening.as_mut().poll(cx));
             let Stage::Opening { inner, classifier, .. } = mem::replace(this.stage, Stage::Passing) else {
                 unreachable!("matched above")
             };
             let note = request.as_ref().ok().map(|request| classifier.note(request));
-            let send = |request| custody.send(|| Dispatch::owned(inner, request));
+            let send = |request| record.send(|| Dispatch::owned(inner, request));
             this.sent.set(Some(request.map_or_else(Dispatch::failed, send)));
-            *this.stage = Stage::Sending { custody, note, classifier };
+            *this.stage = Stage::Sending { record, note, classifier };
         }
-        if let Stage::Sending { custody, .. } = this.stage {
-            let result = ready!(custody.send(|| this.sent.as_mut().as_pin_mut().expect(POLLED_AGAIN).poll(cx)));
+        if let Stage::Sending { record, .. } = this.stage {
+            let result = ready!(record.send(|| this.sent.as_mut().as_pin_mut().expect(POLLED_AGAIN).poll(cx)));
             this.sent.set(None);
-            let Stage::Sending { custody, note, classifier } = mem::replace(this.stage, Stage::Passing) else {
+            let Stage::Sending { record, note, classifier } = mem::replace(this.stage, Stage::Passing) else {
                 unreachable!("matched above")
             };
             let verdict = note.map_or(crate::Verdict::deferred().not_run(), |note| judge(&*classifier, &note, &result));
-            custody.journal.close(&result, &verdict);
+            record.journal.close(&result, &verdict);
             let ending = if verdict.is_success() || (verdict.is_permanent() && !*this.keeps_permanent) {
                 Ending::Answered
             } else {
                 Ending::Failed { parked: verdict.is_permanent(), wait: verdict.wait().unwrap_or_default() }
             };
-            *this.stage = Stage::Closing { closing: Box::pin(custody.close(ending)), result };
+            *this.stage = Stage::Closing { closing: Box::pin(record.close(ending)), result };
         }
         let Stage::Closing { closing, .. } = this.stage else {
             return this.sent.as_pin_mut().expect(POLLED_AGAIN).poll(cx);

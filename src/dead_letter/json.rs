@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::pack::Limits;
 use super::{Carry, Content, DeadLetterConfig, DeadLetterLayer, Letter, Pack, Packed, Packing, Queue, Unpack};
-use crate::base::journal::Protocol;
-use crate::base::layer::opaque_debug;
+use crate::context::journal::Protocol;
 use crate::event::Reporter;
+use crate::middleware::macros::opaque_debug;
 use crate::receipt::Stored;
 use crate::settings::Section;
 use crate::{AnyError, BoxError, ConfigError, Error, StoreError};

@@ -3,10 +3,10 @@ use std::sync::Arc;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::queue::Desk;
+use super::queue::SharedQueue;
 use super::{DeadLetter, DeadLetterConfig, DeadLetterSettings, Queue, QueueStats, Redrive, Unpack};
-use crate::base::layer::opaque_debug;
 use crate::event::{Event, Reporter};
+use crate::middleware::macros::opaque_debug;
 use crate::settings::Section;
 use crate::{AnyError, BoxError, Classify, ConfigError, StoreError};
 
@@ -14,7 +14,7 @@ use crate::{AnyError, BoxError, Classify, ConfigError, StoreError};
 ///
 /// Put it outside the retry and the total time limit. Its name in events is the name of its queue.
 pub struct DeadLetterLayer<P, C = AnyError> {
-    pub(super) desk: Arc<Desk>,
+    pub(super) desk: Arc<SharedQueue>,
     pub(crate) pack: P,
     pub(super) classifier: Arc<C>,
 }
@@ -27,7 +27,7 @@ impl<P, C> DeadLetterLayer<P, C> {
         classifier: C,
         reporter: Reporter,
     ) -> Self {
-        Self { desk: Desk::new(queue, settings, reporter), pack, classifier: Arc::new(classifier) }
+        Self { desk: SharedQueue::new(queue, settings, reporter), pack, classifier: Arc::new(classifier) }
     }
 
     /// Returns a handle that reads the depth of the queue and changes the settings.
@@ -85,7 +85,7 @@ opaque_debug!(DeadLetterLayer<P, C>);
 
 /// Reads and steers a [`DeadLetterLayer`].
 #[derive(Clone)]
-pub struct DeadLetterHandle(Arc<Desk>);
+pub struct DeadLetterHandle(Arc<SharedQueue>);
 
 opaque_debug!(DeadLetterHandle);
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use super::Attempt;
-use crate::base::journal::{History, Protocol};
+use crate::context::journal::{History, Protocol};
 
 /// What a record holds of its request.
 #[derive(Clone)]
@@ -149,6 +149,6 @@ pub struct QueueStats {
     /// The records of calls that are still running.
     pub in_flight: u64,
     /// The age of the oldest pending record. Serialized as `oldest_age_ms`.
-    #[cfg_attr(feature = "config", serde(rename = "oldest_age_ms", serialize_with = "crate::base::time::as_millis"))]
+    #[cfg_attr(feature = "config", serde(rename = "oldest_age_ms", serialize_with = "crate::time::as_millis"))]
     pub oldest_age: Option<Duration>,
 }

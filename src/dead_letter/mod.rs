@@ -28,7 +28,6 @@
 //! dropped call loses nothing. The call holds a lease on it meanwhile, so a [`Redrive`] cannot race it.
 
 mod config;
-mod custody;
 mod filter;
 mod future;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -36,6 +35,7 @@ mod json;
 mod layer;
 mod letter;
 mod pack;
+mod pending;
 mod queue;
 mod redrive;
 mod service;
@@ -54,4 +54,4 @@ pub(crate) use self::pack::{Carry, Limits, Pack, Packed, Packing, Unpack};
 pub use self::queue::Queue;
 pub use self::redrive::{Fate, Redrive, RedriveReport, RedriveTask};
 pub use self::service::DeadLetter;
-pub use crate::base::journal::Attempt;
+pub use crate::context::journal::Attempt;

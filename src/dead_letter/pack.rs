@@ -1,8 +1,8 @@
 //! The strategies that turn requests into records and back.
 
 use super::{Content, DeadLetterSettings, Letter};
-use crate::base::BoxFuture;
-use crate::base::journal::Protocol;
+use crate::context::journal::Protocol;
+use crate::middleware::BoxFuture;
 use crate::receipt::Stored;
 use crate::{BoxError, Error, StoreError, StoreErrorKind};
 

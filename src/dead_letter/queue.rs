@@ -7,9 +7,9 @@ use arc_swap::ArcSwap;
 use super::storage::Letters;
 use super::{DeadLetterSettings, QueueStats};
 use crate::StoreError;
-use crate::base::layer::opaque_debug;
-use crate::base::sync::{AtomicBool, Ordering};
 use crate::event::{EventKind, Reporter};
+use crate::middleware::macros::opaque_debug;
+use crate::sync::{AtomicBool, Ordering};
 
 /// A named queue of dead letters in a store. Made by `Store::queue`.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct Queue {
 opaque_debug!(Queue);
 
 /// What a layer, its calls and its redrives share.
-pub(super) struct Desk {
+pub(super) struct SharedQueue {
     pub(super) letters: Arc<dyn Letters>,
     pub(super) queue: Arc<str>,
     pub(super) settings: ArcSwap<DeadLetterSettings>,
@@ -29,7 +29,7 @@ pub(super) struct Desk {
     is_watched: AtomicBool,
 }
 
-impl Desk {
+impl SharedQueue {
     pub(super) fn new(queue: Queue, settings: DeadLetterSettings, reporter: Reporter) -> Arc<Self> {
         let (settings, is_watched) = (ArcSwap::from_pointee(settings), AtomicBool::new(false));
         let desk = Arc::new(Self { letters: queue.letters, queue: queue.name, settings, reporter, is_watched });
@@ -62,7 +62,7 @@ impl Desk {
 }
 
 /// It reads the store, and so counts what other processes and earlier runs have left there too.
-async fn keep_gauges(desk: std::sync::Weak<Desk>) {
+async fn keep_gauges(desk: std::sync::Weak<SharedQueue>) {
     const INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);
 
     while let Some(desk) = desk.upgrade() {

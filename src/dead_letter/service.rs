@@ -2,12 +2,12 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::custody::Custody;
 use super::pack::Limits;
+use super::pending::PendingRecord;
 use super::{Carry, DeadLetterLayer, Pack, Packing, ResponseFuture};
-use crate::base::dispatch::Dispatch;
-use crate::base::journal;
-use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::context::journal;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{AnyError, BoxError, Classify, Error};
 
 /// Stores the requests that the inner service fails. Made by [`DeadLetterLayer`].
@@ -44,7 +44,7 @@ where
         match pack.pack(request, keeps.then_some(Limits(&settings))) {
             Packing::Skipped(request) => ResponseFuture::passing(Dispatch::shared(&mut self.inner, request)),
             Packing::Started(packing) => {
-                let opening = Box::pin(Custody::open(desk.clone(), settings, packing));
+                let opening = Box::pin(PendingRecord::open(desk.clone(), settings, packing));
                 ResponseFuture::keeping(self.inner.clone(), opening, classifier.clone(), pack.keeps_permanent())
             }
         }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Content, Filter, Letter, QueueStats};
-use crate::base::journal::{History, Protocol};
-use crate::base::lease::StoreFuture;
+use crate::context::journal::{History, Protocol};
+use crate::lease::StoreFuture;
 
 /// Each method is atomic, and what it writes is durable when it returns.
 pub(crate) trait Letters: Send + Sync {

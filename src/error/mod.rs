@@ -10,11 +10,11 @@ use std::time::Duration;
 use self::cause::root_cause;
 pub(crate) use self::cause::{LastStatus, chain};
 pub use self::kind::ErrorKind;
-use crate::base::downcast;
-use crate::base::time::pretty;
-use crate::deadline::Limit;
+use crate::context::deadline::Limit;
 use crate::event::Reporter;
+use crate::middleware::downcast;
 use crate::receipt::Stored;
+use crate::time::pretty;
 use crate::{Attempts, Receipt, StopReason, StoreError, StoreErrorKind};
 
 /// Any error that can cross threads. The same type as `tower::BoxError`.

@@ -1,8 +1,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::base::time::pretty;
 use crate::settings::ConfigError;
+use crate::time::pretty;
 use crate::{ErrorKind, Receipt, StopReason, StoreError};
 
 /// What an [`Event`](super::Event) reports.

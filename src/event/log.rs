@@ -8,7 +8,7 @@ use tracing::Level;
 
 use super::{BreakerState, Event, EventKind};
 use crate::ErrorKind;
-use crate::base::time::Time;
+use crate::time::Time;
 
 /// Each kind of trouble is logged at its level this often per policy and period. The rest goes to `DEBUG`.
 const LINES_PER_PERIOD: u32 = 3;

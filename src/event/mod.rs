@@ -18,6 +18,7 @@
 //! A listener runs on the caller's task, outside all of seawall's locks, so it may read or steer a layer. Keep it
 //! short. If it panics, the call goes on.
 
+mod fleet_update;
 mod kind;
 mod log;
 mod meter;
@@ -27,6 +28,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::fleet_update::FleetUpdate;
 pub use self::kind::{BreakerState, EventKind};
 pub(crate) use self::meter::{Gauge, Level};
 pub(crate) use self::reporter::{Listener, Reporter};

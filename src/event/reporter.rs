@@ -9,9 +9,9 @@ use arc_swap::ArcSwap;
 use super::log::{self, Throttle};
 use super::{Event, EventKind, meter};
 use crate::Error;
-use crate::base::call;
-use crate::base::news::News;
-use crate::base::time::Time;
+use crate::context::call;
+use crate::event::FleetUpdate;
+use crate::time::Time;
 
 pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
@@ -37,7 +37,7 @@ struct Topic {
 }
 
 /// Takes the key that news is about, and the news.
-type Teller = dyn Fn(Option<&str>, News) + Send + Sync;
+type Teller = dyn Fn(Option<&str>, FleetUpdate) + Send + Sync;
 
 impl Reporter {
     /// A reporter that goes by `name` unless it is given another.
@@ -62,7 +62,7 @@ impl Reporter {
     }
 
     #[cfg(feature = "redis")]
-    pub(crate) fn join_fleet(&self, tell: impl Fn(Option<&str>, News) + Send + Sync + 'static) {
+    pub(crate) fn join_fleet(&self, tell: impl Fn(Option<&str>, FleetUpdate) + Send + Sync + 'static) {
         self.0.topic.fleet.get_or_init(|| Box::new(tell));
     }
 
@@ -71,7 +71,7 @@ impl Reporter {
     }
 
     /// Passes `news` on to the other processes, if there are any. It never waits.
-    pub(crate) fn tell_fleet(&self, news: News) {
+    pub(crate) fn tell_fleet(&self, news: FleetUpdate) {
         if let Some(tell) = self.0.topic.fleet.get() {
             tell(self.key(), news);
         }

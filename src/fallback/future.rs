@@ -8,10 +8,10 @@ use tower_service::Service;
 use super::layer::Shared;
 use super::plan::Answering;
 use super::{Failed, Standby, Substitute};
-use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
-use crate::base::layer::opaque_debug;
 use crate::classify::judge;
 use crate::event::EventKind;
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::middleware::macros::opaque_debug;
 use crate::receipt::may_be_kept;
 use crate::{BoxError, Classify, Error};
 

@@ -4,12 +4,12 @@ use arc_swap::ArcSwapOption;
 use tower_layer::Layer;
 
 use super::{Fallback, FallbackConfig, WithFallback};
-use crate::base::journal::{self, Protocol};
-use crate::base::layer::{opaque_debug, reporting_methods};
-use crate::base::sync::{AtomicBool, Ordering};
+use crate::context::journal::{self, Protocol};
 use crate::event::Reporter;
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::receipt::Stored;
 use crate::settings::Section;
+use crate::sync::{AtomicBool, Ordering};
 use crate::{AnyError, ConfigError, Error};
 
 /// Gives another answer when a call fails. See the [module docs](super).

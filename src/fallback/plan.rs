@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tower_service::Service;
 
-use crate::base::BoxFuture;
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::opaque_debug;
+use crate::middleware::BoxFuture;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, ErrorKind, Verdict};
 
 pub(super) type Answering<Res> = BoxFuture<'static, Result<Res, BoxError>>;

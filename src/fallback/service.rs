@@ -4,8 +4,8 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::{FallbackLayer, Labelled, ResponseFuture, Substitute};
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{AnyError, BoxError, Classify, Error};
 
 /// Gives another answer when the inner service fails. Made by [`FallbackLayer`].

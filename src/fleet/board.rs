@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use super::message::{Claim, Fact, Message, Subject};
 use super::{Member, Share};
 use crate::Control;
-use crate::base::news::News;
-use crate::base::time::{Time, ceil_millis};
 use crate::breaker::Order;
+use crate::event::FleetUpdate;
+use crate::time::{Time, ceil_millis};
 
 /// Peers choose origins and quotas, so what is remembered of them is bounded.
 pub(super) const MAX_FACTS: usize = 10_000;
@@ -51,27 +51,27 @@ impl Board {
     }
 
     /// Takes in what a layer of this process has seen, and already acted on.
-    pub(super) fn note(&mut self, subject: Subject, news: News, now: Time) {
+    pub(super) fn note(&mut self, subject: Subject, news: FleetUpdate, now: Time) {
         let fact = |claim| Fact { subject: subject.clone(), claim };
         match news {
-            News::Used => drop(self.used.insert(subject)),
-            News::Paused { quota, length } => self.assert(fact(Claim::Paused { quota }), length, now),
-            News::Opened(open_for) => {
+            FleetUpdate::Used => drop(self.used.insert(subject)),
+            FleetUpdate::Paused { quota, length } => self.assert(fact(Claim::Paused { quota }), length, now),
+            FleetUpdate::Opened(open_for) => {
                 self.assert(fact(Claim::Vote { process: self.process }), open_for.saturating_add(VOTE_GRACE), now);
                 if self.is_down(&subject, now) || self.has_quorum(&subject, now) {
                     self.assert(fact(Claim::Down), open_for.saturating_add(DOWN_GRACE), now);
                 }
             }
-            News::Recovered if self.is_down(&subject, now) => self.retract(&subject, now, is_about_health),
-            News::Recovered => {
+            FleetUpdate::Recovered if self.is_down(&subject, now) => self.retract(&subject, now, is_about_health),
+            FleetUpdate::Recovered => {
                 let own = Claim::Vote { process: self.process };
                 self.retract(&subject, now, |claim| claim == own);
             }
-            News::Ordered(Control::Resume) => {
+            FleetUpdate::Ordered(Control::Resume) => {
                 self.retract(&subject, now, |claim| matches!(claim, Claim::Paused { .. }));
                 self.outbox.push(Message::Resumed { subject });
             }
-            News::Ordered(control) => {
+            FleetUpdate::Ordered(control) => {
                 // The clock orders the orders of processes that could not hear each other.
                 let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, ceil_millis);
                 let latest = self.standing(now, |_| true).iter().filter_map(|(fact, _)| serial(fact.claim)).max();

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::board::MAX_FACTS;
 use super::message::{Envelope, Fact, Message, Subject};
 use crate::ConfigError;
-use crate::base::time::ceil_millis;
+use crate::time::ceil_millis;
 
 /// Redis counts as gone when it takes longer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);

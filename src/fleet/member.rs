@@ -8,11 +8,11 @@ use tokio::sync::mpsc;
 use super::config::FleetSettings;
 use super::message::Subject;
 use super::{link, task};
-use crate::base::news::News;
-use crate::base::sync::{AtomicBool, Ordering};
-use crate::base::time::Time;
 use crate::breaker::Order;
+use crate::event::FleetUpdate;
 use crate::event::Reporter;
+use crate::sync::{AtomicBool, Ordering};
+use crate::time::Time;
 use crate::{ConfigError, Control};
 
 /// What the fleet does to a policy.
@@ -41,7 +41,7 @@ pub(crate) trait Member: Send + Sync {
 
 pub(super) enum Local {
     Joined(Arc<str>, Box<dyn Member>),
-    News(Subject, News),
+    FleetUpdate(Subject, FleetUpdate),
 }
 
 /// The task runs for as long as this, or a policy that has joined, exists.
@@ -66,7 +66,9 @@ impl Fleet {
         let (policy, news) = (Arc::<str>::from(policy), self.news.clone());
         drop(news.send(Local::Joined(Arc::clone(&policy), member)));
         reporter.join_fleet(move |key, item| {
-            drop(news.send(Local::News(Subject { policy: policy.to_string(), key: key.map(String::from) }, item)));
+            drop(
+                news.send(Local::FleetUpdate(Subject { policy: policy.to_string(), key: key.map(String::from) }, item)),
+            );
         });
     }
 

@@ -14,11 +14,11 @@ use super::link::{Heard, Link, PATIENCE};
 use super::member::Local;
 use super::message::Subject;
 use crate::BoxError;
-use crate::base::news::News;
-use crate::base::random;
-use crate::base::sync::{AtomicBool, Ordering};
-use crate::base::time::Time;
+use crate::event::FleetUpdate;
 use crate::event::{EventKind, Reporter};
+use crate::random;
+use crate::sync::{AtomicBool, Ordering};
+use crate::time::Time;
 
 /// How often rate limits report, and breakers ask for a turn.
 const TICK: Duration = Duration::from_millis(25);
@@ -101,7 +101,7 @@ impl Task {
             tokio::select! {
                 local = self.inbox.recv() => {
                     let Some(local) = local else { return Ok(()) };
-                    if let Local::News(subject, News::Opened(open_for)) = &local && self.turns.remove(subject).is_some() {
+                    if let Local::FleetUpdate(subject, FleetUpdate::Opened(open_for)) = &local && self.turns.remove(subject).is_some() {
                         // The fleet rests as one breaker would. The turn ends before our own open time, so that a
                         // process whose network is broken cannot keep it.
                         link.take_turn(subject, *open_for / 5 * 4).await?;
@@ -138,7 +138,7 @@ impl Task {
     fn take_in(&mut self, local: Local) {
         match local {
             Local::Joined(policy, member) => self.board.join(policy, member, Time::now()),
-            Local::News(subject, news) => self.board.note(subject, news, Time::now()),
+            Local::FleetUpdate(subject, news) => self.board.note(subject, news, Time::now()),
         }
     }
 

@@ -5,14 +5,15 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{Hedge, Twin};
-use crate::base::alarm::Wait;
-use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
-use crate::base::layer::opaque_debug;
-use crate::base::time::Time;
+use super::{CopyRequest, Hedge};
 use crate::classify::judge;
+use crate::context::deadline;
 use crate::event::EventKind;
-use crate::{BoxError, Classify, Error, deadline};
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::middleware::macros::opaque_debug;
+use crate::time::Time;
+use crate::time::alarm::Wait;
+use crate::{BoxError, Classify, Error};
 
 pin_project! {
     /// The future of a [`Hedge`].
@@ -68,7 +69,7 @@ where
     S: Service<Req> + Clone,
     S::Error: Into<BoxError> + 'static,
     C: Classify<Req, S::Response>,
-    T: Twin<Req>,
+    T: CopyRequest<Req>,
 {
     type Output = Result<S::Response, Error>;
 
@@ -110,7 +111,7 @@ where
     S: Service<Req> + Clone,
     S::Error: Into<BoxError> + 'static,
     C: Classify<Req, S::Response>,
-    T: Twin<Req>,
+    T: CopyRequest<Req>,
 {
     /// Yields the result of any copy that has ended, and forgets that copy.
     fn poll_any(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<S::Response, Error>> {

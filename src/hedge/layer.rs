@@ -5,12 +5,12 @@ use tower_layer::Layer;
 
 use super::latency::Latencies;
 use super::{Hedge, HedgeAfter, HedgeConfig, HedgeSettings};
-use crate::base::budget::{Budget, BudgetConfig};
-use crate::base::layer::{opaque_debug, reporting_methods};
-use crate::base::replay::CloneRequest;
-use crate::base::sync::Mutex;
+use crate::budget::{Budget, BudgetConfig};
 use crate::event::Reporter;
+use crate::middleware::macros::{opaque_debug, reporting_methods};
+use crate::middleware::replay::CloneRequest;
 use crate::settings::Section;
+use crate::sync::Mutex;
 use crate::{AnyError, ConfigError};
 
 /// Sends a copy of each slow call. See the [module docs](super).
@@ -121,13 +121,13 @@ opaque_debug!(HedgeLayer<C, T>);
     message = "a hedge needs a copy of the request, and `{Self}` cannot make one of `{Req}`",
     note = "derive `Clone` for it; for HTTP, use `HedgeLayer::for_http` with `http::Request<seawall::Body>`"
 )]
-pub trait Twin<Req> {
+pub trait CopyRequest<Req> {
     /// `None` if the request must not be hedged.
     fn twin(&self, request: &Req) -> Option<Req>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<Req: Clone> Twin<Req> for CloneRequest {
+impl<Req: Clone> CopyRequest<Req> for CloneRequest {
     fn twin(&self, request: &Req) -> Option<Req> {
         Some(request.clone())
     }
@@ -143,7 +143,7 @@ pub struct HedgeHandle(Arc<Hedger>);
 #[non_exhaustive]
 pub struct HedgeSnapshot {
     /// How long a call runs before it is copied, or `None` while none is. Serialized as `delay_ms`.
-    #[cfg_attr(feature = "config", serde(rename = "delay_ms", serialize_with = "crate::base::time::as_millis"))]
+    #[cfg_attr(feature = "config", serde(rename = "delay_ms", serialize_with = "crate::time::as_millis"))]
     pub delay: Option<Duration>,
 }
 

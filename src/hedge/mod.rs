@@ -36,6 +36,6 @@ mod service;
 pub(crate) use self::config::HedgeSettings;
 pub use self::config::{HedgeAfter, HedgeConfig};
 pub use self::future::ResponseFuture;
-pub(crate) use self::layer::Twin;
+pub(crate) use self::layer::CopyRequest;
 pub use self::layer::{HedgeHandle, HedgeLayer, HedgeSnapshot};
 pub use self::service::Hedge;

@@ -2,9 +2,9 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::{HedgeLayer, ResponseFuture, Twin};
-use crate::base::layer::{inner_accessors, opaque_debug};
-use crate::base::replay::CloneRequest;
+use super::{CopyRequest, HedgeLayer, ResponseFuture};
+use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::middleware::replay::CloneRequest;
 use crate::{AnyError, BoxError, Classify, Error};
 
 /// Sends a copy of each slow call to the inner service. Made by [`HedgeLayer`].
@@ -22,7 +22,7 @@ where
     S: Service<Req> + Clone,
     S::Error: Into<BoxError> + 'static,
     C: Classify<Req, S::Response>,
-    T: Twin<Req>,
+    T: CopyRequest<Req>,
 {
     type Response = S::Response;
     type Error = Error;

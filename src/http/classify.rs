@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
 use super::body::UploadMark;
 use super::dead_letter::Redriven;
 use super::{Http, Outcome, Rules, Vendor, grpc, hints, transport};
-use crate::base::layer::opaque_debug;
+use crate::middleware::macros::opaque_debug;
 use crate::{Attempts, Classify, Error, ErrorKind, Health, Verdict};
 
 pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");

@@ -8,10 +8,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 
 use super::dead_letter::{Kept, Redriven};
 use super::{Body, CallOptions, Http};
-use crate::base::journal::{self, Protocol};
-use crate::chaos::Forge;
+use crate::chaos::InjectResponse;
+use crate::context::journal::{self, Protocol};
 use crate::fallback::{Standby, Substitute};
-use crate::hedge::Twin;
+use crate::hedge::CopyRequest;
 use crate::receipt::Stored;
 use crate::{Attempts, BoxError, Error, Fallback};
 
@@ -53,7 +53,7 @@ fn with_body<B>(request: &Request<B>, body: Bytes) -> Request<Body> {
     copy
 }
 
-impl Twin<Request<Body>> for Http {
+impl CopyRequest<Request<Body>> for Http {
     fn twin(&self, request: &Request<Body>) -> Option<Request<Body>> {
         let options = CallOptions::of(request);
         let is_read = request.method().is_safe() && !request.headers().contains_key(UPGRADE);
@@ -101,7 +101,7 @@ where
     }
 }
 
-impl<R> Forge<Response<R>> for Http
+impl<R> InjectResponse<Response<R>> for Http
 where
     R: http_body::Body + Send + 'static,
     R::Error: Into<BoxError>,

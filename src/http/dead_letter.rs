@@ -9,7 +9,7 @@ use super::body::{Buffering, Shortfall};
 use super::head::Head;
 use super::key::Key;
 use super::{Body, CallOptions, Http, HttpDeadLetterConfig, Outcome, Rules, grpc};
-use crate::base::journal::Protocol;
+use crate::context::journal::Protocol;
 use crate::dead_letter::{Carry, Content, Letter, Limits, Pack, Packed, Packing, Queue, Redrive, Unpack};
 use crate::event::Reporter;
 use crate::receipt::Stored;

@@ -10,9 +10,9 @@ use tower_service::Service;
 use super::body::{BodyLimits, Buffering, Shortfall, is_event_stream};
 use super::server::NeverRan;
 use super::{Body, CallDeadline, CallOptions, Http, grpc};
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::opaque_debug;
-use crate::base::time::ceil_millis;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::opaque_debug;
+use crate::time::ceil_millis;
 use crate::{BoxError, Error, time_left};
 
 /// Writes the time left into each request, and puts the body limits on each response.

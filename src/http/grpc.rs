@@ -6,8 +6,9 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 
 use super::{CallDeadline, hints};
-use crate::base::time::{Time, ceil_millis};
-use crate::{Health, Verdict, deadline};
+use crate::context::deadline;
+use crate::time::{Time, ceil_millis};
+use crate::{Health, Verdict};
 
 pub(super) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(super) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");

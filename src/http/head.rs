@@ -44,7 +44,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::testing::seeded;
+    use crate::testing::seeded;
 
     fn fields() -> impl Strategy<Value = HeaderMap> {
         let value = prop::collection::vec(prop_oneof![Just(b'\t'), Just(b':'), b' '..=b'~', 0x80..=0xffu8], 0..8);

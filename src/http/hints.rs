@@ -9,7 +9,7 @@ use http::HeaderMap;
 use http::header::DATE;
 
 use super::Vendor;
-use crate::base::duration;
+use crate::time::duration;
 
 /// Azure's and AWS's counterparts of `Retry-After`. They are more precise, so they come first.
 const IN_MILLISECONDS: [&str; 3] = ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"];

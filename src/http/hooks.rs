@@ -6,8 +6,8 @@ use http::{Extensions, HeaderMap, Method, Request, StatusCode, Uri};
 
 use super::server::Problem;
 use super::{Body, Http};
-use crate::base::layer::opaque_debug;
-use crate::base::replay::Preparing;
+use crate::middleware::macros::opaque_debug;
+use crate::middleware::replay::Preparing;
 use crate::{BoxError, Error, Verdict};
 
 type Classifier = dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync;

@@ -7,8 +7,8 @@ use http::{HeaderValue, Method, Request, Uri};
 use smallvec::SmallVec;
 
 use super::{CallOptions, Http, RequestHead, Rules, grpc};
-use crate::base::layer::opaque_debug;
 use crate::keyed::KeyOf;
+use crate::middleware::macros::opaque_debug;
 use crate::pause::Quota;
 
 /// A longer key is cut, and ends in a hash of the whole. The result fits, so it can be typed back in.

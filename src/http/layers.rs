@@ -10,8 +10,8 @@ use super::{
     HttpBulkheadConfig, HttpBulkheadSettings, HttpChaosConfig, HttpFallback, HttpRetryAfterConfig, HttpRetryConfig,
     Outcome, TimeoutConfig, TotalLimit, UntilBodyEnds,
 };
-use crate::base::layer::reporting_methods;
 use crate::event::Reporter;
+use crate::middleware::macros::reporting_methods;
 use crate::settings::Section;
 use crate::timeout::Timeout;
 use crate::{

@@ -6,8 +6,8 @@ use http::Request;
 
 use super::body::BodyLimits;
 use super::{Body, CallOptions, Http, Rules, grpc, hints};
-use crate::base::time::Time;
-use crate::deadline::Limit;
+use crate::context::deadline::Limit;
+use crate::time::Time;
 use crate::timeout::Limits;
 
 /// When the caller wants the whole call to end, body included. A body that breaks from then on is not the peer's fault.

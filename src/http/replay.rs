@@ -8,9 +8,9 @@ use http_body::Body as _;
 
 use super::body::{Recording, watch_upload};
 use super::{BeforeRetry, Body, CallOptions, Http, Rules};
-use crate::base::journal::Protocol;
-use crate::base::layer::opaque_debug;
-use crate::base::replay::{Prepared, Replay};
+use crate::context::journal::Protocol;
+use crate::middleware::macros::opaque_debug;
+use crate::middleware::replay::{Prepared, Replay};
 use crate::{BoxError, StopReason, Verdict};
 
 /// The caller's original request.

@@ -11,8 +11,8 @@ use super::hooks::Hooks;
 use super::{
     CallOptions, Caller, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig,
 };
-use crate::base::layer::opaque_debug;
 use crate::event::Reporter;
+use crate::middleware::macros::opaque_debug;
 use crate::settings::Section;
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");

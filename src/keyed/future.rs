@@ -6,8 +6,8 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::table::Entry;
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::opaque_debug;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, Error};
 
 pin_project! {

@@ -5,8 +5,8 @@ use tower_layer::Layer;
 
 use super::{Keyed, Table};
 use crate::ConfigError;
-use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::event::Reporter;
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::codec::{Codec, Count};
 
 /// Applies a separate layer for each key. See the [module docs](super).

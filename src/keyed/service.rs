@@ -5,8 +5,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{KeyOf, KeyedLayer, ResponseFuture};
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{BoxError, Error};
 
 /// Calls the inner service through the layer of each request's key. Made by [`KeyedLayer`].

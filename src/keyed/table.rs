@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use crate::base::keep::{self, Kept, Worth};
-use crate::base::sync::{AtomicU32, AtomicU64, Ordering};
-use crate::base::time::Time;
 use crate::event::Reporter;
+use crate::eviction::{self, Kept, Retention};
+use crate::sync::{AtomicU32, AtomicU64, Ordering};
+use crate::time::Time;
 use crate::{ConfigError, Error, ErrorKind};
 
 /// A full table frees this fraction of itself at once, so that the scan is paid for by many insertions.
@@ -92,7 +92,7 @@ impl<K: Hash + Eq, L> Table<K, L> {
             drop(entries);
             return Err(self.reporter.refuse(Error::refusal(ErrorKind::TooManyKeys, self.setting, None)));
         }
-        let (layer, state) = keep::collect(|| (self.make)(&key));
+        let (layer, state) = eviction::collect(|| (self.make)(&key));
         let layer = Arc::new(layer.map_err(|error| Error::new(error).unsent())?);
         // Two steps, so that a key used after this one came ranks above it.
         let entry = Arc::new(Entry { layer, last_used: AtomicU64::new(entries.insertions + 1), state });
@@ -111,11 +111,11 @@ impl<K, L> Entries<K, L> {
         // The address breaks ties, and finds the entry again.
         let mut ranks: Vec<_> = (self.by_key.values())
             .map(|entry| (worth(entry, now), entry.last_used.load(Ordering::Relaxed), Arc::as_ptr(entry)))
-            .filter(|(worth, ..)| *worth != Worth::InUse)
+            .filter(|(worth, ..)| *worth != Retention::InUse)
             .collect();
         ranks.sort_unstable();
         // Filling the batch is no reason to drop anything worth more than what has to go.
-        let dearest = ranks.get(needed - 1).map_or(Worth::InUse, |(worth, ..)| *worth);
+        let dearest = ranks.get(needed - 1).map_or(Retention::InUse, |(worth, ..)| *worth);
         ranks.truncate(ranks.partition_point(|(worth, ..)| *worth <= dearest).min(needed + max_keys / EVICT_ONE_IN));
         let evicted: HashSet<_> = ranks.into_iter().map(|(.., address)| address).collect();
         self.by_key.retain(|_, entry| !evicted.contains(&Arc::as_ptr(entry)));
@@ -123,9 +123,9 @@ impl<K, L> Entries<K, L> {
     }
 }
 
-fn worth<L>(entry: &Arc<Entry<L>>, now: Time) -> Worth {
+fn worth<L>(entry: &Arc<Entry<L>>, now: Time) -> Retention {
     if Arc::strong_count(entry) > 1 {
-        return Worth::InUse;
+        return Retention::InUse;
     }
-    entry.state.iter().filter_map(|state| Some(state.upgrade()?.worth(now))).max().unwrap_or(Worth::Idle)
+    entry.state.iter().filter_map(|state| Some(state.upgrade()?.worth(now))).max().unwrap_or(Retention::Idle)
 }

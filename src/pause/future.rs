@@ -8,13 +8,14 @@ use tower_service::Service;
 use super::Quota;
 use super::layer::Shared;
 use super::state::{QuotaId, Waiter};
-use crate::base::alarm::Wait;
-use crate::base::call;
-use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
-use crate::base::layer::opaque_debug;
-use crate::base::time::Time;
 use crate::classify::judge;
-use crate::{BoxError, Classify, Error, deadline};
+use crate::context::call;
+use crate::context::deadline;
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::middleware::macros::opaque_debug;
+use crate::time::Time;
+use crate::time::alarm::Wait;
+use crate::{BoxError, Classify, Error};
 
 pin_project! {
     /// The future of a [`RetryAfter`](super::RetryAfter).

@@ -7,10 +7,10 @@ use tower_layer::Layer;
 use super::state::{Pauses, QuotaId};
 use super::{RetryAfter, RetryAfterConfig, RetryAfterSettings};
 use crate::ConfigError;
-use crate::base::layer::{opaque_debug, reporting_methods};
-use crate::base::time::Time;
 use crate::event::Reporter;
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
+use crate::time::Time;
 
 /// Holds calls back while the peer has asked for a pause. See the [module docs](super).
 ///
@@ -103,7 +103,7 @@ pub struct PauseSnapshot {
     /// The calls that wait for a pause to end.
     pub waiting: u32,
     /// The time until the last pause ends. Serialized as `time_left_ms`.
-    #[cfg_attr(feature = "config", serde(rename = "time_left_ms", serialize_with = "crate::base::time::as_millis"))]
+    #[cfg_attr(feature = "config", serde(rename = "time_left_ms", serialize_with = "crate::time::as_millis"))]
     pub time_left: Option<Duration>,
 }
 

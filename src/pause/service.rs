@@ -6,9 +6,9 @@ use tower_service::Service;
 use super::future::Held;
 use super::state::QuotaId;
 use super::{OneQuota, Quota, ResponseFuture, RetryAfterLayer};
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::{inner_accessors, opaque_debug};
-use crate::base::time::Time;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::time::Time;
 use crate::{BoxError, Classify, Error};
 
 /// Holds calls back while the inner service has asked for a pause. Made by [`RetryAfterLayer`].

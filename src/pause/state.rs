@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{PauseSnapshot, RetryAfterSettings};
-use crate::base::keep::{self, Keep, Worth};
-use crate::base::news::News;
-use crate::base::random;
-use crate::base::sync::{AtomicBool, Mutex, Ordering};
-use crate::base::time::Time;
+use crate::event::FleetUpdate;
 use crate::event::{EventKind, Reporter};
+use crate::eviction::{self, Evictable, Retention};
+use crate::random;
+use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::time::Time;
 use crate::{Error, ErrorKind};
 
 /// The most quotas that can be paused at once. Past it, the pause that ends first makes room.
@@ -61,7 +61,7 @@ impl Pause {
 impl Pauses {
     pub(super) fn new(settings: RetryAfterSettings, reporter: Reporter) -> Arc<Self> {
         let table = Table { settings, pauses: HashMap::new(), waiting: HashMap::new(), last_end: Time::PAST };
-        keep::announce(Self { any: AtomicBool::new(false), table: Mutex::new(table), reporter })
+        eviction::announce(Self { any: AtomicBool::new(false), table: Mutex::new(table), reporter })
     }
 
     pub(super) fn reconfigure(&self, settings: RetryAfterSettings) {
@@ -89,7 +89,7 @@ impl Pauses {
     /// Starts a pause that the peer asked of this process, and tells the fleet.
     pub(super) fn obey(&self, quota: QuotaId, hint: Duration, now: Time) {
         if let Some(length) = self.begin(quota, hint, now) {
-            self.reporter.tell_fleet(News::Paused { quota: quota.0, length });
+            self.reporter.tell_fleet(FleetUpdate::Paused { quota: quota.0, length });
         }
     }
 
@@ -151,9 +151,9 @@ impl Pauses {
     }
 }
 
-impl Keep for Pauses {
-    fn worth(&self, now: Time) -> Worth {
-        if now < self.table.lock().last_end { Worth::Troubled } else { Worth::Idle }
+impl Evictable for Pauses {
+    fn worth(&self, now: Time) -> Retention {
+        if now < self.table.lock().last_end { Retention::Troubled } else { Retention::Idle }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::base::time::pretty;
 use crate::http::{
     CallerLimitConfig, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
     HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, TimeoutConfig,
 };
 use crate::settings::codec::{Count, Flag, Nested, Text, TimeLimit};
 use crate::settings::{ConfigError, Section, section};
+use crate::time::pretty;
 use crate::{FallbackConfig, HedgeConfig, RateLimitConfig};
 
 section! {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use crate::base::news::News;
-use crate::base::sync::Mutex;
 use crate::breaker::{BreakerHandle, Order};
 use crate::dead_letter::Queue;
+use crate::event::FleetUpdate;
 use crate::event::Reporter;
 use crate::http::Http;
 use crate::http::KeyStore;
@@ -15,6 +14,7 @@ use crate::http::key::Key;
 use crate::keyed::Table;
 use crate::pause::RetryAfterHandle;
 use crate::rate_limit::RateLimitHandle;
+use crate::sync::Mutex;
 use crate::{Control, Error};
 
 impl Control {
@@ -124,13 +124,13 @@ impl<L: PerKey> Blueprint<L> {
     /// Carries out an operator's order, here and in the fleet.
     pub(super) fn control_all(&self, table: &Table<Key, L>, control: Control) {
         self.obey(table, control);
-        self.reporter.tell_fleet(News::Ordered(control));
+        self.reporter.tell_fleet(FleetUpdate::Ordered(control));
     }
 
     pub(super) fn control_key(&self, table: &Table<Key, L>, key: &str, control: Control) -> Result<(), Error> {
         let key = Key::typed(key.trim());
         table.get_or_make(key.clone())?.layer.obey(control);
-        self.reporter.for_key(key.as_str()).tell_fleet(News::Ordered(control));
+        self.reporter.for_key(key.as_str()).tell_fleet(FleetUpdate::Ordered(control));
         Ok(())
     }
 

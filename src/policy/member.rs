@@ -4,10 +4,10 @@ use std::sync::{Arc, Weak};
 
 use super::control::{Blueprint, PerKey};
 use crate::KeyedLayer;
-use crate::base::time::Time;
 use crate::fleet::{Member, Share};
 use crate::http::key::Key;
 use crate::rate_limit::RateLimitHandle;
+use crate::time::Time;
 
 /// It holds the policy weakly, so that the fleet's task ends when the policies are gone.
 struct Keys<L: PerKey, U> {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::control::Preset;
 use super::registry::{Named, Registry};
 use super::{ClientLayer, ServerLayer, Settings, Snapshot, Watch, file};
-use crate::base::layer::opaque_debug;
-use crate::base::sync::Mutex;
 use crate::event::{Event, EventKind, Listener, Reporter};
+use crate::middleware::macros::opaque_debug;
+use crate::sync::Mutex;
 use crate::{ConfigError, Store};
 
 /// Named client and server policies, whose settings can change while the program runs.

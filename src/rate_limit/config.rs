@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::Rate;
-use crate::base::rate::PerTime;
+use crate::rate::PerTime;
 use crate::settings::codec::{Count, Delay, Flag};
 use crate::settings::{ConfigError, section};
 

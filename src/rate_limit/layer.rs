@@ -4,10 +4,10 @@ use tower_layer::Layer;
 
 use super::limiter::Limiter;
 use super::{RateLimit, RateLimitConfig, RateLimitSettings};
-use crate::base::layer::reporting_methods;
-use crate::base::time::Time;
 use crate::event::Reporter;
+use crate::middleware::macros::reporting_methods;
 use crate::settings::Section;
+use crate::time::Time;
 use crate::{ConfigError, Error};
 
 /// Keeps calls to a rate. See the [module docs](super).

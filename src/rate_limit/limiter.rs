@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{RateLimitSettings, RateLimitSnapshot};
-use crate::base::keep::{self, Keep, Worth};
-use crate::base::news::News;
-use crate::base::sync::{AtomicBool, Mutex, Ordering};
-use crate::base::time::{Time, scale};
+use crate::event::FleetUpdate;
 use crate::event::Reporter;
+use crate::eviction::{self, Evictable, Retention};
+use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::time::{Time, scale};
 use crate::{Error, ErrorKind};
 
 /// Each call that waits holds its request in memory.
@@ -65,7 +65,8 @@ impl Limiter {
     pub(super) fn new(settings: &RateLimitSettings, reporter: Reporter) -> Arc<Self> {
         let (used_until, unshared, zero) = (HashMap::new(), HashMap::new(), Duration::ZERO);
         let ledger = Ledger { interval: zero, burst: 1, max_wait: zero, max_callers: 1, used_until, unshared };
-        let limiter = keep::announce(Self { enabled: AtomicBool::new(false), ledger: Mutex::new(ledger), reporter });
+        let limiter =
+            eviction::announce(Self { enabled: AtomicBool::new(false), ledger: Mutex::new(ledger), reporter });
         limiter.reconfigure(settings, Time::now());
         limiter
     }
@@ -111,7 +112,7 @@ impl Limiter {
         ledger.set_debt(caller, debt, now);
         if self.reporter.is_in_fleet() {
             if ledger.unshared.is_empty() {
-                self.reporter.tell_fleet(News::Used);
+                self.reporter.tell_fleet(FleetUpdate::Used);
             }
             *ledger.unshared.entry(caller).or_default() += 1;
         }
@@ -148,8 +149,8 @@ impl Limiter {
     }
 }
 
-impl Keep for Limiter {
-    fn worth(&self, now: Time) -> Worth {
-        if self.snapshot(now).limited > 0 { Worth::Troubled } else { Worth::Idle }
+impl Evictable for Limiter {
+    fn worth(&self, now: Time) -> Retention {
+        if self.snapshot(now).limited > 0 { Retention::Troubled } else { Retention::Idle }
     }
 }

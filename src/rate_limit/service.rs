@@ -4,10 +4,11 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::{Callers, OneCaller, RateLimitLayer, ResponseFuture};
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::inner_accessors;
-use crate::base::time::Time;
-use crate::{BoxError, Error, deadline};
+use crate::context::deadline;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::inner_accessors;
+use crate::time::Time;
+use crate::{BoxError, Error};
 
 /// Keeps calls to the inner service to a rate. Made by [`RateLimitLayer`].
 ///

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::RetrySettings;
-use crate::base::random::between;
-use crate::base::time::scale;
+use crate::random::between;
 use crate::settings::choice;
+use crate::time::scale;
 
 choice! {
     /// How waits are spread out. The *ceiling* is `base_delay * factor^retries`, capped at `max_delay`.
@@ -42,8 +42,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::testing::seeded;
     use crate::settings::Section;
+    use crate::testing::seeded;
     use crate::{RetryConfig, seed_jitter};
 
     const CAP: Duration = Duration::from_secs(30);

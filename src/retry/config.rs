@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use super::{BudgetConfig, Jitter};
-use crate::base::time::pretty;
 use crate::settings::codec::{Count, Delay, Factor, Flag, Nested, Word};
 use crate::settings::{ConfigError, section};
+use crate::time::pretty;
 
 section! {
     /// Settings for a [`RetryLayer`](super::RetryLayer).

@@ -9,17 +9,18 @@ use tower_service::Service;
 use super::Retry;
 use super::layer::Shared;
 use super::state::{Failure, Plan};
-use crate::base::alarm::Wait;
-use crate::base::call;
-use crate::base::dispatch::{Dispatch, POLLED_AGAIN};
-use crate::base::journal::{self, Attempt};
-use crate::base::layer::opaque_debug;
-use crate::base::replay::{Prepared, Preparing, Replay};
-use crate::base::time::Time;
 use crate::classify::judge;
+use crate::context::call;
+use crate::context::deadline;
+use crate::context::journal::{self, Attempt};
 use crate::error::LastStatus;
 use crate::event::EventKind;
-use crate::{Attempts, BoxError, Classify, Error, ErrorKind, Health, StopReason, Verdict, deadline};
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
+use crate::middleware::macros::opaque_debug;
+use crate::middleware::replay::{Prepared, Preparing, Replay};
+use crate::time::Time;
+use crate::time::alarm::Wait;
+use crate::{Attempts, BoxError, Classify, Error, ErrorKind, Health, StopReason, Verdict};
 
 pin_project! {
     /// The future of a [`Retry`].

@@ -4,11 +4,11 @@ use tower_layer::Layer;
 
 use super::state::Retrier;
 use super::{CloneRequest, CopyWith, Retry, RetryConfig, RetrySettings};
-use crate::base::budget::Budget;
-use crate::base::layer::{opaque_debug, reporting_methods};
-use crate::base::time::Time;
+use crate::budget::Budget;
 use crate::event::Reporter;
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
+use crate::time::Time;
 use crate::{AnyError, ConfigError};
 
 /// Retries failed calls. See the [module docs](super).

@@ -35,5 +35,5 @@ pub(crate) use self::config::RetrySettings;
 pub use self::future::ResponseFuture;
 pub use self::layer::{RetryHandle, RetryLayer};
 pub use self::service::Retry;
-pub use crate::base::budget::BudgetConfig;
-pub use crate::base::replay::{CloneRequest, CopyWith};
+pub use crate::budget::BudgetConfig;
+pub use crate::middleware::replay::{CloneRequest, CopyWith};

@@ -3,8 +3,8 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::{CloneRequest, ResponseFuture, RetryLayer};
-use crate::base::layer::{inner_accessors, opaque_debug};
-use crate::base::replay::Replay;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::middleware::replay::Replay;
 use crate::{AnyError, BoxError, Classify, Error};
 
 /// Retries failed calls to the inner service. Made by [`RetryLayer`].

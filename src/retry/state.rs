@@ -6,11 +6,11 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 
 use super::{RetrySettings, backoff};
-use crate::base::budget::Budget;
-use crate::base::random;
-use crate::base::time::Time;
+use crate::budget::Budget;
 use crate::event::Reporter;
+use crate::random;
 use crate::settings::Section;
+use crate::time::Time;
 use crate::{StopReason, Verdict};
 
 /// What all calls through one retry layer share.

@@ -11,12 +11,12 @@ mod sqlite;
 use std::sync::Arc;
 
 pub use self::config::StoreConfig;
-use crate::base::layer::opaque_debug;
-use crate::base::lease::StoreFuture;
 use crate::dead_letter::storage::Letters;
 use crate::dead_letter::{Filter, Letter, Queue, QueueStats};
 use crate::http::KeyStore;
 use crate::http::idempotency::storage::Keys;
+use crate::lease::StoreFuture;
+use crate::middleware::macros::opaque_debug;
 use crate::{StoreError, StoreErrorKind};
 
 /// Purging goes in steps of this many records, so that live calls get their turns.

@@ -3,10 +3,10 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use crate::base::alarm::Alarm;
-use crate::base::layer::opaque_debug;
-use crate::deadline::Scope;
+use crate::context::deadline::Scope;
 use crate::event::Reporter;
+use crate::middleware::macros::opaque_debug;
+use crate::time::alarm::Alarm;
 use crate::{BoxError, Error};
 
 pin_project! {

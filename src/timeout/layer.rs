@@ -4,10 +4,10 @@ use std::time::Duration;
 use tower_layer::Layer;
 
 use super::Timeout;
-use crate::base::layer::reporting_methods;
-use crate::base::time::AtomicDuration;
-use crate::deadline::Limit;
+use crate::context::deadline::Limit;
 use crate::event::Reporter;
+use crate::middleware::macros::reporting_methods;
+use crate::time::AtomicDuration;
 
 /// Puts a time limit on each call. See the [module docs](super).
 #[derive(Debug)]

@@ -3,8 +3,8 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::{FixedLimit, Limits, ResponseFuture, TimeoutLayer};
-use crate::base::layer::inner_accessors;
-use crate::deadline::Scope;
+use crate::context::deadline::Scope;
+use crate::middleware::macros::inner_accessors;
 use crate::{BoxError, Error};
 
 /// Puts a time limit on each call to the inner service. Made by [`TimeoutLayer`].

@@ -2,7 +2,7 @@
 
 mod advice;
 mod dlq;
-#[path = "../../base/duration.rs"]
+#[path = "../../time/duration.rs"]
 mod duration;
 mod settings;
 mod simulate;

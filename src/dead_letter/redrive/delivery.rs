@@ -6,14 +6,14 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::{Fate, Redrive, Sent};
-use crate::base::journal::Journal;
-use crate::base::lease::{hold, insist, stopped};
-use crate::base::random;
-use crate::base::time::scale;
-use crate::dead_letter::queue::Desk;
+use crate::context::journal::Journal;
+use crate::dead_letter::queue::SharedQueue;
 use crate::dead_letter::storage::{Lease, State};
 use crate::dead_letter::{Attempt, Letter, Status};
 use crate::event::EventKind;
+use crate::lease::{hold, insist, stopped};
+use crate::random;
+use crate::time::scale;
 use crate::{Error, StoreError, Verdict};
 
 /// How long servers commonly remember an idempotency key.
@@ -83,7 +83,7 @@ async fn send<Req>(redrive: &Redrive<Req>, letter: &Letter, journal: Arc<Journal
 }
 
 struct Keeper {
-    desk: Arc<Desk>,
+    desk: Arc<SharedQueue>,
     journal: Arc<Journal>,
     lease: Lease,
     was_parked: bool,

@@ -12,13 +12,14 @@ use tokio::task::JoinHandle;
 use tower_service::Service;
 
 use self::pass::Pass;
-use super::queue::Desk;
+use super::queue::SharedQueue;
 use super::{Filter, Letter, Unpack};
-use crate::base::dispatch::Dispatch;
-use crate::base::journal::{Journal, Protocol};
-use crate::base::layer::opaque_debug;
-use crate::base::{BoxFuture, random};
 use crate::classify::judge;
+use crate::context::journal::{Journal, Protocol};
+use crate::middleware::BoxFuture;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::opaque_debug;
+use crate::random;
 use crate::{BoxError, Classify, Error, Rate, StoreError, Verdict};
 
 type Sender<Req> = dyn Fn(Req, Arc<Journal>) -> BoxFuture<'static, Sent> + Send + Sync;
@@ -38,7 +39,7 @@ struct Sent {
 /// those for the same origin. Any number of processes may redrive one queue.
 #[must_use = "nothing is sent until `run` or `spawn`"]
 pub struct Redrive<Req> {
-    desk: Arc<Desk>,
+    desk: Arc<SharedQueue>,
     protocol: Protocol,
     unpack: fn(&Letter) -> Result<Req, BoxError>,
     hooks: Vec<Arc<Hook<Req>>>,
@@ -68,7 +69,7 @@ impl<Req> Clone for Redrive<Req> {
 }
 
 impl<Req: Send + 'static> Redrive<Req> {
-    pub(super) fn new<P, S, C>(desk: Arc<Desk>, service: S, classifier: Arc<C>) -> Self
+    pub(super) fn new<P, S, C>(desk: Arc<SharedQueue>, service: S, classifier: Arc<C>) -> Self
     where
         P: Unpack<Request = Req>,
         S: Service<Req, Future: Send> + Clone + Send + Sync + 'static,

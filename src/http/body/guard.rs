@@ -8,11 +8,11 @@ use http::Response;
 use http_body::Frame;
 
 use super::{Body, NextFrame, forward_size};
-use crate::base::attach::Attach;
-use crate::base::time::Time;
 use crate::breaker::Recorded;
 use crate::bulkhead::Permit;
 use crate::http::{CallDeadline, grpc};
+use crate::middleware::attach::Attach;
+use crate::time::Time;
 use crate::{BoxError, Error, Health};
 
 /// A call is not over until its response body ends, fails or is dropped. The `for_http` constructors supply it.

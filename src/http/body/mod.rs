@@ -20,9 +20,9 @@ pub(super) use self::recording::Recording;
 pub(crate) use self::timed::BodyLimits;
 pub(super) use self::upload::{UploadMark, watch_upload};
 use crate::BoxError;
-use crate::base::downcast;
-use crate::base::layer::opaque_debug;
-use crate::base::sync::Mutex;
+use crate::middleware::downcast;
+use crate::middleware::macros::opaque_debug;
+use crate::sync::Mutex;
 
 type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 

@@ -14,7 +14,7 @@ use http_body::{Frame, SizeHint};
 
 use super::{Body, NextFrame, preceded_by};
 use crate::BoxError;
-use crate::base::sync::Mutex;
+use crate::sync::Mutex;
 
 pub(crate) struct Recording(Arc<Mutex<Tape>>);
 

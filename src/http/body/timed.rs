@@ -7,10 +7,10 @@ use bytes::Bytes;
 use pin_project_lite::pin_project;
 
 use super::{Body, NextFrame, forward_size};
-use crate::base::alarm::Alarm;
-use crate::base::time::Time;
-use crate::deadline::Limit;
+use crate::context::deadline::Limit;
 use crate::event::Reporter;
+use crate::time::Time;
+use crate::time::alarm::Alarm;
 use crate::{BoxError, Error};
 
 #[derive(Debug)]

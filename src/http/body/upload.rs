@@ -9,9 +9,10 @@ use bytes::Bytes;
 use http::{Extensions, Request};
 
 use super::{Body, NextFrame, forward_size};
-use crate::base::sync::Mutex;
-use crate::base::time::Time;
-use crate::{BoxError, deadline};
+use crate::BoxError;
+use crate::context::deadline;
+use crate::sync::Mutex;
+use crate::time::Time;
 
 #[derive(Clone, Debug, Default)]
 struct Upload(Arc<Mutex<Progress>>);

@@ -10,8 +10,8 @@ use tokio::sync::oneshot;
 use super::layer::Shared;
 use super::storage::{Claim, Holder, StoredResponse};
 use crate::StoreError;
-use crate::base::call;
-use crate::base::lease::{hold, insist, stopped, within};
+use crate::context::call;
+use crate::lease::{hold, insist, stopped, within};
 
 pub(super) enum Ending {
     /// The request may be sent again, and will run.

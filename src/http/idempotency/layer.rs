@@ -6,10 +6,10 @@ use http::StatusCode;
 use tower_layer::Layer;
 
 use super::{IdempotencyConfig, IdempotencySettings, KeyStore, OncePerKey};
-use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::event::{EventKind, Reporter};
 use crate::http::server::Rejection;
 use crate::http::{ErrorResponse, ErrorResponseLayer, Http};
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
 use crate::{ConfigError, Error, ErrorKind, StoreError};
 

@@ -11,13 +11,13 @@ use tower_service::Service;
 use super::claim::{Claimed, Ending, claim};
 use super::layer::Shared;
 use super::storage::{Claim, Holder, StoredResponse};
-use crate::base::call;
-use crate::base::dispatch::Dispatch;
+use crate::context::call;
 use crate::event::EventKind;
 use crate::http::body::{Buffering, Shortfall, is_event_stream};
 use crate::http::head::Head;
 use crate::http::server::advise;
 use crate::http::{Body, FromBody, grpc};
+use crate::middleware::dispatch::Dispatch;
 use crate::{BoxError, Error, ErrorKind, Health};
 
 pub(super) async fn run<S, B, R>(

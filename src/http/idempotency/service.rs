@@ -8,10 +8,10 @@ use tower_service::Service;
 
 use super::layer::Shared;
 use super::run::run;
-use crate::base::BoxFuture;
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::opaque_debug;
 use crate::http::{Body, FromBody, IDEMPOTENCY_KEY};
+use crate::middleware::BoxFuture;
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, Error};
 
 const MAX_KEY_LENGTH: usize = 255;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::base::layer::opaque_debug;
-use crate::base::lease::StoreFuture;
+use crate::lease::StoreFuture;
+use crate::middleware::macros::opaque_debug;
 
 /// The idempotency keys in a store. Made by `Store::idempotency_keys`.
 #[derive(Clone)]

@@ -8,10 +8,10 @@ use http::header::{AUTHORIZATION, COOKIE};
 use http::{Extensions, HeaderName, Request, StatusCode};
 
 use super::problem::Rejection;
-use crate::base::layer::opaque_debug;
 use crate::event::{EventKind, Reporter};
 use crate::http::Http;
 use crate::http::config::Header;
+use crate::middleware::macros::opaque_debug;
 use crate::rate_limit::Callers;
 use crate::settings::codec::Codec;
 use crate::settings::{ConfigError, Value, schema};

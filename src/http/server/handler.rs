@@ -7,9 +7,9 @@ use http::Request;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::base::dispatch::Dispatch;
 use crate::http::body::watch_upload;
 use crate::http::{Body, CallOptions, FromBody, Rules};
+use crate::middleware::dispatch::Dispatch;
 use crate::{BoxError, Error, ErrorKind};
 
 /// Puts the body limits on `request`, and lets a breaker see whether the caller stalled it.

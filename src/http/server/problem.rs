@@ -6,10 +6,10 @@ use std::time::Duration;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
-use crate::base::layer::opaque_debug;
-use crate::base::time::ceil_millis;
 use crate::http::classify::SHOULD_RETRY;
 use crate::http::{Body, grpc};
+use crate::middleware::macros::opaque_debug;
+use crate::time::ceil_millis;
 use crate::{Error, ErrorKind};
 
 /// What a caller is told to wait when nobody knows how long it will be.

@@ -10,12 +10,12 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::problem::{self, NeverRan, Problem, Returned};
-use crate::base::call::Call;
-use crate::base::dispatch::Dispatch;
-use crate::base::layer::{inner_accessors, opaque_debug};
+use crate::context::call::Call;
 use crate::event::{EventKind, Gauge, Level, Reporter};
 use crate::http::classify::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
 use crate::http::{Body, Http, grpc, request_id};
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{BoxError, Error, Health};
 
 /// Turns errors into responses, so that seawall's layers fit under axum with no `HandleErrorLayer`.

@@ -12,8 +12,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{Client, ClientFuture, ClientLayer};
-use crate::base::layer::opaque_debug;
 use crate::http::forward_size;
+use crate::middleware::macros::opaque_debug;
 use crate::{Body, BoxError, Error};
 
 type TonicBody = tonic::body::Body;

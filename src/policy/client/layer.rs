@@ -6,11 +6,11 @@ use tower_service::Service;
 
 use super::Client;
 use super::origin::{OriginLayer, Plan};
-use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::dead_letter::Redrive;
 use crate::event::Reporter;
 use crate::http::key::{ByOrigin, Key};
 use crate::http::{BeforeRetry, Exchange, Http, HttpFallback, Outcome, RequestHead, TotalLimit};
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::policy::config::{NO_STORE, PolicyConfig};
 use crate::policy::control::{Blueprint, Preset, Storage};
 use crate::policy::optional::Optional;

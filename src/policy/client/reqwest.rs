@@ -12,11 +12,11 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::ClientLayer;
-use crate::base::BoxFuture;
-use crate::base::sync::Mutex;
-use crate::base::time::Time;
 use crate::dead_letter::Redrive;
 use crate::http::{CallDeadline, Redirected};
+use crate::middleware::BoxFuture;
+use crate::sync::Mutex;
+use crate::time::Time;
 use crate::{Attempts, Body, BoxError, ConfigError, Error, ErrorKind};
 
 /// Receives the [`Attempts`] of one call through reqwest, whose own errors have no room for them.

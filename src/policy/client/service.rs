@@ -6,12 +6,12 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::origin::OriginLayer;
-use crate::base::call::Call;
-use crate::base::layer::opaque_debug;
+use crate::context::call::Call;
 use crate::event::{EventKind, Gauge, Level, Reporter};
 use crate::http::key::{ByOrigin, Key};
 use crate::http::{Exchange, Http, TotalLimit, grpc, request_id};
 use crate::keyed::Keyed;
+use crate::middleware::macros::opaque_debug;
 use crate::policy::optional::Optional;
 use crate::timeout::Timeout;
 use crate::{Attempts, Body, BoxError, DeadLetterLayer, Error, FallbackLayer};

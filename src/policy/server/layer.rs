@@ -5,7 +5,6 @@ use tower_layer::Layer;
 
 use super::Server;
 use super::route::{Plan, RouteLayer};
-use crate::base::layer::{opaque_debug, reporting_methods};
 use crate::event::Reporter;
 use crate::http::idempotency::OncePerKeyLayer;
 use crate::http::key::{ByRoute, Key};
@@ -13,6 +12,7 @@ use crate::http::server::Handler;
 use crate::http::{
     ByCaller, ErrorResponseLayer, Http, HttpFallback, Outcome, Problem, RequestHead, TotalLimit, UntilBodyEnds,
 };
+use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::policy::config::PolicyConfig;
 use crate::policy::control::{Blueprint, Preset, Storage};
 use crate::policy::optional::Optional;

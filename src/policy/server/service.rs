@@ -7,13 +7,13 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::route::RouteLayer;
-use crate::base::layer::opaque_debug;
 use crate::bulkhead::Bulkhead;
 use crate::http::idempotency::OncePerKeyLayer;
 use crate::http::key::{ByRoute, Key};
 use crate::http::server::{Handler, watch_request_body};
 use crate::http::{ByCaller, ErrorResponse, FromBody, Http, TotalLimit, UntilBodyEnds};
 use crate::keyed::Keyed;
+use crate::middleware::macros::opaque_debug;
 use crate::policy::optional::Optional;
 use crate::timeout::Timeout;
 use crate::{Body, BoxError, FallbackLayer, RateLimitLayer};

@@ -20,7 +20,7 @@ impl<const ZERO_ALLOWED: bool> Codec<Duration> for Span<ZERO_ALLOWED> {
         match value.word().as_deref() {
             Some("off" | "never") => Ok(Duration::MAX),
             word => word
-                .and_then(|word| crate::base::duration::parse(word).ok())
+                .and_then(|word| crate::time::duration::parse(word).ok())
                 .ok_or_else(|| value.unexpected(r#"a time with its unit, such as "30s", "1.5s" or "250ms""#)),
         }
     }

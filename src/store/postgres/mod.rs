@@ -7,7 +7,7 @@ use sqlx::{ConnectOptions, Connection, PgPool};
 use tokio::sync::OnceCell;
 
 use super::sql::{Engine, Rows, Statement, failed, schema};
-use crate::base::lease::{StoreFuture, within};
+use crate::lease::{StoreFuture, within};
 use crate::{StoreError, StoreErrorKind};
 
 const FORMATS: [&str; 1] = [include_str!("1.sql")];

@@ -7,9 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::{Binder, Engine, Row, Sql, Statement};
 use crate::StoreError;
-use crate::base::lease::StoreFuture;
-use crate::base::time::Time;
 use crate::http::idempotency::storage::{Claim, Holder, Keys, StoredResponse};
+use crate::lease::StoreFuture;
+use crate::time::Time;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const SWEEP_STEP: usize = 500;

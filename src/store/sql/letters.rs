@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Binder, Engine, Row, Sql, row};
 use crate::StoreError;
-use crate::base::journal::{History, Protocol};
-use crate::base::lease::StoreFuture;
+use crate::context::journal::{History, Protocol};
 use crate::dead_letter::storage::{Due, Lease, Letters, NewRecord, State};
 use crate::dead_letter::{Attempt, Content, Filter, Letter, QueueStats, Status};
+use crate::lease::StoreFuture;
 
 const NEEDS_FORCE: &str = "may_have_run = 1 AND repeatable = 0";
 

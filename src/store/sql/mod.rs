@@ -13,8 +13,8 @@ pub(super) use self::row::Row;
 use self::statement::Binder;
 pub(super) use self::statement::Statement;
 use super::Backend;
-use crate::base::lease::{StoreFuture, within};
-use crate::base::time::{AtomicTime, Time};
+use crate::lease::{StoreFuture, within};
+use crate::time::{AtomicTime, Time};
 use crate::{StoreError, StoreErrorKind};
 
 /// Work that nobody waits for any more must not pile up behind a database that hangs.

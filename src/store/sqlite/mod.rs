@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use self::writer::Writer;
 use super::sql::{Engine, Rows, Statement, failed, schema};
-use crate::base::lease::{StoreFuture, insist};
+use crate::lease::{StoreFuture, insist};
 use crate::{StoreError, StoreErrorKind};
 
 const FORMATS: [&str; 1] = [include_str!("1.sql")];

@@ -5,7 +5,7 @@ use sqlx::{Connection, SqliteConnection};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::StoreError;
-use crate::base::lease::stopped;
+use crate::lease::stopped;
 use crate::store::sql::{Statement, failed};
 
 const MAX_BATCH: usize = 256;

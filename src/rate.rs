@@ -57,7 +57,7 @@ impl Codec<Rate> for PerTime {
         let parse = |word: String| {
             let (calls, period) = word.split_once('/').or(word.split_once(" per "))?;
             let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
-            Some(Rate::new(calls.trim().parse().ok()?, super::duration::parse(&format!("{one}{period}")).ok()?))
+            Some(Rate::new(calls.trim().parse().ok()?, crate::time::duration::parse(&format!("{one}{period}")).ok()?))
         };
         value.word().and_then(parse).ok_or_else(|| value.unexpected(EXPECTED))
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::layer::opaque_debug;
+use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, Error};
 
 pin_project! {

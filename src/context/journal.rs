@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::sync::Mutex;
+use crate::sync::Mutex;
 use crate::{Error, Verdict};
 
 /// The attempts that a record remembers. Older ones make room.

@@ -1,24 +1,9 @@
-//! What the layers share and users do not see.
+//! The parts that every layer is made of: calling an inner service, and the traits that adapt a layer to a protocol.
 
-pub(crate) mod alarm;
 pub(crate) mod attach;
-pub(crate) mod budget;
-pub(crate) mod call;
 pub(crate) mod dispatch;
-pub(crate) mod duration;
-pub(crate) mod journal;
-pub(crate) mod keep;
-pub(crate) mod layer;
-#[cfg(feature = "http")]
-pub(crate) mod lease;
-pub(crate) mod news;
-pub(crate) mod random;
-pub(crate) mod rate;
+pub(crate) mod macros;
 pub(crate) mod replay;
-pub(crate) mod sync;
-#[cfg(test)]
-pub(crate) mod testing;
-pub(crate) mod time;
 
 use std::any::Any;
 use std::pin::Pin;

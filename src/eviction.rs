@@ -6,11 +6,11 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use super::time::Time;
+use crate::time::Time;
 
 /// What would be lost by forgetting an entry, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Worth {
+pub(crate) enum Retention {
     Idle,
     /// It remembers that the peer is in trouble.
     Troubled,
@@ -20,17 +20,17 @@ pub(crate) enum Worth {
     InUse,
 }
 
-pub(crate) trait Keep: Send + Sync {
-    fn worth(&self, now: Time) -> Worth;
+pub(crate) trait Evictable: Send + Sync {
+    fn worth(&self, now: Time) -> Retention;
 }
 
-pub(crate) type Kept = Vec<Weak<dyn Keep>>;
+pub(crate) type Kept = Vec<Weak<dyn Evictable>>;
 
 thread_local! {
     static ANNOUNCED: RefCell<Option<Kept>> = const { RefCell::new(None) };
 }
 
-pub(crate) fn announce<K: Keep + 'static>(state: K) -> Arc<K> {
+pub(crate) fn announce<K: Evictable + 'static>(state: K) -> Arc<K> {
     let state = Arc::new(state);
     ANNOUNCED.with_borrow_mut(|announced| {
         if let Some(announced) = announced {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::BoxFuture;
-use super::time::pretty;
+use crate::middleware::BoxFuture;
+use crate::time::pretty;
 use crate::{StoreError, StoreErrorKind};
 
 pub(crate) type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;

@@ -1,9 +1,9 @@
 //! The token bucket that pays for extra attempts.
 
-use super::sync::{AtomicBool, Mutex, Ordering};
-use super::time::Time;
 use crate::settings::codec::{Count, Flag, NonNegative, Ratio};
 use crate::settings::section;
+use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::time::Time;
 
 section! {
     /// Limits retries to a share of the traffic, so that they cannot bury a peer that is already struggling.

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::queue::Desk;
+use super::queue::SharedQueue;
 use super::storage::{Lease, NewRecord, State};
 use super::{Attempt, Content, DeadLetterSettings, Filter, Packed, Status};
-use crate::base::journal::{History, Journal};
-use crate::base::lease::{hold, insist, stopped, within};
-use crate::base::{BoxFuture, call};
+use crate::context::call;
+use crate::context::journal::{History, Journal};
 use crate::event::EventKind;
+use crate::lease::{hold, insist, stopped, within};
+use crate::middleware::BoxFuture;
 use crate::receipt::{Stored, may_be_kept};
 use crate::{Error, ErrorKind, Receipt, StoreError, StoreErrorKind};
 
@@ -27,9 +28,9 @@ pub(super) enum Ending {
     },
 }
 
-pub(super) struct Custody {
+pub(super) struct PendingRecord {
     pub(super) journal: Arc<Journal>,
-    desk: Arc<Desk>,
+    desk: Arc<SharedQueue>,
     store_timeout: Duration,
     /// The line to the keeper, or why the request cannot be kept.
     line: Option<Result<Line, StoreError>>,
@@ -45,10 +46,10 @@ struct Line {
     stored: oneshot::Receiver<Option<Stored>>,
 }
 
-impl Custody {
+impl PendingRecord {
     /// Copies the request and writes it ahead. Yields a refusal in its place if it must wait behind other records.
     pub(super) async fn open<Req>(
-        desk: Arc<Desk>,
+        desk: Arc<SharedQueue>,
         settings: Arc<DeadLetterSettings>,
         packing: BoxFuture<'static, Packed<Req>>,
     ) -> (Result<Req, Error>, Self) {
@@ -123,7 +124,7 @@ impl Custody {
     }
 }
 
-impl Drop for Custody {
+impl Drop for PendingRecord {
     fn drop(&mut self) {
         if self.line.is_some() {
             self.journal.push(Attempt::new("the caller dropped the call", self.sent));
@@ -136,14 +137,14 @@ impl Drop for Custody {
 }
 
 /// If the store cannot say, the request goes ahead.
-async fn has_backlog(desk: &Desk, ordering_key: Option<String>) -> bool {
+async fn has_backlog(desk: &SharedQueue, ordering_key: Option<String>) -> bool {
     let Some(key) = ordering_key else { return false };
     let filter = Filter::new().queue(&*desk.queue).ordering_key(key).status(Status::Pending);
     desk.letters.list(&filter, 0, 1).await.map_err(|error| desk.report(error)).is_ok_and(|first| !first.is_empty())
 }
 
 struct Keeper {
-    desk: Arc<Desk>,
+    desk: Arc<SharedQueue>,
     journal: Arc<Journal>,
     settings: Arc<DeadLetterSettings>,
     record: NewRecord,

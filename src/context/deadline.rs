@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::Error;
-use crate::base::time::Time;
+use crate::time::Time;
 
 thread_local! {
     static CURRENT: Current = const { Current::UNLIMITED };

@@ -1,8 +1,8 @@
 //! Making another copy of a request.
 
-use super::BoxFuture;
-use super::journal::Protocol;
-use super::layer::opaque_debug;
+use crate::context::journal::Protocol;
+use crate::middleware::BoxFuture;
+use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, StopReason, Verdict};
 
 /// Keeps what is needed to send a request again.

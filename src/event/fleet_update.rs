@@ -6,7 +6,7 @@ use crate::Control;
 
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only a fleet reads it"))]
-pub(crate) enum News {
+pub(crate) enum FleetUpdate {
     /// This process's own calls opened its breaker, for this long.
     Opened(Duration),
     /// This process's own probes closed its breaker.

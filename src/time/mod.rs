@@ -1,11 +1,14 @@
 //! Points in time that fit an atomic and never overflow.
 
+pub(crate) mod alarm;
+pub(crate) mod duration;
+
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::sync::{AtomicI64, Ordering};
+use crate::sync::{AtomicI64, Ordering};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 

@@ -7,8 +7,8 @@ use pin_project_lite::pin_project;
 use tokio::task::unconstrained;
 use tokio::time::{Sleep, sleep_until};
 
-use super::time::Time;
-use crate::deadline;
+use crate::context::deadline;
+use crate::time::Time;
 
 pin_project! {
     /// Wakes a future at a point in time.

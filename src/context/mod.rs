@@ -1,0 +1,5 @@
+//! What travels with a call.
+
+pub(crate) mod call;
+pub(crate) mod deadline;
+pub(crate) mod journal;
