@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::table::Entry;
+use super::Entry;
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, Error};

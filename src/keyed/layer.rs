@@ -59,7 +59,7 @@ impl<K, L, F> KeyedLayer<K, L, F> {
         self.table().layers().into_iter().map(|(key, _)| key).collect()
     }
 
-    /// Changes the bound. A table above it shrinks when the next new key comes.
+    /// Changes the bound. A table above it shrinks at once, except for keys with a call in flight.
     pub fn set_max_keys(&self, max_keys: u32) -> Result<(), ConfigError> {
         check(max_keys).map(|()| self.table().set_max_keys(max_keys))
     }

@@ -26,14 +26,21 @@
 //! forced breaker outlives those, and one with a call in flight stays. If every key must stay, a new one is refused with
 //! [`ErrorKind::TooManyKeys`](crate::ErrorKind::TooManyKeys).
 //!
+//! A new key costs the same however large the table is, because only a few dozen keys are weighed to make room for it.
+//! So where nearly every key of a large table must stay, a few new ones may be refused before an idle one is found.
+//!
 //! A key's layer is applied anew for each call, so it must keep its state in the layer and not in the service. All
 //! of seawall's layers do, and so does tower's `GlobalConcurrencyLimitLayer`.
 
+mod entries;
 mod future;
 mod layer;
 mod service;
 mod table;
+#[cfg(test)]
+mod tests;
 
+pub(crate) use self::entries::Entry;
 pub use self::future::ResponseFuture;
 pub(crate) use self::layer::KeyOf;
 pub use self::layer::KeyedLayer;
