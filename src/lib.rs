@@ -41,6 +41,7 @@ mod budget;
 mod classify;
 mod context;
 mod control;
+mod digest;
 mod error;
 pub mod event;
 mod eviction;

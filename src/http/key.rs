@@ -1,12 +1,13 @@
 //! Which breaker, and which quota, a request belongs to.
 
 use std::fmt::{self, Write};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 
 use http::{HeaderValue, Method, Request, Uri};
 use smallvec::SmallVec;
 
 use super::{CallOptions, Http, RequestHead, Rules, grpc};
+use crate::digest;
 use crate::keyed::KeyOf;
 use crate::middleware::macros::opaque_debug;
 use crate::pause::Quota;
@@ -26,9 +27,7 @@ impl Key {
         if text.len() <= MAX_LENGTH {
             key.push(text);
         } else {
-            let mut hasher = DefaultHasher::new();
-            text.hash(&mut hasher);
-            let hash = format!("#{:016x}", hasher.finish());
+            let hash = format!("#{:016x}", digest::of_text(text));
             key.push(&text[..text.floor_char_boundary(MAX_LENGTH - hash.len())]);
             key.push(&hash);
         }
@@ -143,8 +142,11 @@ opaque_debug!(Tenant);
 
 impl Hash for Tenant {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        Key::origin(&self.uri).hash(hasher);
-        self.credentials.iter().for_each(|(place, value)| (place, value.as_bytes()).hash(hasher));
+        digest::write_bytes(hasher, &Key::origin(&self.uri).0);
+        for (place, value) in &self.credentials {
+            digest::write_number(hasher, *place as u64);
+            digest::write_bytes(hasher, value.as_bytes());
+        }
     }
 }
 
@@ -158,5 +160,21 @@ impl<B> Quota<Request<B>> for Http {
             credentials.extend(request.headers().get_all(name).iter().map(|value| (place, value.clone())));
         }
         Tenant { uri: request.uri().clone(), credentials }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// These are what version 0.1.0 tells its fleet on x86-64.
+    #[test]
+    fn a_quota_and_a_long_key_keep_their_digests() {
+        let http = Http::new(Default::default(), |_| {});
+        let quota = |request: http::request::Builder| digest::of(&http.key(&request.body(()).unwrap()));
+        let get = || Request::get("https://api.example.com/orders");
+        assert_eq!(quota(get()), 0x7db1_73e3_2e18_7263);
+        assert_eq!(quota(get().header("x-api-key", "b").header("authorization", "Bearer a")), 0xafb3_384a_3b5c_a35a);
+        assert!(Key::new(&"k".repeat(300)).as_str().ends_with("k#678cf817dc32c506"));
     }
 }

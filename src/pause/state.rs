@@ -1,7 +1,7 @@
 //! The pauses in force, by quota.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +23,7 @@ pub(super) struct QuotaId(pub(super) u64);
 
 impl QuotaId {
     pub(super) fn of(key: &impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        key.hash(&mut hasher);
-        Self(hasher.finish())
+        Self(crate::digest::of(key))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Who is calling a server.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -15,7 +14,7 @@ use crate::middleware::macros::opaque_debug;
 use crate::rate_limit::Callers;
 use crate::settings::codec::Codec;
 use crate::settings::{ConfigError, Value, schema};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, digest};
 
 /// Who is calling, as the application's own authentication has found. Put it in the request's extensions, in a layer
 /// that runs before seawall's.
@@ -97,6 +96,8 @@ fn peer_address(extensions: &Extensions) -> Option<IpAddr> {
     let address = extensions.get::<SocketAddr>().copied();
     #[cfg(feature = "axum")]
     let address = address.or_else(|| Some(extensions.get::<axum::extract::ConnectInfo<SocketAddr>>()?.0));
+    #[cfg(feature = "axum")]
+    let address = address.or_else(|| Some(extensions.get::<axum::extract::connect_info::MockConnectInfo<_>>()?.0));
     #[cfg(feature = "grpc")]
     let address = address.or_else(|| extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr());
     address.map(|address| address.ip())
@@ -130,9 +131,9 @@ pub struct ByCaller(pub(crate) Http);
 
 impl<B> Callers<Request<B>> for ByCaller {
     fn caller(&self, request: &Request<B>) -> Result<u64, Error> {
-        let (rules, mut hasher) = (self.0.rules(), DefaultHasher::new());
-        rules.limit_by.of(request, "rate_limit.by", &rules.reporter)?.hash(&mut hasher);
-        Ok(hasher.finish())
+        let rules = self.0.rules();
+        let caller = rules.limit_by.of(request, "rate_limit.by", &rules.reporter)?;
+        Ok(digest::of_bytes(&caller))
     }
 }
 

@@ -92,3 +92,12 @@ async fn a_flood_of_new_callers_stays_bounded_and_frees_nobody_who_is_limited() 
     assert!(layer.snapshot().rate_limit.unwrap().callers <= 100);
     assert_eq!(status_of(&layer, from(Identity::new("heavy"))).await, 429);
 }
+
+#[tokio::test]
+async fn axums_mock_of_the_peer_address_is_an_address() {
+    let layer = one_an_hour("ip");
+    for (address, status) in [("10.0.0.1:1", 200), ("10.0.0.2:1", 200), ("10.0.0.1:2", 429)] {
+        let mock = axum::extract::connect_info::MockConnectInfo(address.parse::<SocketAddr>().unwrap());
+        assert_eq!(app(&layer).layer(mock).oneshot(from(())).await.unwrap().status(), status);
+    }
+}
