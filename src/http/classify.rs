@@ -120,7 +120,7 @@ fn of_failed_response(rules: &Rules, status: StatusCode, headers: &HeaderMap, di
 /// Also returns whether the status says that the request had no effect.
 fn of_status(rules: &Rules, status: u16, headers: &HeaderMap) -> (Verdict, bool) {
     let vendor = rules.retry_after.vendor;
-    let hint = hints::wait(headers, vendor);
+    let hint = hints::after_failure(status, headers, vendor);
     let status = if status == 403 && vendor == Some(Vendor::GitHub) && hint.is_some() { 429 } else { status };
 
     let (overloaded, broken) = (matches!(status, 408 | 429), status >= 500 && !matches!(status, 501 | 505));

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
 use http::{HeaderName, Method};
 
 use super::server::{Caller, CallerWord};
@@ -67,9 +66,9 @@ section! {
         ///
         /// 503 is left out because a server that sheds 1% of its load is not down.
         @into pause_on: Vec<u16> as Statuses = vec![429],
-        /// The request headers that tell one tenant's quota from another's. Default: authorization, x-api-key.
-        @into credential_headers: Vec<HeaderName> as ListOf<Header> =
-            vec![AUTHORIZATION, HeaderName::from_static("x-api-key")],
+        /// The request headers that tell one tenant's quota from another's. Default: authorization, x-api-key, api-key,
+        /// x-goog-api-key, x-auth-token, private-token.
+        @into credential_headers: Vec<HeaderName> as ListOf<Header> = super::credentials::identifying().collect(),
         /// Also read this vendor's own rate-limit headers. Unset: they are ignored, as they have no common meaning.
         vendor: Vendor as Word,
     }
@@ -78,12 +77,15 @@ section! {
 choice! {
     /// An API with rate-limit headers of its own.
     pub enum Vendor {
-        /// `x-ratelimit-reset` is a Unix time, and a 403 that carries a hint is a throttle like 429.
+        /// `x-ratelimit-reset` is a Unix time, a 403 that carries a hint is a throttle like 429, and a throttle with no
+        /// hint is a minute's wait.
         GitHub = "github",
         /// `x-ratelimit-reset-requests` and `x-ratelimit-reset-tokens` are durations such as `6m0s`.
         OpenAi = "openai",
         /// `X-RateLimit-Reset-After` is in seconds.
         Discord = "discord",
+        /// `anthropic-ratelimit-*-reset` is the time when a quota is full again, so a call waits only for its share.
+        Anthropic = "anthropic",
     }
 }
 

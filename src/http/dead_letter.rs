@@ -16,18 +16,6 @@ use crate::receipt::Stored;
 use crate::settings::Section;
 use crate::{BoxError, ConfigError, DeadLetterLayer, Error, Receipt, StoreError, Verdict};
 
-const ALWAYS_SECRET: [&str; 9] = [
-    "authorization",
-    "proxy-authorization",
-    "cookie",
-    "x-api-key",
-    "api-key",
-    "x-goog-api-key",
-    "x-amz-security-token",
-    "x-auth-token",
-    "private-token",
-];
-
 /// In a request's extensions, says that it has a record already.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Redriven;
@@ -120,7 +108,7 @@ impl Rules {
     fn without_secrets(&self, fields: &HeaderMap) -> HeaderMap {
         let secret_names = [&self.retry_after.credential_headers, &self.dead_letter.secret_headers];
         let is_secret = |name: &HeaderName| {
-            ALWAYS_SECRET.contains(&name.as_str()) || secret_names.iter().any(|names| names.contains(name))
+            super::credentials::is_secret(name) || secret_names.iter().any(|names| names.contains(name))
         };
         let public = fields.iter().filter(|(name, value)| !is_secret(name) && !value.is_sensitive());
         public.map(|(name, value)| (name.clone(), value.clone())).collect()

@@ -41,6 +41,7 @@ mod body;
 mod classify;
 mod config;
 mod copy;
+mod credentials;
 mod dead_letter;
 mod exchange;
 pub(crate) mod grpc;

@@ -40,7 +40,7 @@ async fn wait_for(
 #[tokio::test(start_paused = true)]
 async fn every_known_header_gives_its_wait() {
     let rows = include_str!("../../data/wait-hints.tsv").lines().filter(|row| !row.starts_with('#'));
-    assert_eq!(rows.clone().count(), 28);
+    assert_eq!(rows.clone().count(), 48);
     for row in rows {
         let [status, headers, vendor, expected] = Vec::from_iter(row.split('\t'))[..] else { panic!("{row}") };
         let headers = headers.split(" | ").map(|header| header.split_once(':').unwrap());
@@ -87,13 +87,27 @@ async fn a_hint_above_max_wait_ends_the_call() {
     assert!(client.layer.snapshot().origins[&server.url].pause.time_left.unwrap() <= secs(60));
 }
 
+#[tokio::test(start_paused = true)]
+async fn each_credential_has_its_own_pause_and_a_session_does_not() {
+    let accounts = ["authorization", "x-api-key", "api-key", "x-goog-api-key", "x-auth-token", "private-token"];
+    for name in accounts.into_iter().chain(["cookie", "x-amz-security-token", "proxy-authorization"]) {
+        let peer = service_fn(async |_| Response::builder().status(429).header("retry-after", 50).body(Body::empty()));
+        let client = client_layer("").layer(peer);
+        let call = |value| client.clone().oneshot(with_header(request(Method::GET, "http://peer/", ""), name, value));
+        call("first").await.unwrap();
+        assert_eq!(call("first").await.unwrap_err().kind(), seawall::ErrorKind::Paused, "{name}");
+        assert_eq!(call("second").await.is_ok(), accounts.contains(&name), "{name}");
+    }
+}
+
 fn header() -> impl Strategy<Value = (String, Vec<u8>)> {
-    let name =
-        "retry-after|retry-after-ms|x-amz-retry-after|ratelimit|date|x-ratelimit-(remaining|reset)(-after|-tokens)?";
+    let name = "retry-after|retry-after-ms|x-amz-retry-after|ratelimit|date|(x-)?ratelimit-(remaining|reset)(-after|-tokens)?|\
+        anthropic-ratelimit-tokens-(limit|remaining|reset)";
     let value = prop_oneof![
         "0|[0-9]{1,4}|[-+ ]?[0-9]{0,25}(\\.[0-9]{0,25})?(e[0-9]{1,3}|ms|s|m|h|y)?".prop_map(String::into_bytes),
         "\"a\";r=[01];t=-?[0-9]{1,16}".prop_map(String::into_bytes),
         "(Tue|Xyz), [0-3][0-9] (Mar|Feb) [0-9]{4} [0-2][0-9]:00:[0-6]0 GMT".prop_map(String::into_bytes),
+        "[0-9]{4}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:00:[0-6]0Z".prop_map(String::into_bytes),
         prop::collection::vec(32..=255u8, 0..40),
     ];
     (name, value)
@@ -112,7 +126,7 @@ proptest! {
     #[test]
     fn no_header_causes_a_panic_or_an_early_retry(
         headers in prop::collection::vec(header(), 1..5),
-        vendor in "|github|openai|discord",
+        vendor in "|github|openai|discord|anthropic",
         status in prop::sample::select(&[429u16, 503][..]),
     ) {
         let headers: Vec<_> =
