@@ -12,7 +12,7 @@ use crate::{StoreError, StoreErrorKind};
 pub(crate) type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
 /// Renews a lease of `length` until `ending` is sent or dropped. Two renewals may fail before it runs out.
-pub(crate) async fn hold<'a, T>(
+pub(crate) async fn renew_until<'a, T>(
     length: Duration,
     mut ending: oneshot::Receiver<T>,
     renew: impl Fn() -> StoreFuture<'a, ()>,
@@ -20,13 +20,14 @@ pub(crate) async fn hold<'a, T>(
     loop {
         match timeout(length / 4, &mut ending).await {
             Ok(ending) => return ending.ok(),
-            Err(_) => drop(timeout(length / 4, renew()).await),
+            // A renewal that fails is made up for by the next.
+            Err(_) => _ = timeout(length / 4, renew()).await,
         }
     }
 }
 
 /// Tries a write for a few seconds. It is for those whose loss would let a request run again.
-pub(crate) async fn insist<'a, T>(write: impl Fn() -> StoreFuture<'a, T>) -> Result<T, StoreError> {
+pub(crate) async fn retry_write<'a, T>(write: impl Fn() -> StoreFuture<'a, T>) -> Result<T, StoreError> {
     for millis in [100, 400, 1600, 3200] {
         match write().await {
             Ok(written) => return Ok(written),

@@ -44,7 +44,8 @@ impl<M, C> DeadLetterLayer<Json<M>, C> {
     /// Keeps the messages whose results `classifier` finds failures, and parks those that it finds permanent. An `Ok`
     /// that is a failure has no room for a receipt, so it becomes an `Err`.
     pub fn new(queue: Queue, config: DeadLetterConfig, classifier: C) -> Result<Self, ConfigError> {
-        let (json, reporter) = (Json { tenant: None, ordering_key: None }, Reporter::default());
+        let json = Json { tenant: None, ordering_key: None };
+        let reporter = Reporter::default();
         reporter.set_name(&queue.name);
         Ok(Self::assemble(queue, config.checked()?, json, classifier, reporter))
     }

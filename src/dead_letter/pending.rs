@@ -14,7 +14,7 @@ use super::{Attempt, Content, DeadLetterSettings, Filter, Packed, Status};
 use crate::context::call;
 use crate::context::journal::{History, Journal};
 use crate::event::EventKind;
-use crate::lease::{hold, insist, stopped, within};
+use crate::lease::{renew_until, retry_write, stopped, within};
 use crate::middleware::BoxFuture;
 use crate::receipt::{Stored, may_be_kept};
 use crate::{Error, ErrorKind, Receipt, StoreError, StoreErrorKind};
@@ -167,13 +167,13 @@ impl Keeper {
             }
         }
         let ending =
-            if written { hold(length, ended, || letters.renew(&lease, length)).await } else { ended.await.ok() };
+            if written { renew_until(length, ended, || letters.renew(&lease, length)).await } else { ended.await.ok() };
         let (parked, wait) = match ending {
             Some(Ending::Failed { parked, wait }) => (parked, wait),
             None if self.settings.write_ahead => (false, Duration::ZERO),
             // A write that failed may have landed all the same.
             Some(Ending::Answered) if tried => {
-                drop(insist(|| letters.remove(&lease.id)).await.map_err(|error| self.desk.report(error)));
+                drop(retry_write(|| letters.remove(&lease.id)).await.map_err(|error| self.desk.report(error)));
                 return None;
             }
             Some(Ending::Answered) | None => return None,

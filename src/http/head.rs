@@ -13,30 +13,44 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn encode(&self) -> Vec<u8> {
-        let lines = |fields: &HeaderMap| -> Vec<u8> {
-            fields
-                .iter()
-                .flat_map(|(name, value)| [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\n"].concat())
-                .collect()
-        };
-        let trailers = self.trailers.as_ref().map(lines).unwrap_or_default();
-        [self.first_line.as_bytes(), b"\n", &lines(&self.headers), b"\n", &trailers].concat()
+        let mut stored = format!("{}\n", self.first_line).into_bytes();
+        write_fields(&mut stored, &self.headers);
+        stored.push(b'\n');
+        if let Some(trailers) = &self.trailers {
+            write_fields(&mut stored, trailers);
+        }
+        stored
     }
 
+    /// `None` if `stored` is damaged.
     pub(super) fn decode(stored: &[u8]) -> Option<Self> {
         let mut lines = stored.split(|&byte| byte == b'\n');
         let first_line = str::from_utf8(lines.next()?).ok()?.to_owned();
-        let mut fields = || {
-            let mut fields = HeaderMap::new();
-            for line in lines.by_ref().take_while(|line| !line.is_empty()) {
-                let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
-                let value = HeaderValue::from_bytes(value.strip_prefix(b": ")?).ok()?;
-                fields.try_append(HeaderName::from_bytes(name).ok()?, value).ok()?;
-            }
-            Some(fields)
-        };
-        Some(Self { first_line, headers: fields()?, trailers: Some(fields()?).filter(|trailers| !trailers.is_empty()) })
+        let headers = read_fields(&mut lines)?;
+        let trailers = read_fields(&mut lines)?;
+        Some(Self { first_line, headers, trailers: Some(trailers).filter(|trailers| !trailers.is_empty()) })
     }
+}
+
+fn write_fields(stored: &mut Vec<u8>, fields: &HeaderMap) {
+    for (name, value) in fields {
+        stored.extend_from_slice(name.as_str().as_bytes());
+        stored.extend_from_slice(b": ");
+        stored.extend_from_slice(value.as_bytes());
+        stored.push(b'\n');
+    }
+}
+
+/// Reads up to the next empty line.
+fn read_fields<'a>(lines: &mut impl Iterator<Item = &'a [u8]>) -> Option<HeaderMap> {
+    let mut fields = HeaderMap::new();
+    for line in lines.take_while(|line| !line.is_empty()) {
+        let colon = line.iter().position(|&byte| byte == b':')?;
+        let name = HeaderName::from_bytes(&line[..colon]).ok()?;
+        let value = HeaderValue::from_bytes(line[colon..].strip_prefix(b": ")?).ok()?;
+        fields.try_append(name, value).ok()?;
+    }
+    Some(fields)
 }
 
 #[cfg(test)]

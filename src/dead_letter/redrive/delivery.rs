@@ -11,7 +11,7 @@ use crate::dead_letter::queue::SharedQueue;
 use crate::dead_letter::storage::{Lease, State};
 use crate::dead_letter::{Attempt, Letter, Status};
 use crate::event::EventKind;
-use crate::lease::{hold, insist, stopped};
+use crate::lease::{renew_until, retry_write, stopped};
 use crate::random;
 use crate::time::scale;
 use crate::{Error, StoreError, Verdict};
@@ -95,13 +95,13 @@ struct Keeper {
 impl Keeper {
     async fn run(self, ended: oneshot::Receiver<Sent>) -> Result<Fate, StoreError> {
         let (letters, settings, id) = (&self.desk.letters, self.desk.settings.load_full(), self.lease.id.clone());
-        let sent = hold(settings.lease, ended, || letters.renew(&self.lease, settings.lease)).await;
+        let sent = renew_until(settings.lease, ended, || letters.renew(&self.lease, settings.lease)).await;
         let Sent { verdict, refused } = sent.unwrap_or_else(|| {
             self.journal.push(Attempt::new("the redrive was cancelled", true));
             Sent { verdict: Verdict::deferred(), refused: false }
         });
         if verdict.is_success() {
-            insist(|| letters.remove(&id)).await?;
+            retry_write(|| letters.remove(&id)).await?;
             self.desk.reporter.emit(EventKind::Reprocessed { id });
             return Ok(Fate::Delivered);
         }
@@ -118,7 +118,7 @@ impl Keeper {
             wait: verdict.wait().unwrap_or_default().min(MAX_BACKOFF),
             backoff: random::stretch(backoff, backoff, Duration::MAX),
         };
-        let parked_now = insist(|| letters.settle(&self.lease, &state)).await? && parks && !self.was_parked;
+        let parked_now = retry_write(|| letters.settle(&self.lease, &state)).await? && parks && !self.was_parked;
         if parked_now {
             self.desk.reporter.emit(EventKind::Parked { id });
         }

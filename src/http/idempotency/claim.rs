@@ -7,52 +7,87 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::IdempotencySettings;
 use super::layer::Shared;
-use super::storage::{Claim, Holder, StoredResponse};
+use super::storage::{Claim, ExistingKey, StoredResponse};
 use crate::StoreError;
 use crate::context::call;
-use crate::lease::{hold, insist, stopped, within};
+use crate::lease::{renew_until, retry_write, stopped, within};
+
+pub(super) enum ClaimOutcome {
+    Granted(ClaimGuard),
+    /// Another request came first.
+    Taken(ExistingKey),
+}
 
 pub(super) enum Ending {
     /// The request may be sent again, and will run.
     Free,
+    /// The request has run. Duplicates get this response, or 410 if there is none.
     Done(Option<StoredResponse>),
 }
 
 /// If it is dropped, nobody knows how far the handler got, so the key stays claimed until the lease ends.
-pub(super) struct Claimed {
+pub(super) struct ClaimGuard {
     ending: oneshot::Sender<Ending>,
-    written: oneshot::Receiver<()>,
+    /// Closes when the claim's task has made its last write.
+    task_ended: oneshot::Receiver<()>,
 }
 
-impl Claimed {
+impl ClaimGuard {
+    /// Waits for the write, so that a client which repeats the request at once finds the key as it was left.
     pub(super) async fn end(self, ending: Ending, shared: &Shared) {
-        drop(self.ending.send(ending));
-        drop(within(shared.settings.load().store_timeout, self.written).await.map_err(|error| shared.report(error)));
+        _ = self.ending.send(ending);
+        let store_timeout = shared.settings.load().store_timeout;
+        if let Err(error) = within(store_timeout, self.task_ended).await {
+            shared.report(error);
+        }
     }
 }
 
 /// Claims the key, or finds who has.
-pub(super) async fn claim(shared: &Arc<Shared>, claim: Claim) -> Result<Result<Claimed, Holder>, StoreError> {
-    let (keeper, settings, (tell, told)) = (Arc::clone(shared), shared.settings.load_full(), oneshot::channel());
+pub(super) async fn claim(shared: &Arc<Shared>, claim: Claim) -> Result<ClaimOutcome, StoreError> {
+    let settings = shared.settings.load_full();
     let store_timeout = settings.store_timeout;
-    call::spawn(async move {
-        let keys = &keeper.keys.0;
-        let ((ending, ended), (_tell_written, written)) = (oneshot::channel(), oneshot::channel());
-        let outcome = keys.claim(&claim, settings.lease).await;
-        let ending = match outcome {
-            Ok(Some(holder)) => return drop(tell.send(Ok(Err(holder)))),
+    let (reply, outcome) = oneshot::channel();
+    call::spawn(write_claim(Arc::clone(shared), settings, claim, reply));
+    within(store_timeout, outcome).await?.map_err(stopped)?
+}
+
+async fn write_claim(
+    shared: Arc<Shared>,
+    settings: Arc<IdempotencySettings>,
+    claim: Claim,
+    reply: oneshot::Sender<Result<ClaimOutcome, StoreError>>,
+) {
+    let keys = &shared.keys.0;
+    match keys.claim(&claim, settings.lease).await {
+        Ok(None) => {}
+        Ok(Some(existing)) => {
+            _ = reply.send(Ok(ClaimOutcome::Taken(existing)));
+            return;
+        }
+        Err(error) => {
+            _ = reply.send(Err(error));
             // The write may have landed all the same.
-            Err(error) => return drop((tell.send(Err(error)), keys.free(&claim).await)),
-            Ok(None) if tell.send(Ok(Ok(Claimed { ending, written }))).is_err() => Some(Ending::Free),
-            Ok(None) => hold(settings.lease, ended, || keys.renew(&claim, settings.lease)).await,
-        };
-        let outcome = match &ending {
-            Some(Ending::Free) => insist(|| keys.free(&claim)).await,
-            Some(Ending::Done(response)) => insist(|| keys.finish(&claim, response.as_ref(), settings.ttl)).await,
-            None => Ok(()),
-        };
-        drop(outcome.map_err(|error| keeper.report(error)));
-    });
-    within(store_timeout, told).await?.map_err(stopped)?
+            _ = keys.free(&claim).await;
+            return;
+        }
+    }
+
+    let (ending, ended) = oneshot::channel();
+    let (_task_runs, task_ended) = oneshot::channel();
+    let ending = match reply.send(Ok(ClaimOutcome::Granted(ClaimGuard { ending, task_ended }))) {
+        Ok(()) => renew_until(settings.lease, ended, || keys.renew(&claim, settings.lease)).await,
+        // The request has given up, so its handler never ran.
+        Err(_) => Some(Ending::Free),
+    };
+    let written = match &ending {
+        Some(Ending::Free) => retry_write(|| keys.free(&claim)).await,
+        Some(Ending::Done(response)) => retry_write(|| keys.finish(&claim, response.as_ref(), settings.ttl)).await,
+        None => Ok(()),
+    };
+    if let Err(error) = written {
+        shared.report(error);
+    }
 }

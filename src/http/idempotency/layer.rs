@@ -120,7 +120,7 @@ impl Shared {
     }
 
     /// How long a body may take to arrive.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn body_timeout(&self) -> Duration {
         let timeout = &self.http.rules().timeout;
         if timeout.enabled { timeout.total } else { Duration::MAX }
     }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use tower_service::Service;
 
-use super::claim::{Claimed, Ending, claim};
+use super::claim::{ClaimGuard, ClaimOutcome, Ending, claim};
 use super::layer::Shared;
-use super::storage::{Claim, Holder, StoredResponse};
+use super::storage::{Claim, ExistingKey, StoredResponse};
 use crate::context::call;
 use crate::event::EventKind;
 use crate::http::body::{Buffering, Shortfall, is_event_stream};
@@ -34,7 +34,7 @@ where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
     let (head, body) = request.into_parts();
-    let body = Buffering::new(Body::new(body), shared.settings.load().max_body).within(shared.patience()).await;
+    let body = Buffering::new(Body::new(body), shared.settings.load().max_body).within(shared.body_timeout()).await;
     if let Some(shortfall) = &body.shortfall {
         return Err(match shortfall {
             Shortfall::TooLarge => {
@@ -44,8 +44,9 @@ where
             Shortfall::Failed(_) => shared.reject(StatusCode::BAD_REQUEST, "The body could not be read."),
         });
     }
-    let (keys, uri, policy) =
-        (&shared.keys.0, whole_uri(&head), shared.reporter().name().unwrap_or_default().to_owned());
+    let keys = &shared.keys.0;
+    let uri = whole_uri(&head);
+    let policy = shared.reporter().name().unwrap_or_default();
     let id = keys.digest(&[policy.as_bytes(), &caller, head.method.as_str().as_bytes(), uri.path().as_bytes(), &key]);
     let fingerprint = keys.digest(&[uri.query().unwrap_or_default().as_bytes(), &body.data]);
     let request = Request::from_parts(head, B::from_body(body.into_body()));
@@ -54,11 +55,11 @@ where
     let task = call::spawn(async move {
         let owner = uuid::Uuid::new_v4().to_string();
         match claim(&shared, Claim { id, fingerprint: fingerprint.clone(), owner }).await {
-            Ok(Ok(claimed)) => {
+            Ok(ClaimOutcome::Granted(guard)) => {
                 let result = Dispatch::owned(inner, request).await.map(|response| response.map(Body::new));
-                conclude(&shared, claimed, result).await
+                record_result(&shared, guard, result).await
             }
-            Ok(Err(holder)) => answer_duplicate(&shared, holder, &fingerprint),
+            Ok(ClaimOutcome::Taken(existing)) => answer_duplicate(&shared, existing, &fingerprint),
             Err(error) => {
                 let refusal =
                     Error::refusal(ErrorKind::Idempotency, "store", None).caused_by(shared.report(error).into());
@@ -66,8 +67,11 @@ where
             }
         }
     });
-    let (result, call) =
-        task.await.map_err(|error| error.try_into_panic().map_or_else(Error::new, |panic| resume_unwind(panic)))?;
+    let (result, call) = match task.await {
+        Ok(ended) => ended,
+        Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+        Err(cancelled) => return Err(Error::new(cancelled)),
+    };
     call.pass_up();
     result
 }
@@ -81,32 +85,33 @@ fn whole_uri(head: &http::request::Parts) -> &Uri {
     &head.uri
 }
 
-async fn conclude(
+async fn record_result(
     shared: &Shared,
-    claimed: Claimed,
+    guard: ClaimGuard,
     result: Result<Response<Body>, Error>,
 ) -> Result<Response<Body>, Error> {
     // A call that the handler dead-lettered will be made later, so the handler must not make it again.
     let (dead_lettered, exhausted) = call::with(|call| (call.dead_lettered, call.exhausted)).unwrap_or_default();
     let mut response = match result {
+        // Nobody knows how far the handler got, so the key stays claimed until its lease ends.
         Err(error)
             if error.kind() == ErrorKind::Timeout && !error.is_outbound() && !error.is_shed() && !dead_lettered =>
         {
             return Err(error);
         }
         Err(error) => {
-            claimed.end(if dead_lettered { Ending::Done(None) } else { Ending::Free }, shared).await;
+            guard.end(if dead_lettered { Ending::Done(None) } else { Ending::Free }, shared).await;
             return Err(error);
         }
         Ok(response) if invites_another_try(&response) && !dead_lettered => {
-            claimed.end(Ending::Free, shared).await;
+            guard.end(Ending::Free, shared).await;
             return Ok(response);
         }
         Ok(response) => response,
     };
     advise(&mut response, exhausted);
-    let patience = if is_event_stream(response.headers()) { Duration::ZERO } else { shared.patience() };
-    let body = Buffering::new(mem::take(response.body_mut()), shared.settings.load().max_body).within(patience).await;
+    let time_limit = if is_event_stream(response.headers()) { Duration::ZERO } else { shared.body_timeout() };
+    let body = Buffering::new(mem::take(response.body_mut()), shared.settings.load().max_body).within(time_limit).await;
     let stored = body.shortfall.is_none().then(|| {
         let (first_line, headers) = (response.status().as_str().to_owned(), response.headers().clone());
         StoredResponse {
@@ -114,7 +119,7 @@ async fn conclude(
             body: body.data.clone(),
         }
     });
-    claimed.end(Ending::Done(stored), shared).await;
+    guard.end(Ending::Done(stored), shared).await;
     Ok(response.map(|_| body.into_body()))
 }
 
@@ -124,22 +129,28 @@ fn invites_another_try(response: &Response<Body>) -> bool {
     grpc_failed || matches!(response.status().as_u16(), 408 | 429 | 500..)
 }
 
-fn answer_duplicate(shared: &Shared, holder: Holder, fingerprint: &[u8]) -> Result<Response<Body>, Error> {
-    if holder.fingerprint != fingerprint {
+fn answer_duplicate(shared: &Shared, existing: ExistingKey, fingerprint: &[u8]) -> Result<Response<Body>, Error> {
+    if existing.fingerprint != fingerprint {
         return Err(shared.reject(StatusCode::UNPROCESSABLE_ENTITY, "This key was used for another request."));
     }
-    if !holder.is_done {
+    if !existing.is_done {
         return Err(shared.reject(StatusCode::CONFLICT, "A request with this key is still being processed."));
     }
-    let replay = |stored: StoredResponse| {
-        let Head { first_line, headers, trailers } = Head::decode(&stored.head)?;
-        let mut response = Response::new(Body::whole(stored.body, trailers));
-        (*response.status_mut(), *response.headers_mut()) = (first_line.parse().ok()?, headers);
-        response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
-        shared.reporter().emit(EventKind::Replayed {});
-        Some(response)
+    let Some(response) = existing.response.and_then(replay) else {
+        return Err(
+            shared.reject(StatusCode::GONE, "A request with this key was processed, and its response was not kept.")
+        );
     };
-    let gone =
-        || shared.reject(StatusCode::GONE, "A request with this key was processed, and its response was not kept.");
-    holder.response.and_then(replay).ok_or_else(gone)
+    shared.reporter().emit(EventKind::Replayed {});
+    Ok(response)
+}
+
+/// `None` if the stored head is damaged.
+fn replay(stored: StoredResponse) -> Option<Response<Body>> {
+    let head = Head::decode(&stored.head)?;
+    let mut response = Response::new(Body::whole(stored.body, head.trailers));
+    *response.status_mut() = head.first_line.parse().ok()?;
+    *response.headers_mut() = head.headers;
+    response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
+    Some(response)
 }

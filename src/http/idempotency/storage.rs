@@ -20,7 +20,7 @@ pub(crate) trait Keys: Send + Sync {
     fn digest(&self, parts: &[&[u8]]) -> Vec<u8>;
 
     /// Takes the key if it is new or has expired, and otherwise returns what it holds.
-    fn claim<'a>(&'a self, claim: &'a Claim, lease: Duration) -> StoreFuture<'a, Option<Holder>>;
+    fn claim<'a>(&'a self, claim: &'a Claim, lease: Duration) -> StoreFuture<'a, Option<ExistingKey>>;
 
     /// This and the next two change nothing once the claim has passed to another owner.
     fn renew<'a>(&'a self, claim: &'a Claim, lease: Duration) -> StoreFuture<'a, ()>;
@@ -43,8 +43,8 @@ pub(crate) struct Claim {
     pub(crate) owner: String,
 }
 
-/// The request that came first.
-pub(crate) struct Holder {
+/// What the store holds of the request that came first with a key.
+pub(crate) struct ExistingKey {
     pub(crate) fingerprint: Vec<u8>,
     pub(crate) is_done: bool,
     pub(crate) response: Option<StoredResponse>,

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Binder, Engine, Row, Sql, Statement};
 use crate::StoreError;
-use crate::http::idempotency::storage::{Claim, Holder, Keys, StoredResponse};
+use crate::http::idempotency::storage::{Claim, ExistingKey, Keys, StoredResponse};
 use crate::lease::StoreFuture;
 use crate::time::Time;
 
@@ -17,16 +17,22 @@ const SWEEP_STEP: usize = 500;
 impl<E: Engine> Keys for Sql<E> {
     /// Part of the stored format. Each part follows its length, so that no two lists run together alike.
     fn digest(&self, parts: &[&[u8]]) -> Vec<u8> {
-        let add = |hash: Sha256, part: &&[u8]| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part);
-        parts.iter().fold(Sha256::new(), add).finalize().to_vec()
+        let mut hash = Sha256::new();
+        for part in parts {
+            hash.update((part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        hash.finalize().to_vec()
     }
 
-    fn claim<'a>(&'a self, claim: &'a Claim, lease: Duration) -> StoreFuture<'a, Option<Holder>> {
+    fn claim<'a>(&'a self, claim: &'a Claim, lease: Duration) -> StoreFuture<'a, Option<ExistingKey>> {
         self.sweep_if_due();
         let take = move |bind: &Binder| {
-            let (id, fingerprint, owner) =
-                (bind.bytes(&claim.id), bind.bytes(&claim.fingerprint), bind.label(&*claim.owner));
-            let (now, until) = (bind.now(), bind.after(lease));
+            let id = bind.bytes(&claim.id);
+            let fingerprint = bind.bytes(&claim.fingerprint);
+            let owner = bind.label(&*claim.owner);
+            let now = bind.now();
+            let until = bind.after(lease);
             format!(
                 "INSERT INTO seawall_keys (id, fingerprint, owner, expires_at) VALUES ({id}, {fingerprint}, {owner}, {until})
                  ON CONFLICT (id) DO UPDATE
@@ -40,9 +46,13 @@ impl<E: Engine> Keys for Sql<E> {
             }
             let rows =
                 self.read(|bind| format!("SELECT * FROM seawall_keys WHERE id = {}", bind.bytes(&claim.id))).await?;
-            // If the key was freed in between, the caller is told to try again, as it would have been a moment ago.
-            let just_freed = || Ok(Holder { fingerprint: claim.fingerprint.clone(), is_done: false, response: None });
-            rows.first().map_or_else(just_freed, |row| holder(&**row)).map(Some)
+            match rows.first() {
+                Some(row) => existing_key(&**row).map(Some),
+                // It was freed in between. The caller is told to try again, as it would have been a moment ago.
+                None => {
+                    Ok(Some(ExistingKey { fingerprint: claim.fingerprint.clone(), is_done: false, response: None }))
+                }
+            }
         })
     }
 
@@ -61,7 +71,8 @@ impl<E: Engine> Keys for Sql<E> {
         self.execute(|bind| {
             let head = bind.shared_bytes(response.map(|response| response.head.clone().into()));
             let body = bind.shared_bytes(response.map(|response| response.body.clone()));
-            let (until, owned) = (bind.after(ttl), owned(bind, claim));
+            let until = bind.after(ttl);
+            let owned = owned(bind, claim);
             format!(
                 "UPDATE seawall_keys SET done = 1, head = {head}, body = {body}, expires_at = {until} WHERE {owned}"
             )
@@ -76,7 +87,7 @@ impl<E: Engine> Keys for Sql<E> {
 impl<E: Engine> Sql<E> {
     /// Removes expired keys in the background. They count as absent either way, so a failure can wait for next time.
     fn sweep_if_due(&self) {
-        let (now, engine) = (Time::now(), Arc::clone(&self.engine));
+        let now = Time::now();
         if now < self.next_sweep.load() {
             return;
         }
@@ -88,6 +99,7 @@ impl<E: Engine> Sql<E> {
                  WHERE {expired} AND id IN (SELECT id FROM seawall_keys WHERE {expired} LIMIT {SWEEP_STEP}) RETURNING done"
             )
         };
+        let engine = Arc::clone(&self.engine);
         tokio::spawn(async move {
             while engine.write(Statement::new(E::NOW, sweep)).await.is_ok_and(|rows| rows.len() == SWEEP_STEP) {}
         });
@@ -98,9 +110,9 @@ fn owned(bind: &Binder, claim: &Claim) -> String {
     format!("id = {} AND owner = {} AND done = 0", bind.bytes(&claim.id), bind.label(&*claim.owner))
 }
 
-fn holder(row: &(dyn Row + 'static)) -> Result<Holder, StoreError> {
+fn existing_key(row: &(dyn Row + 'static)) -> Result<ExistingKey, StoreError> {
     let body = row.bytes("body")?.unwrap_or_default().into();
-    Ok(Holder {
+    Ok(ExistingKey {
         fingerprint: row.bytes("fingerprint")?.unwrap_or_default(),
         is_done: row.flag("done")?,
         response: row.bytes("head")?.map(|head| StoredResponse { head, body }),

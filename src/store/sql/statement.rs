@@ -26,11 +26,9 @@ enum Parameter {
 
 impl Statement {
     pub(super) fn new(now: &'static str, text: impl FnOnce(&Binder) -> String) -> Self {
-        // Zero in production. It lets a test move the database's clock along with Tokio's.
-        #[expect(clippy::disallowed_types, reason = "it measures how far Tokio's clock is from this one")]
-        let (tokio, real) = (tokio::time::Instant::now().into_std(), std::time::Instant::now());
-        let binder = Binder { now, parameters: RefCell::new(Vec::new()), ahead: tokio.saturating_duration_since(real) };
-        Self { text: text(&binder).into(), parameters: binder.parameters.into_inner() }
+        let binder = Binder { now, ahead: tokio_clock_lead(), parameters: RefCell::new(Vec::new()) };
+        let text = text(&binder).into();
+        Self { text, parameters: binder.parameters.into_inner() }
     }
 
     pub(in crate::store) fn query<'q, DB: Database>(&'q self) -> Query<'q, DB, DB::Arguments>
@@ -70,7 +68,7 @@ impl Binder {
         self.bind(Parameter::Text(Some(json)))
     }
 
-    /// PostgreSQL's text cannot hold a NUL.
+    /// A name or key. A NUL is replaced, since PostgreSQL's text cannot hold one.
     pub(super) fn label<'a>(&self, label: impl Into<Option<&'a str>>) -> String {
         let fit = |label: &str| label[..label.floor_char_boundary(MAX_LABEL)].replace('\0', "\x1a");
         self.bind(Parameter::Text(label.into().map(fit)))
@@ -99,6 +97,13 @@ impl Binder {
     pub(super) fn before(&self, age: Duration) -> String {
         format!("({} + {})", self.now, self.integer(millis(self.ahead) - millis(age)))
     }
+}
+
+/// Zero in production. It lets a test move the database's clock along with Tokio's.
+#[expect(clippy::disallowed_types, reason = "it measures how far Tokio's clock is from this one")]
+fn tokio_clock_lead() -> Duration {
+    let tokio_now = tokio::time::Instant::now().into_std();
+    tokio_now.saturating_duration_since(std::time::Instant::now())
 }
 
 fn millis(duration: Duration) -> i64 {

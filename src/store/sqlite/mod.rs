@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use self::writer::Writer;
 use super::sql::{Engine, Rows, Statement, failed, schema};
-use crate::lease::{StoreFuture, insist};
+use crate::lease::{StoreFuture, retry_write};
 use crate::{StoreError, StoreErrorKind};
 
 const FORMATS: [&str; 1] = [include_str!("1.sql")];
@@ -71,7 +71,7 @@ impl Sqlite {
         let readers = (!self.in_memory).then(|| readers.connect_lazy_with(self.options.clone()));
         if let Some(readers) = &readers {
             // Switching does not wait for other processes that are opening the same new file.
-            insist(|| {
+            retry_write(|| {
                 Box::pin(async { sqlx::query("PRAGMA journal_mode = WAL").execute(readers).await.map_err(failed) })
             })
             .await?;
