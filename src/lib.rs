@@ -38,6 +38,8 @@
 
 mod attempts;
 mod budget;
+#[cfg(feature = "http")]
+mod byte_budget;
 mod classify;
 mod context;
 mod control;

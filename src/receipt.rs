@@ -21,6 +21,10 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    pub(crate) fn new(id: &str, parked: bool) -> Self {
+        Self { id: id.into(), parked }
+    }
+
     /// The id of the record.
     pub fn id(&self) -> &str {
         &self.id
@@ -66,6 +70,10 @@ pub enum StoreErrorKind {
 impl StoreError {
     pub(crate) fn new(kind: StoreErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string().into() }
+    }
+
+    pub(crate) fn full(max_records: u32) -> Self {
+        Self::new(StoreErrorKind::Full, format!("the queue is full: dead_letter.max_records is {max_records}"))
     }
 
     /// What went wrong.

@@ -23,6 +23,12 @@ pub(crate) struct Content {
     pub(crate) body: Bytes,
 }
 
+impl Content {
+    pub(crate) fn size(&self) -> usize {
+        self.head.len() + self.body.len()
+    }
+}
+
 /// One stored request. Read them with `Store::list`.
 #[derive(Clone)]
 pub struct Letter {

@@ -40,6 +40,8 @@ mod queue;
 mod redrive;
 mod service;
 pub(crate) mod storage;
+mod watchdog;
+mod writer;
 
 pub use self::config::DeadLetterConfig;
 pub(crate) use self::config::DeadLetterSettings;

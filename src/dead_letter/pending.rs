@@ -1,7 +1,6 @@
-//! The record of one live call.
+//! The record of one live call, from before its first attempt until its caller has the result.
 //!
-//! A task of its own, the *keeper*, does all of a record's writes, one after another. So they go on when the call is
-//! dropped or stops waiting, and a slow write cannot land after the removal that was meant to follow it.
+//! This is the side that waits for the store, and never for long. [`RecordWriter`] does the writing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +8,20 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::queue::SharedQueue;
-use super::storage::{Lease, NewRecord, State};
-use super::{Attempt, Content, DeadLetterSettings, Filter, Packed, Status};
+use super::storage::{NewRecord, State};
+use super::watchdog::stuck;
+use super::writer::{Insert, LastWrite, RecordWriter, WriterHandle, no_room};
+use super::{Attempt, DeadLetterSettings, Filter, Packed, Status};
 use crate::context::call;
 use crate::context::journal::{History, Journal};
-use crate::event::EventKind;
-use crate::lease::{renew_until, retry_write, stopped, within};
+use crate::lease::{stopped, within};
 use crate::middleware::BoxFuture;
 use crate::receipt::{Stored, may_be_kept};
-use crate::{Error, ErrorKind, Receipt, StoreError, StoreErrorKind};
+use crate::time::Time;
+use crate::{Error, ErrorKind, Receipt, StoreError};
+
+/// How long a call waits to read from a store that is stuck. SQLite can be read while it is locked.
+const READ_TIMEOUT_WHILE_STUCK: Duration = Duration::from_millis(100);
 
 pub(super) enum Ending {
     /// There is nothing to keep.
@@ -30,104 +34,185 @@ pub(super) enum Ending {
 
 pub(super) struct PendingRecord {
     pub(super) journal: Arc<Journal>,
-    desk: Arc<SharedQueue>,
-    store_timeout: Duration,
-    /// The line to the keeper, or why the request cannot be kept.
-    line: Option<Result<Line, StoreError>>,
-    /// Set once the record is known to have been written ahead.
-    written: Option<Receipt>,
-    sent: bool,
+    queue: Arc<SharedQueue>,
+    settings: Arc<DeadLetterSettings>,
+    /// The copy of the request, or why it cannot be kept.
+    record: Result<Arc<NewRecord>, StoreError>,
+    /// Set from the first write until the last one is ordered.
+    writer: Option<WriterHandle>,
+    is_written_ahead: bool,
+    is_sent: bool,
+    /// `close` has dealt with the record, so `drop` need not.
+    is_closed: bool,
     /// The record would be redriven if the call were dropped now.
     outlives_call: bool,
-}
-
-struct Line {
-    ending: oneshot::Sender<Ending>,
-    stored: oneshot::Receiver<Option<Stored>>,
 }
 
 impl PendingRecord {
     /// Copies the request and writes it ahead. Yields a refusal in its place if it must wait behind other records.
     pub(super) async fn open<Req>(
-        desk: Arc<SharedQueue>,
+        queue: Arc<SharedQueue>,
         settings: Arc<DeadLetterSettings>,
         packing: BoxFuture<'static, Packed<Req>>,
     ) -> (Result<Req, Error>, Self) {
-        desk.watch_depth();
+        queue.watch_depth();
         let Packed { request, content, flaw } = packing.await;
         let journal = Journal::new(content.protocol, None, History::default());
         let ordering_key = content.ordering_key.clone().filter(|_| settings.ordered);
-        let store_timeout = settings.store_timeout;
-        let mut custody =
-            Self { journal, desk, store_timeout, line: None, written: None, sent: false, outlives_call: false };
-
-        let before_sending = async {
-            let is_behind = has_backlog(&custody.desk, ordering_key).await;
-            match flaw.clone() {
-                Some(flaw) => custody.line = Some(Err(flaw)),
-                None => {
-                    custody.start_keeper(content.clone(), settings.clone(), settings.write_ahead && !is_behind).await
-                }
-            }
-            is_behind
+        let record = match flaw {
+            None => Ok(Arc::new(NewRecord::new(&queue.queue, settings.max_records, content))),
+            Some(flaw) => Err(flaw),
         };
-        let is_behind = within(store_timeout, before_sending).await.map_err(|error| custody.desk.report(error));
-        // The store was too slow to say whether there is a backlog, and may yet be quick enough to keep a failure.
-        match flaw {
-            _ if custody.line.is_some() => {}
-            Some(flaw) => custody.line = Some(Err(flaw)),
-            None => custody.start_keeper(content, settings, false).await,
+        let deadline = Time::now().plus(settings.store_timeout);
+        let is_behind = match ordering_key {
+            Some(key) => has_backlog(&queue, key, deadline).await,
+            None => false,
+        };
+        let mut pending = Self {
+            journal,
+            queue,
+            settings,
+            record,
+            writer: None,
+            is_written_ahead: false,
+            is_sent: false,
+            is_closed: false,
+            outlives_call: false,
+        };
+        if is_behind {
+            let refusal = Error::refusal(ErrorKind::Backlog, "dead_letter.ordered", None);
+            return (Err(pending.queue.reporter.refuse(refusal)), pending);
         }
-        let refusal = || custody.desk.reporter.refuse(Error::refusal(ErrorKind::Backlog, "dead_letter.ordered", None));
-        (if matches!(is_behind, Ok(true)) { Err(refusal()) } else { Ok(request) }, custody)
+        // Without its record, the call goes ahead all the same.
+        if let Err(error) = pending.write_ahead(deadline).await {
+            pending.queue.report(error);
+        }
+        (Ok(request), pending)
     }
 
-    async fn start_keeper(&mut self, content: Content, settings: Arc<DeadLetterSettings>, write_ahead: bool) {
-        let (id, queue) = (uuid::Uuid::now_v7().to_string(), self.desk.queue.to_string());
-        let record = NewRecord { id, queue, max_records: settings.max_records, content };
-        self.outlives_call = settings.write_ahead;
-        let keeper = Keeper { desk: Arc::clone(&self.desk), journal: Arc::clone(&self.journal), settings, record };
-        let ((tell_written, written), (ending, ended), (tell_stored, stored)) =
-            (oneshot::channel(), oneshot::channel(), oneshot::channel());
-        self.line = Some(Ok(Line { ending, stored }));
-        let tell_written = write_ahead.then_some(tell_written);
-        call::spawn(async move { drop(tell_stored.send(keeper.run(tell_written, ended).await)) });
-        self.written = written.await.ok();
-        self.outlives_call &= !write_ahead || self.written.is_some();
+    async fn write_ahead(&mut self, deadline: Time) -> Result<(), StoreError> {
+        let record = match &self.record {
+            Ok(record) if self.settings.write_ahead => Arc::clone(record),
+            _ => return Ok(()),
+        };
+        if !self.queue.watchdog.allows_optional_write() {
+            return Err(stuck());
+        }
+        let insert = self.reserve(&record, deadline).await?;
+        let (written_sender, written) = oneshot::channel();
+        self.writer = Some(self.new_writer(&record).spawn(Some((insert, written_sender))));
+        // If the write fails, the writer reports why.
+        self.is_written_ahead = self.wait(deadline, written).await?.is_ok();
+        Ok(())
     }
 
     /// Runs a step of the call itself.
     pub(super) fn send<R>(&mut self, step: impl FnOnce() -> R) -> R {
-        self.sent = true;
+        self.is_sent = true;
         self.journal.enter(step)
     }
 
     /// Removes or completes the record. Yields what to tell the caller, if the call failed.
     pub(super) async fn close(mut self, ending: Ending) -> Option<Stored> {
-        let failed = matches!(ending, Ending::Failed { .. });
-        let line = match self.line.take()? {
-            Ok(line) => line,
-            Err(flaw) => return failed.then(|| Err(self.desk.report(flaw))),
-        };
-        self.outlives_call = failed;
-        drop(line.ending.send(ending));
-        // A success waits for the removal too: a process that ended first would leave the record to be sent again.
-        if !failed && self.written.is_none() {
-            return None;
+        let deadline = Time::now().plus(self.settings.store_timeout);
+        match ending {
+            Ending::Answered => {
+                self.remove(deadline).await;
+                None
+            }
+            Ending::Failed { parked, wait } => {
+                let state = State { parked, wait, history: self.journal.history(), ..State::default() };
+                let stored = self.keep(state, deadline).await;
+                self.is_closed = true;
+                self.outlives_call = may_be_kept(&stored);
+                Some(stored)
+            }
         }
-        let stored = match within(self.store_timeout, line.stored).await.and_then(|stored| stored.map_err(stopped)) {
-            Ok(stored) => stored,
-            Err(error) => Some(self.written.take().ok_or(self.desk.report(error))).filter(|_| failed),
+    }
+
+    async fn remove(&mut self, deadline: Time) {
+        self.is_closed = true;
+        let Some(writer) = self.writer.take() else { return };
+        _ = writer.last_write.send(LastWrite::Remove);
+        // A success waits for the removal: a process that ended first would leave the record to be sent again.
+        if self.is_written_ahead
+            && let Err(error) = self.wait(deadline, writer.stored).await
+        {
+            self.queue.report(error);
+        }
+    }
+
+    async fn keep(&mut self, state: State, deadline: Time) -> Stored {
+        let record = self.record.clone().map_err(|flaw| self.queue.report(flaw))?;
+        let parked = state.parked;
+        let insert = if self.is_written_ahead { None } else { self.reserve(&record, deadline).await.ok() };
+        let stored = self.order_keep(&record, state, insert).ok_or_else(|| self.queue.report(no_room()))?;
+        match self.wait(deadline, stored).await {
+            Ok(stored) => stored.ok().flatten().unwrap_or_else(|| Err(stopped(()))),
+            Err(late) => {
+                self.queue.report(late.clone());
+                // A record that is to be parked gets no receipt yet, since it is removed if there is no room for it.
+                if self.is_written_ahead && !parked { Ok(Receipt::new(&record.id, false)) } else { Err(late) }
+            }
+        }
+    }
+
+    /// Has the record kept with `state`. Returns `None` if it certainly will not be.
+    fn order_keep(
+        &mut self,
+        record: &NewRecord,
+        state: State,
+        insert: Option<Insert>,
+    ) -> Option<oneshot::Receiver<Option<Stored>>> {
+        self.is_closed = true;
+        let writer = match self.writer.take() {
+            Some(writer) => writer,
+            None if insert.is_some() => self.new_writer(record).spawn(None),
+            None => return None,
         };
-        self.outlives_call = stored.as_ref().is_some_and(may_be_kept);
-        stored
+        self.outlives_call = true;
+        _ = writer.last_write.send(LastWrite::Keep { state, insert });
+        Some(writer.stored)
+    }
+
+    async fn reserve(&self, record: &Arc<NewRecord>, deadline: Time) -> Result<Insert, StoreError> {
+        let size = record.content.size();
+        let permit = match self.queue.waiting_bytes.try_acquire(size) {
+            Some(permit) => permit,
+            None => self.wait(deadline, self.queue.waiting_bytes.acquire(size)).await?,
+        };
+        Ok(Insert { record: Arc::clone(record), _permit: permit })
+    }
+
+    async fn wait<T>(&self, deadline: Time, answer: impl Future<Output = T>) -> Result<T, StoreError> {
+        self.queue.watchdog.wait(deadline.since(Time::now()), self.settings.store_timeout, answer).await
+    }
+
+    fn new_writer(&self, record: &NewRecord) -> RecordWriter {
+        RecordWriter::new(Arc::clone(&self.queue), Arc::clone(&self.settings), record.id.clone())
+    }
+
+    /// With `write_ahead`, a call that is dropped is kept like one that failed.
+    fn keep_dropped_call(&mut self) {
+        let Ok(record) = self.record.clone() else { return };
+        if !self.settings.write_ahead || tokio::runtime::Handle::try_current().is_err() {
+            return;
+        }
+        self.journal.push(Attempt::new("the caller dropped the call", self.is_sent));
+        let state = State { history: self.journal.history(), ..State::default() };
+        let permit =
+            if self.is_written_ahead { None } else { self.queue.waiting_bytes.try_acquire(record.content.size()) };
+        let insert = permit.map(|permit| Insert { record: Arc::clone(&record), _permit: permit });
+        if self.order_keep(&record, state, insert).is_none() {
+            self.queue.report(no_room());
+        }
     }
 }
 
 impl Drop for PendingRecord {
     fn drop(&mut self) {
-        if self.line.is_some() {
-            self.journal.push(Attempt::new("the caller dropped the call", self.sent));
+        if !self.is_closed {
+            self.keep_dropped_call();
         }
         // Here, because a handler that runs out of time is dropped before its call can return a receipt.
         if self.outlives_call {
@@ -137,78 +222,20 @@ impl Drop for PendingRecord {
 }
 
 /// If the store cannot say, the request goes ahead.
-async fn has_backlog(desk: &SharedQueue, ordering_key: Option<String>) -> bool {
-    let Some(key) = ordering_key else { return false };
-    let filter = Filter::new().queue(&*desk.queue).ordering_key(key).status(Status::Pending);
-    desk.letters.list(&filter, 0, 1).await.map_err(|error| desk.report(error)).is_ok_and(|first| !first.is_empty())
-}
-
-struct Keeper {
-    desk: Arc<SharedQueue>,
-    journal: Arc<Journal>,
-    settings: Arc<DeadLetterSettings>,
-    record: NewRecord,
-}
-
-impl Keeper {
-    async fn run(
-        self,
-        write_ahead: Option<oneshot::Sender<Receipt>>,
-        ended: oneshot::Receiver<Ending>,
-    ) -> Option<Stored> {
-        let (letters, length) = (&self.desk.letters, self.settings.lease);
-        let lease = Lease { id: self.record.id.clone(), revision: 0 };
-        let (tried, mut written) = (write_ahead.is_some(), false);
-        if let Some(tell) = write_ahead {
-            let history = History { attempts: Vec::new(), may_have_run: true };
-            match letters.insert(&self.record, &State { in_flight: Some(length), history, ..State::default() }).await {
-                Ok(true) => (written, _) = (true, tell.send(self.receipt(false))),
-                failure => drop(self.desk.report(failure.err().unwrap_or_else(|| self.full()))),
-            }
+async fn has_backlog(queue: &SharedQueue, ordering_key: String, deadline: Time) -> bool {
+    let filter = Filter::new().queue(&*queue.queue).ordering_key(ordering_key).status(Status::Pending);
+    let first = queue.letters.list(&filter, 0, 1);
+    let limit = deadline.since(Time::now());
+    let first = if queue.watchdog.is_stuck() {
+        within(limit.min(READ_TIMEOUT_WHILE_STUCK), first).await
+    } else {
+        queue.watchdog.wait(limit, limit, first).await
+    };
+    match first.flatten() {
+        Ok(first) => !first.is_empty(),
+        Err(error) => {
+            queue.report(error);
+            false
         }
-        let ending =
-            if written { renew_until(length, ended, || letters.renew(&lease, length)).await } else { ended.await.ok() };
-        let (parked, wait) = match ending {
-            Some(Ending::Failed { parked, wait }) => (parked, wait),
-            None if self.settings.write_ahead => (false, Duration::ZERO),
-            // A write that failed may have landed all the same.
-            Some(Ending::Answered) if tried => {
-                drop(retry_write(|| letters.remove(&lease.id)).await.map_err(|error| self.desk.report(error)));
-                return None;
-            }
-            Some(Ending::Answered) | None => return None,
-        };
-        let state = State { parked, wait, history: self.journal.history(), ..State::default() };
-        let stored = self.store(&lease, &state, written).await.map_err(|error| self.desk.report(error));
-        // What was written ahead becomes pending by itself when its lease ends.
-        let stored = stored.or_else(|error| match error.kind() {
-            StoreErrorKind::Unavailable | StoreErrorKind::Timeout if written => Ok(self.receipt(false)),
-            _ => Err(error),
-        });
-        stored.iter().for_each(|receipt| self.desk.reporter.emit(EventKind::DeadLettered { receipt: receipt.clone() }));
-        Some(stored)
-    }
-
-    async fn store(&self, lease: &Lease, state: &State, written: bool) -> Stored {
-        let letters = &self.desk.letters;
-        if written && state.parked && self.desk.stats().await?.parked >= self.record.max_records.into() {
-            return letters.remove(&lease.id).await.and(Err(self.full()));
-        }
-        let kept = if written {
-            // If the lease ran out and a redrive has the record, its fate is in good hands.
-            letters.settle(lease, state).await.map(|_| true)?
-        } else {
-            letters.insert(&self.record, state).await? || letters.settle(lease, state).await?
-        };
-        if kept { Ok(self.receipt(state.parked)) } else { Err(self.full()) }
-    }
-
-    fn receipt(&self, parked: bool) -> Receipt {
-        Receipt { id: self.record.id.as_str().into(), parked }
-    }
-
-    fn full(&self) -> StoreError {
-        let most = self.record.max_records;
-        StoreError::new(StoreErrorKind::Full, format!("the queue is full: dead_letter.max_records is {most}"))
     }
 }

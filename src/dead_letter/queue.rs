@@ -5,11 +5,15 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use super::storage::Letters;
+use super::watchdog::Watchdog;
 use super::{DeadLetterSettings, QueueStats};
 use crate::StoreError;
+use crate::byte_budget::ByteBudget;
 use crate::event::{EventKind, Reporter};
 use crate::middleware::macros::opaque_debug;
 use crate::sync::{AtomicBool, Ordering};
+
+const MAX_WAITING_BYTES: usize = 64 << 20;
 
 /// A named queue of dead letters in a store. Made by `Store::queue`.
 #[derive(Clone)]
@@ -26,15 +30,25 @@ pub(super) struct SharedQueue {
     pub(super) queue: Arc<str>,
     pub(super) settings: ArcSwap<DeadLetterSettings>,
     pub(super) reporter: Reporter,
+    pub(super) watchdog: Watchdog,
+    /// The records that are on their way into the store.
+    pub(super) waiting_bytes: ByteBudget,
     is_watched: AtomicBool,
 }
 
 impl SharedQueue {
     pub(super) fn new(queue: Queue, settings: DeadLetterSettings, reporter: Reporter) -> Arc<Self> {
-        let (settings, is_watched) = (ArcSwap::from_pointee(settings), AtomicBool::new(false));
-        let desk = Arc::new(Self { letters: queue.letters, queue: queue.name, settings, reporter, is_watched });
-        desk.watch_depth();
-        desk
+        let shared = Arc::new(Self {
+            letters: queue.letters,
+            queue: queue.name,
+            settings: ArcSwap::from_pointee(settings),
+            watchdog: Watchdog::new(reporter.clone()),
+            waiting_bytes: ByteBudget::new(MAX_WAITING_BYTES),
+            reporter,
+            is_watched: AtomicBool::new(false),
+        });
+        shared.watch_depth();
+        shared
     }
 
     pub(super) async fn stats(&self) -> Result<QueueStats, StoreError> {
@@ -62,14 +76,14 @@ impl SharedQueue {
 }
 
 /// It reads the store, and so counts what other processes and earlier runs have left there too.
-async fn keep_gauges(desk: std::sync::Weak<SharedQueue>) {
+async fn keep_gauges(queue: std::sync::Weak<SharedQueue>) {
     const INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);
 
-    while let Some(desk) = desk.upgrade() {
-        if let Ok(stats) = desk.stats().await {
-            desk.reporter.set_queue_gauges(stats.pending, stats.parked, stats.oldest_age.unwrap_or_default());
+    while let Some(queue) = queue.upgrade() {
+        if let Ok(stats) = queue.stats().await {
+            queue.reporter.set_queue_gauges(stats.pending, stats.parked, stats.oldest_age.unwrap_or_default());
         }
-        drop(desk);
+        drop(queue);
         tokio::time::sleep(INTERVAL).await;
     }
 }

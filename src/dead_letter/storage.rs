@@ -44,6 +44,12 @@ pub(crate) struct NewRecord {
     pub(crate) content: Content,
 }
 
+impl NewRecord {
+    pub(super) fn new(queue: &str, max_records: u32, content: Content) -> Self {
+        Self { id: uuid::Uuid::now_v7().to_string(), queue: queue.to_owned(), max_records, content }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Lease {
     pub(crate) id: String,

@@ -144,6 +144,9 @@ pub enum EventKind {
         /// What is wrong with them.
         error: ConfigError,
     },
+    /// A store that was stuck has taken a write, so calls wait for it again.
+    #[non_exhaustive]
+    StoreRecovered {},
 }
 
 impl fmt::Display for EventKind {
@@ -175,6 +178,7 @@ impl fmt::Display for EventKind {
             }
             Self::Replayed {} => f.write_str("answered a duplicate with the stored response"),
             Self::StoreFailed { error } => write!(f, "could not use the store: {error}"),
+            Self::StoreRecovered {} => f.write_str("the store takes writes again"),
             Self::FleetJoined {} => f.write_str("sharing state with the fleet"),
             Self::FleetLost { cause } => write!(f, "going on without the fleet: {}", cause.escape_debug()),
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),

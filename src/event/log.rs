@@ -52,7 +52,7 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
         EventKind::FleetJoined { .. } => (Level::INFO, Some(Flood::Fleet)),
         EventKind::BreakerChanged { to: BreakerState::Closed, .. } => (Level::INFO, Some(Flood::Closed)),
         EventKind::Paused { .. } => (Level::INFO, Some(Flood::Paused)),
-        EventKind::Reloaded { .. } => (Level::INFO, None),
+        EventKind::Reloaded { .. } | EventKind::StoreRecovered { .. } => (Level::INFO, None),
         EventKind::BreakerChanged { .. } => (Level::WARN, Some(Flood::Opened)),
         EventKind::GaveUp { .. } => (Level::WARN, Some(Flood::GaveUp)),
         EventKind::Refused { .. } => (Level::WARN, Some(Flood::Refused)),

@@ -85,6 +85,7 @@ pub(super) fn record(event: &Event) {
         EventKind::StaleKey { .. } => count("seawall_stale_keys_total", None),
         EventKind::Replayed {} => count("seawall_replays_total", None),
         EventKind::StoreFailed { .. } => count("seawall_store_failures_total", None),
+        EventKind::StoreRecovered {} => {}
         // The refusal that follows is counted.
         EventKind::CallerUnknown { .. } => {}
         EventKind::FleetJoined {} => metrics::gauge!("seawall_fleet_connected").set(1),

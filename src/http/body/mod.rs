@@ -14,7 +14,7 @@ use bytes::{Buf, Bytes};
 use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-pub(super) use self::buffer::{Buffering, Shortfall, is_event_stream};
+pub(super) use self::buffer::{Buffered, Buffering, Shortfall, is_event_stream};
 pub use self::guard::UntilBodyEnds;
 pub(super) use self::recording::Recording;
 pub(crate) use self::timed::BodyLimits;

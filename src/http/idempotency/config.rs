@@ -1,7 +1,11 @@
 use std::time::Duration;
 
+use http::HeaderName;
+
+use crate::http::IDEMPOTENCY_KEY;
+use crate::http::config::Header;
 use crate::http::server::{Caller, CallerWord};
-use crate::settings::codec::{Flag, Size, TimeLimit};
+use crate::settings::codec::{Count, Flag, ListOf, Size, TimeLimit};
 use crate::settings::{ConfigError, section};
 
 section! {
@@ -12,6 +16,8 @@ section! {
         /// Whose key it is: "identity", "header:NAME", "credentials" or "all". It has no default, since a wrong guess
         /// would show one caller another's response.
         caller: Caller as CallerWord,
+        /// The request header that carries the key. Default: idempotency-key.
+        header: HeaderName as Header = IDEMPOTENCY_KEY,
         /// Answer a POST or PATCH that has no key with 400. Default: false.
         required: bool as Flag = false,
         /// How long a response is kept for duplicates. Default: 24h.
@@ -20,6 +26,17 @@ section! {
         lease: Duration as TimeLimit = Duration::from_secs(60),
         /// The largest request that may carry a key, and the largest response that is kept. Default: 1MiB.
         max_body: usize as Size = 1 << 20,
+        /// The most bytes that the bodies of keyed requests hold in memory together. Further requests wait unread, and
+        /// get 503 if no room comes. Unset: 256MiB.
+        max_buffered: usize as Size,
+        /// The handler's statuses that free the key, so that the request runs if it is sent again. 408, 429 and 5xx
+        /// always do. Default: 401, 403, 407, 421, 425.
+        @into free_on: Vec<u16> as ListOf<Count<400, 599>> = vec![401, 403, 407, 421, 425],
+        /// Store a response's cookies and other credentials, so that a duplicate gets them too. Whoever can read the
+        /// store can then use them. Default: false.
+        store_credentials: bool as Flag = false,
+        /// Response headers that are never stored, beside the usual credentials. Default: none.
+        @into secret_headers: Vec<HeaderName> as ListOf<Header> = Vec::new(),
         /// The longest that a request waits for the store. Default: 5s.
         store_timeout: Duration as TimeLimit = Duration::from_secs(5),
     }

@@ -6,12 +6,15 @@ use http::StatusCode;
 use tower_layer::Layer;
 
 use super::{IdempotencyConfig, IdempotencySettings, KeyStore, OncePerKey};
+use crate::byte_budget::ByteBudget;
 use crate::event::{EventKind, Reporter};
 use crate::http::server::Rejection;
 use crate::http::{ErrorResponse, ErrorResponseLayer, Http};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
 use crate::{ConfigError, Error, ErrorKind, StoreError};
+
+const MAX_BUFFERED: usize = 256 << 20;
 
 /// Runs a request once for each caller, method, path and `Idempotency-Key`, and answers duplicates with the stored
 /// response. A server policy has it too, by settings.
@@ -38,11 +41,12 @@ use crate::{ConfigError, Error, ErrorKind, StoreError};
 /// | A key that is required and missing, empty, or over 255 characters | 400 |
 /// | A key from an unknown caller | 403 |
 /// | A key with a body over `max_body` | 413 |
-/// | Any key, while the store is down | 503, and the handler does not run |
+/// | Any key, while the store is down or `max_buffered` stays used up | 503, and the handler does not run |
 ///
-/// The handler runs in a task of its own, to its end, even if the client leaves. A refusal, or its own 408, 429 or 5xx,
-/// frees the key, unless it dead-lettered a call. After a timeout, a panic or a crash the key stays claimed until its
-/// lease ends. Safe methods such as GET pass untouched.
+/// The handler runs in a task of its own, to its end, even if the client leaves. A refusal, or its own 408, 429, 5xx or
+/// status in `free_on`, frees the key, unless it dead-lettered a call. After a timeout, a panic or a crash the key stays
+/// claimed until its lease ends. CONNECT and safe methods such as GET pass untouched. A response is stored without its
+/// cookies and other credentials.
 ///
 /// Errors become [responses](ErrorResponseLayer). The layer's name is part of each key: give services that share a
 /// store different names, or they share keys too.
@@ -87,6 +91,7 @@ opaque_debug!(OncePerKeyLayer);
 pub(super) struct Shared {
     pub(super) keys: KeyStore,
     pub(super) settings: ArcSwap<IdempotencySettings>,
+    pub(super) buffered_bytes: ArcSwap<ByteBudget>,
     http: Http,
     reporter: Reporter,
 }
@@ -94,10 +99,16 @@ pub(super) struct Shared {
 impl OncePerKeyLayer {
     pub(crate) fn new(keys: KeyStore, settings: IdempotencySettings, http: Http) -> Self {
         let reporter = http.rules().reporter.clone();
-        Self(Arc::new(Shared { keys, settings: ArcSwap::from_pointee(settings), http, reporter }))
+        let buffered_bytes = ArcSwap::from_pointee(ByteBudget::new(settings.max_buffered.unwrap_or(MAX_BUFFERED)));
+        Self(Arc::new(Shared { keys, settings: ArcSwap::from_pointee(settings), buffered_bytes, http, reporter }))
     }
 
     pub(crate) fn apply(&self, settings: IdempotencySettings) {
+        let max_buffered = settings.max_buffered.unwrap_or(MAX_BUFFERED);
+        // Requests under way keep their share of the old budget.
+        if !self.0.buffered_bytes.load().has_size(max_buffered) {
+            self.0.buffered_bytes.store(Arc::new(ByteBudget::new(max_buffered)));
+        }
         self.0.settings.store(Arc::new(settings));
     }
 

@@ -5,27 +5,33 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use tower_service::Service;
 
+use super::IdempotencySettings;
 use super::claim::{ClaimGuard, ClaimOutcome, Ending, claim};
 use super::layer::Shared;
 use super::storage::{Claim, ExistingKey, StoredResponse};
+use crate::byte_budget::BytePermit;
 use crate::context::call;
 use crate::event::EventKind;
-use crate::http::body::{Buffering, Shortfall, is_event_stream};
+use crate::http::body::{Buffered, Buffering, Shortfall, is_event_stream};
 use crate::http::head::Head;
 use crate::http::server::advise;
-use crate::http::{Body, FromBody, grpc};
+use crate::http::{Body, FromBody, credentials, grpc};
 use crate::middleware::dispatch::Dispatch;
 use crate::{BoxError, Error, ErrorKind, Health};
+
+pub(super) struct KeyAndCaller {
+    pub(super) key: Vec<u8>,
+    pub(super) caller: Vec<u8>,
+}
 
 pub(super) async fn run<S, B, R>(
     shared: Arc<Shared>,
     inner: S,
     request: Request<B>,
-    key: Vec<u8>,
-    caller: Vec<u8>,
+    KeyAndCaller { key, caller }: KeyAndCaller,
 ) -> Result<Response<Body>, Error>
 where
     S: Service<Request<B>, Response = Response<R>, Future: Send> + Send + 'static,
@@ -34,16 +40,7 @@ where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
     let (head, body) = request.into_parts();
-    let body = Buffering::new(Body::new(body), shared.settings.load().max_body).within(shared.body_timeout()).await;
-    if let Some(shortfall) = &body.shortfall {
-        return Err(match shortfall {
-            Shortfall::TooLarge => {
-                shared.reject(StatusCode::PAYLOAD_TOO_LARGE, "The body is too large for a request with a key.")
-            }
-            Shortfall::TooSlow => shared.reject(StatusCode::REQUEST_TIMEOUT, "The body took too long."),
-            Shortfall::Failed(_) => shared.reject(StatusCode::BAD_REQUEST, "The body could not be read."),
-        });
-    }
+    let (body, memory) = read_body(&shared, Body::new(body)).await?;
     let keys = &shared.keys.0;
     let uri = whole_uri(&head);
     let policy = shared.reporter().name().unwrap_or_default();
@@ -53,6 +50,7 @@ where
 
     // From the claim on, the work goes on even if the client leaves.
     let task = call::spawn(async move {
+        let _memory = memory;
         let owner = uuid::Uuid::new_v4().to_string();
         match claim(&shared, Claim { id, fingerprint: fingerprint.clone(), owner }).await {
             Ok(ClaimOutcome::Granted(guard)) => {
@@ -76,6 +74,29 @@ where
     result
 }
 
+/// Reads the whole body, once there is memory for it. A request that waits holds no more than its connection does.
+async fn read_body(shared: &Shared, body: Body) -> Result<(Buffered, BytePermit), Error> {
+    let max_body = shared.settings.load().max_body;
+    let too_large = || shared.reject(StatusCode::PAYLOAD_TOO_LARGE, "The body is too large for a request with a key.");
+    let size = http_body::Body::size_hint(&body);
+    if size.lower() > max_body as u64 {
+        return Err(too_large());
+    }
+    let largest = size.upper().unwrap_or(u64::MAX).min(max_body as u64) as usize;
+    let budget = shared.buffered_bytes.load_full();
+    let Ok(mut memory) = tokio::time::timeout(shared.body_timeout(), budget.acquire(largest)).await else {
+        return Err(shared.reporter().refuse(Error::refusal(ErrorKind::Idempotency, "idempotency.max_buffered", None)));
+    };
+    let body = Buffering::new(body, max_body).within(shared.body_timeout()).await;
+    memory.shrink_to(body.data.len());
+    match body.shortfall {
+        None => Ok((body, memory)),
+        Some(Shortfall::TooLarge) => Err(too_large()),
+        Some(Shortfall::TooSlow) => Err(shared.reject(StatusCode::REQUEST_TIMEOUT, "The body took too long.")),
+        Some(Shortfall::Failed(_)) => Err(shared.reject(StatusCode::BAD_REQUEST, "The body could not be read.")),
+    }
+}
+
 /// axum strips the prefix of a nested router, which may be all that tells two routes apart.
 fn whole_uri(head: &http::request::Parts) -> &Uri {
     #[cfg(feature = "axum")]
@@ -90,6 +111,7 @@ async fn record_result(
     guard: ClaimGuard,
     result: Result<Response<Body>, Error>,
 ) -> Result<Response<Body>, Error> {
+    let settings = shared.settings.load_full();
     // A call that the handler dead-lettered will be made later, so the handler must not make it again.
     let (dead_lettered, exhausted) = call::with(|call| (call.dead_lettered, call.exhausted)).unwrap_or_default();
     let mut response = match result {
@@ -103,7 +125,7 @@ async fn record_result(
             guard.end(if dead_lettered { Ending::Done(None) } else { Ending::Free }, shared).await;
             return Err(error);
         }
-        Ok(response) if invites_another_try(&response) && !dead_lettered => {
+        Ok(response) if invites_another_try(&response, &settings) && !dead_lettered => {
             guard.end(Ending::Free, shared).await;
             return Ok(response);
         }
@@ -111,22 +133,46 @@ async fn record_result(
     };
     advise(&mut response, exhausted);
     let time_limit = if is_event_stream(response.headers()) { Duration::ZERO } else { shared.body_timeout() };
-    let body = Buffering::new(mem::take(response.body_mut()), shared.settings.load().max_body).within(time_limit).await;
+    let body = Buffering::new(mem::take(response.body_mut()), settings.max_body).within(time_limit).await;
     let stored = body.shortfall.is_none().then(|| {
-        let (first_line, headers) = (response.status().as_str().to_owned(), response.headers().clone());
-        StoredResponse {
-            head: Head { first_line, headers, trailers: body.trailers.clone() }.encode(),
-            body: body.data.clone(),
-        }
+        let head = Head {
+            first_line: response.status().as_str().to_owned(),
+            headers: without_secrets(response.headers(), &settings),
+            trailers: body.trailers.as_ref().map(|trailers| without_secrets(trailers, &settings)),
+        };
+        StoredResponse { head: head.encode(), body: body.data.clone() }
     });
     guard.end(Ending::Done(stored), shared).await;
     Ok(response.map(|_| body.into_body()))
 }
 
 /// Replaying such a response would defeat the retry that it asks for.
-fn invites_another_try(response: &Response<Body>) -> bool {
-    let grpc_failed = grpc::failure(response.headers()).is_some_and(|status| grpc::health(status) != Health::Success);
-    grpc_failed || matches!(response.status().as_u16(), 408 | 429 | 500..)
+fn invites_another_try(response: &Response<Body>, settings: &IdempotencySettings) -> bool {
+    const GRPC_UNAUTHENTICATED: u16 = 16;
+
+    let status = match grpc::failure(response.headers()) {
+        Some(code) if grpc::health(code) != Health::Success => return true,
+        Some(GRPC_UNAUTHENTICATED) => 401,
+        Some(grpc::PERMISSION_DENIED) => 403,
+        _ => response.status().as_u16(),
+    };
+    matches!(status, 408 | 429 | 500..) || settings.free_on.contains(&status)
+}
+
+fn without_secrets(fields: &HeaderMap, settings: &IdempotencySettings) -> HeaderMap {
+    const RESPONSE_CREDENTIALS: [&str; 4] =
+        ["set-cookie", "set-cookie2", "authentication-info", "proxy-authentication-info"];
+
+    let mut public = HeaderMap::new();
+    for (name, value) in fields {
+        let is_credential =
+            value.is_sensitive() || RESPONSE_CREDENTIALS.contains(&name.as_str()) || credentials::is_secret(name);
+        let is_secret = settings.secret_headers.contains(name) || (is_credential && !settings.store_credentials);
+        if !is_secret {
+            public.append(name, value.clone());
+        }
+    }
+    public
 }
 
 fn answer_duplicate(shared: &Shared, existing: ExistingKey, fingerprint: &[u8]) -> Result<Response<Body>, Error> {

@@ -2,12 +2,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::layer::Shared;
-use super::run::run;
+use super::run::{KeyAndCaller, run};
 use crate::http::{Body, FromBody, IDEMPOTENCY_KEY};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::Dispatch;
@@ -41,32 +41,42 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        match self.shared.key_and_caller(&request) {
+        match self.shared.identify(&request) {
             Ok(None) => ResponseFuture::Plain { sent: Dispatch::shared(&mut self.inner, request) },
             Err(refusal) => ResponseFuture::Plain { sent: Dispatch::failed(refusal) },
-            Ok(Some([key, caller])) => ResponseFuture::Keyed {
-                run: Box::pin(run(Arc::clone(&self.shared), self.inner.clone(), request, key, caller)),
+            Ok(Some(identity)) => ResponseFuture::Keyed {
+                run: Box::pin(run(Arc::clone(&self.shared), self.inner.clone(), request, identity)),
             },
         }
     }
 }
 
 impl Shared {
-    fn key_and_caller<B>(&self, request: &Request<B>) -> Result<Option<[Vec<u8>; 2]>, Error> {
+    /// `None` if the request passes untouched.
+    fn identify<B>(&self, request: &Request<B>) -> Result<Option<KeyAndCaller>, Error> {
         let settings = self.settings.load();
-        let Some(caller) = settings.caller.as_ref().filter(|_| settings.enabled && !request.method().is_safe()) else {
+        let method = request.method();
+        // A tunnel has no response that could be replayed.
+        if !settings.enabled || method.is_safe() || method == Method::CONNECT {
             return Ok(None);
-        };
-        let key = match Vec::from_iter(request.headers().get_all(IDEMPOTENCY_KEY))[..] {
-            [] if !settings.required || request.method().is_idempotent() => return Ok(None),
-            [] => return Err(self.reject(StatusCode::BAD_REQUEST, "This request needs an Idempotency-Key header.")),
-            [key] => unquote(key.as_bytes().trim_ascii()),
-            _ => Vec::new(),
-        };
-        if !(1..=MAX_KEY_LENGTH).contains(&key.len()) {
-            return Err(self.reject(StatusCode::BAD_REQUEST, "Send one Idempotency-Key, of 1 to 255 characters."));
         }
-        Ok(Some([key, caller.of(request, "idempotency.caller", self.reporter())?]))
+        let Some(caller) = &settings.caller else { return Ok(None) };
+        let (missing, malformed) = if settings.header == IDEMPOTENCY_KEY {
+            ("This request needs an Idempotency-Key header.", "Send one Idempotency-Key, of 1 to 255 characters.")
+        } else {
+            ("This request needs an idempotency key.", "Send one idempotency key, of 1 to 255 characters.")
+        };
+        let mut values = request.headers().get_all(&settings.header).iter();
+        let Some(value) = values.next() else {
+            let needs_key = settings.required && (method == Method::POST || method == Method::PATCH);
+            return if needs_key { Err(self.reject(StatusCode::BAD_REQUEST, missing)) } else { Ok(None) };
+        };
+        let key = unquote(value.as_bytes().trim_ascii());
+        if values.next().is_some() || !(1..=MAX_KEY_LENGTH).contains(&key.len()) {
+            return Err(self.reject(StatusCode::BAD_REQUEST, malformed));
+        }
+        let caller = caller.of(request, "idempotency.caller", self.reporter())?;
+        Ok(Some(KeyAndCaller { key, caller }))
     }
 }
 

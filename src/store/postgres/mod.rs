@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection, PgPool};
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 use tokio::sync::OnceCell;
 
 use super::sql::{Engine, Rows, Statement, failed, schema};
@@ -13,11 +13,38 @@ use crate::{StoreError, StoreErrorKind};
 const FORMATS: [&str; 1] = [include_str!("1.sql")];
 const MAX_CONNECTIONS: u32 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Our statements rely on this level: at a stricter one, concurrent writers fail where they should wait.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+/// Held until the transaction ends. The number is "seawall" in ASCII.
+const LOCK_MIGRATIONS: &str = "SELECT pg_advisory_xact_lock(x'73656177616c6c'::bigint)";
 
 pub(super) struct Postgres {
     options: PgConnectOptions,
     create: bool,
-    pool: OnceCell<PgPool>,
+    open: OnceCell<Open>,
+}
+
+struct Open {
+    pool: PgPool,
+    route: Route,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    /// Each connection has a session of its own, which keeps its isolation level and its prepared statements.
+    Direct,
+    /// A pooler such as PgBouncer may give each transaction another session. So each statement is prepared anew, in a
+    /// transaction that names its level.
+    Pooler,
+}
+
+impl Route {
+    fn options(self, given: &PgConnectOptions) -> PgConnectOptions {
+        match self {
+            Self::Direct => given.clone().options([("default_transaction_isolation", "read committed")]),
+            Self::Pooler => given.clone().statement_cache_capacity(0),
+        }
+    }
 }
 
 impl Postgres {
@@ -30,46 +57,86 @@ impl Postgres {
             ));
         }
         let options: PgConnectOptions = url.parse().map_err(|error| StoreError::new(StoreErrorKind::BadUrl, error))?;
-        Ok(Self { options: options.disable_statement_logging(), create, pool: OnceCell::new() })
+        // PgBouncer refuses a client that sets `extra_float_digits`, and we store no floats.
+        let options = options.extra_float_digits(None).disable_statement_logging();
+        Ok(Self { options, create, open: OnceCell::new() })
     }
 
-    async fn connect(&self) -> Result<PgPool, StoreError> {
+    async fn open(&self) -> Result<&Open, StoreError> {
+        self.open.get_or_try_init(|| self.connect()).await
+    }
+
+    async fn connect(&self) -> Result<Open, StoreError> {
         // Not from the pool, which would hide a refused connection behind a timeout.
-        let mut connection = within(CONNECT_TIMEOUT, self.options.connect()).await?.map_err(failed)?;
+        let (mut connection, route) = within(CONNECT_TIMEOUT, self.find_route()).await?.map_err(failed)?;
+        let mut transaction = connection.begin_with(BEGIN).await.map_err(failed)?;
+        self.migrate(&mut transaction).await?;
+        transaction.commit().await.map_err(failed)?;
+        connection.close().await.map_err(failed)?;
+        let pool = PgPoolOptions::new().max_connections(MAX_CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT);
+        Ok(Open { pool: pool.connect_lazy_with(route.options(&self.options)), route })
+    }
+
+    /// Only a session of our own has the setting that we sent when connecting. A pooler refuses it, drops it, or
+    /// imitates it with `SET`, which the server tells apart.
+    async fn find_route(&self) -> sqlx::Result<(PgConnection, Route)> {
+        const IS_OURS: &str =
+            "SELECT 1 FROM pg_settings WHERE name = 'default_transaction_isolation' AND source = 'client'";
+
+        match Route::Direct.options(&self.options).connect().await {
+            Ok(mut connection) => {
+                if !sqlx::raw_sql(IS_OURS).fetch_all(&mut connection).await?.is_empty() {
+                    return Ok((connection, Route::Direct));
+                }
+                connection.close().await?;
+            }
+            // Class 28 is a failed login, which a second try would only repeat.
+            Err(sqlx::Error::Database(refusal)) if !refusal.code().is_some_and(|code| code.starts_with("28")) => {}
+            Err(error) => return Err(error),
+        }
+        Ok((Route::Pooler.options(&self.options).connect().await?, Route::Pooler))
+    }
+
+    async fn migrate(&self, transaction: &mut PgConnection) -> Result<(), StoreError> {
         let exists = sqlx::query_scalar("SELECT to_regclass('seawall_letters') IS NOT NULL");
-        let exists: bool = exists.fetch_one(&mut connection).await.map_err(failed)?;
+        let exists: bool = exists.fetch_one(&mut *transaction).await.map_err(failed)?;
         if !self.create && !exists {
-            return Err(schema::no_store(format_args!(
-                "the database {:?}",
-                self.options.get_database().unwrap_or_default()
-            )));
+            let database = self.options.get_database().unwrap_or_default();
+            return Err(schema::no_store(format_args!("the database {database:?}")));
         }
         // The migrator needs the right to make tables even when it has none to make.
         let format = sqlx::query_scalar::<_, Option<i64>>("SELECT max(version) FROM seawall_migrations");
-        if !exists || format.fetch_one(&mut connection).await.map_err(failed)? != Some(FORMATS.len() as i64) {
-            schema::migrate(&mut connection, &FORMATS).await?;
+        if exists && format.fetch_one(&mut *transaction).await.map_err(failed)? == Some(FORMATS.len() as i64) {
+            return Ok(());
         }
-        connection.close().await.map_err(failed)?;
-        let pool = PgPoolOptions::new().max_connections(MAX_CONNECTIONS).acquire_timeout(CONNECT_TIMEOUT);
-        Ok(pool.connect_lazy_with(self.options.clone()))
+        sqlx::query(LOCK_MIGRATIONS).execute(&mut *transaction).await.map_err(failed)?;
+        schema::migrate(transaction, &FORMATS).await
     }
+}
 
-    async fn pool(&self) -> Result<&PgPool, StoreError> {
-        self.pool.get_or_try_init(|| self.connect()).await
-    }
+async fn fetch(connection: &mut PgConnection, statement: &Statement) -> Result<Rows, StoreError> {
+    let rows = statement.query().fetch_all(connection).await.map_err(failed)?;
+    Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
 }
 
 impl Engine for Postgres {
     const NOW: &str = "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)";
 
     fn ready(&self) -> StoreFuture<'_, ()> {
-        Box::pin(async { self.pool().await.map(drop) })
+        Box::pin(async { self.open().await.map(drop) })
     }
 
     fn read(&self, statement: Statement) -> StoreFuture<'_, Rows> {
         Box::pin(async move {
-            let rows = statement.query().fetch_all(self.pool().await?).await.map_err(failed)?;
-            Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
+            let Open { pool, route } = self.open().await?;
+            if *route == Route::Direct {
+                let mut connection = pool.acquire().await.map_err(failed)?;
+                return fetch(&mut connection, &statement).await;
+            }
+            let mut transaction = pool.begin_with(BEGIN).await.map_err(failed)?;
+            let rows = fetch(&mut transaction, &statement).await?;
+            transaction.commit().await.map_err(failed)?;
+            Ok(rows)
         })
     }
 

@@ -10,7 +10,7 @@ use crate::{StoreError, StoreErrorKind};
 /// Not sqlx's usual table, which the application's own migrations may be in.
 const VERSIONS: &str = "seawall_migrations";
 
-/// Brings the tables up to date. `scripts` are the formats, from 1.
+/// Brings the tables up to date. `scripts` are the formats, from 1. The caller holds a transaction and a lock.
 pub(in crate::store) async fn migrate(
     connection: &mut impl Migrate,
     scripts: &[&'static str],
@@ -26,6 +26,8 @@ pub(in crate::store) async fn migrate(
     };
     let mut migrator = Migrator::with_migrations((1..).zip(scripts).map(migration).collect());
     migrator.dangerous_set_table_name(VERSIONS);
+    // sqlx's own lock belongs to a session, which a pooler does not keep for us.
+    migrator.set_locking(false);
     // `run` would do, if rustc could prove its future `Send`.
     migrator.run_direct(None, connection, false).await.map_err(|error| match error {
         MigrateError::VersionMissing(format) => {

@@ -40,7 +40,7 @@ impl Sqlite {
             return Err(bad_url(&"the URL names no file; write one, as in sqlite://seawall.db"));
         }
         let options = options.synchronous(SqliteSynchronous::Full).busy_timeout(BUSY_TIMEOUT).create_if_missing(false);
-        let in_memory = url.ends_with(":memory:");
+        let in_memory = is_in_memory(url);
         // Readers connect later, when the working directory may have changed.
         let path = std::path::absolute(options.get_filename()).map_err(|error| bad_url(&error))?;
         let options = if in_memory { options } else { options.filename(path) };
@@ -65,7 +65,7 @@ impl Sqlite {
         let mut connection = self.options.connect().await.map_err(|error| at_path(&error))?;
         let table = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = 'seawall_letters'");
         if table.fetch_optional(&mut connection).await.map_err(|error| at_path(&error))?.is_none() && !self.create {
-            return Err(schema::no_store(path.display()));
+            return Err(if self.in_memory { schema::no_store("memory") } else { schema::no_store(path.display()) });
         }
         let readers = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
         let readers = (!self.in_memory).then(|| readers.connect_lazy_with(self.options.clone()));
@@ -83,6 +83,12 @@ impl Sqlite {
     async fn open(&self) -> Result<&Open, StoreError> {
         self.open.get_or_try_init(|| self.connect()).await
     }
+}
+
+/// sqlx knows, but does not say.
+fn is_in_memory(url: &str) -> bool {
+    let (database, parameters) = url.split_once('?').unwrap_or((url, ""));
+    database.ends_with(":memory:") || parameters.split('&').any(|parameter| parameter == "mode=memory")
 }
 
 /// With the write lock held, since sqlx takes none for SQLite and several processes may start at once.

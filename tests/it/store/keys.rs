@@ -215,3 +215,20 @@ async fn expired_keys_run_again_and_are_removed(db: Db) {
     assert!(!is_replay(&api.post("/a").await));
     until(async || db.raw().await.run("UPDATE seawall_keys SET done = done").await == 1).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer; .ci/run starts them"]
+async fn a_database_that_defaults_to_serializable_refuses_no_concurrent_key() {
+    for db in [Db::postgres().await, Db::pgbouncer().await] {
+        let name = db.url.rsplit('/').next().unwrap();
+        db.raw().await.run(&format!("ALTER DATABASE {name} SET default_transaction_isolation = serializable")).await;
+        let api = Api::start(&db, "idempotency.store_timeout = '60s'").await;
+        let post = async |number: usize| {
+            let key = (number / 10).to_string();
+            api.send("/a", &[("x-account", "ann"), ("idempotency-key", &key)], "").await.status().as_u16()
+        };
+        let statuses = futures_util::future::join_all((0..200).map(post)).await;
+        assert!(statuses.iter().all(|status| matches!(status, 201 | 409)), "{statuses:?}");
+        assert_eq!(api.runs.len(), 20);
+    }
+}

@@ -1,6 +1,6 @@
-//! Dead letters and idempotency keys. Each test runs on SQLite and on PostgreSQL.
+//! Dead letters and idempotency keys. Each test runs on SQLite, on PostgreSQL, and on PostgreSQL behind PgBouncer.
 
-/// Makes two tests of each `async fn(Db)`.
+/// Makes three tests of each `async fn(Db)`.
 macro_rules! on_both_stores {
     ($($test:ident),* $(,)?) => {
         mod sqlite {$(
@@ -16,17 +16,26 @@ macro_rules! on_both_stores {
                 super::$test($crate::store::Db::postgres().await).await;
             }
         )*}
+        mod pgbouncer {$(
+            #[tokio::test]
+            #[ignore = "needs PgBouncer at SEAWALL_TEST_PGBOUNCER; .ci/run starts it"]
+            async fn $test() {
+                super::$test($crate::store::Db::pgbouncer().await).await;
+            }
+        )*}
     };
 }
 
 mod faults;
 mod keeping;
+mod key_limits;
 mod keys;
 mod leases;
 mod messages;
 mod processes;
 mod redrive;
 mod schema;
+mod stuck;
 
 use http::{Method, Request, Response};
 use seawall::dead_letter::{Filter, Letter, Redrive};
@@ -38,6 +47,8 @@ use crate::support::*;
 /// An empty database of the test's own.
 pub struct Db {
     pub url: String,
+    /// The same database, with no pooler before it.
+    direct_url: String,
     _folder: Option<tempfile::TempDir>,
 }
 
@@ -60,19 +71,28 @@ impl Raw {
 impl Db {
     pub fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { url: format!("sqlite://{}", folder.path().join("a store.db").display()), _folder: Some(folder) }
+        let url = format!("sqlite://{}", folder.path().join("a store.db").display());
+        Self { direct_url: url.clone(), url, _folder: Some(folder) }
     }
 
-    async fn postgres() -> Self {
-        let server = std::env::var("SEAWALL_TEST_POSTGRES")
-            .expect("SEAWALL_TEST_POSTGRES, such as postgres://postgres@127.0.0.1:5432");
+    pub async fn postgres() -> Self {
+        Self::on_server("SEAWALL_TEST_POSTGRES").await
+    }
+
+    async fn pgbouncer() -> Self {
+        Self::on_server("SEAWALL_TEST_PGBOUNCER").await
+    }
+
+    async fn on_server(variable: &str) -> Self {
+        let address = |variable: &str| {
+            std::env::var(variable)
+                .unwrap_or_else(|_| panic!("set {variable}, as in postgres://postgres@127.0.0.1:5432"))
+        };
+        let server = address("SEAWALL_TEST_POSTGRES");
         let name = format!("test_{}", fastrand::u64(..));
-        Self { url: format!("{server}/postgres"), _folder: None }
-            .raw()
-            .await
-            .run(&format!("CREATE DATABASE {name}"))
-            .await;
-        Self { url: format!("{server}/{name}"), _folder: None }
+        let mut admin = Raw::Postgres(PgConnection::connect(&format!("{server}/postgres")).await.unwrap());
+        admin.run(&format!("CREATE DATABASE {name}")).await;
+        Self { url: format!("{}/{name}", address(variable)), direct_url: format!("{server}/{name}"), _folder: None }
     }
 
     fn is_sqlite(&self) -> bool {
@@ -82,7 +102,7 @@ impl Db {
     async fn raw(&self) -> Raw {
         match self.is_sqlite() {
             true => Raw::Sqlite(SqliteConnection::connect(&format!("{}?mode=rwc", self.url)).await.unwrap()),
-            false => Raw::Postgres(PgConnection::connect(&self.url).await.unwrap()),
+            false => Raw::Postgres(PgConnection::connect(&self.direct_url).await.unwrap()),
         }
     }
 

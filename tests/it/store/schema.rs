@@ -89,3 +89,14 @@ async fn only_its_owner_can_read_the_file_and_its_journal() {
         assert_eq!(std::fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
     }
 }
+
+#[tokio::test]
+async fn every_spelling_of_a_store_in_memory_makes_no_file() {
+    let urls = ["sqlite::memory:?cache=shared", "sqlite://:memory:?cache=private", "sqlite://named?mode=memory"];
+    for url in urls.into_iter().chain(["sqlite:file::memory:?cache=shared"]) {
+        // This call fails if it finds no file, where it looks for one.
+        let error = Store::open_existing(url).await.unwrap_err();
+        assert_mentions(error, &["no seawall store in memory"]);
+        assert!(Store::open(url).await.unwrap().stats().await.unwrap().is_empty());
+    }
+}

@@ -1,0 +1,161 @@
+//! The task that writes the record of one live call.
+//!
+//! It does all of the record's writes, one after another. So they go on when the call is dropped or stops waiting, and
+//! a slow write cannot land after the removal that was meant to follow it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::DeadLetterSettings;
+use super::queue::SharedQueue;
+use super::storage::{Lease, NewRecord, State};
+use crate::byte_budget::BytePermit;
+use crate::context::call;
+use crate::context::journal::History;
+use crate::event::EventKind;
+use crate::lease::{renew_until, retry_write};
+use crate::receipt::Stored;
+use crate::{Receipt, StoreError, StoreErrorKind};
+
+/// How often the record of a failure is offered to a store that is stuck. Each try waits for 20 s or more.
+const TRIES_WHILE_STUCK: u32 = 10;
+
+/// A record that waits for the store. The task holds a request's body only in one of these, so the bodies that outlive
+/// their calls are bounded in bytes.
+pub(super) struct Insert {
+    pub(super) record: Arc<NewRecord>,
+    pub(super) _permit: BytePermit,
+}
+
+pub(super) enum LastWrite {
+    Remove,
+    /// `insert` is for a record that may not have been written ahead.
+    Keep {
+        state: State,
+        insert: Option<Insert>,
+    },
+}
+
+/// The call's end of the task.
+pub(super) struct WriterHandle {
+    pub(super) last_write: oneshot::Sender<LastWrite>,
+    /// `None` after a removal.
+    pub(super) stored: oneshot::Receiver<Option<Stored>>,
+}
+
+pub(super) struct RecordWriter {
+    queue: Arc<SharedQueue>,
+    settings: Arc<DeadLetterSettings>,
+    lease: Lease,
+}
+
+impl RecordWriter {
+    pub(super) fn new(queue: Arc<SharedQueue>, settings: Arc<DeadLetterSettings>, id: String) -> Self {
+        Self { queue, settings, lease: Lease { id, revision: 0 } }
+    }
+
+    /// Starts the task. With `ahead`, it writes that record first, and says so if it could.
+    pub(super) fn spawn(self, ahead: Option<(Insert, oneshot::Sender<()>)>) -> WriterHandle {
+        let (last_write, last_write_receiver) = oneshot::channel();
+        let (stored_sender, stored) = oneshot::channel();
+        call::spawn(async move {
+            let stored = self.run(ahead, last_write_receiver).await;
+            _ = stored_sender.send(stored);
+        });
+        WriterHandle { last_write, stored }
+    }
+
+    async fn run(
+        self,
+        ahead: Option<(Insert, oneshot::Sender<()>)>,
+        last_write: oneshot::Receiver<LastWrite>,
+    ) -> Option<Stored> {
+        let letters = &self.queue.letters;
+        let is_written = match ahead {
+            Some((insert, written)) => self.write_ahead(insert, written).await,
+            None => false,
+        };
+        let last_write = if is_written {
+            renew_until(self.settings.lease, last_write, || letters.renew(&self.lease, self.settings.lease)).await?
+        } else {
+            last_write.await.ok()?
+        };
+        let LastWrite::Keep { state, insert } = last_write else {
+            // Also after a write that failed, since it may have landed all the same.
+            if let Err(error) =
+                self.queue.watchdog.observe(Box::pin(retry_write(|| letters.remove(&self.lease.id)))).await
+            {
+                self.queue.report(error);
+            }
+            return None;
+        };
+        let stored = if is_written { self.update(&state).await } else { self.insert(insert, &state).await };
+        match &stored {
+            Ok(receipt) => self.queue.reporter.emit(EventKind::DeadLettered { receipt: receipt.clone() }),
+            Err(error) => _ = self.queue.report(error.clone()),
+        }
+        Some(stored)
+    }
+
+    async fn write_ahead(&self, insert: Insert, written: oneshot::Sender<()>) -> bool {
+        // If the process dies, nobody will know whether the request was sent.
+        let history = History { attempts: Vec::new(), may_have_run: true };
+        let state = State { in_flight: Some(self.settings.lease), history, ..State::default() };
+        let error = match self.queue.watchdog.observe(self.queue.letters.insert(&insert.record, &state)).await {
+            Ok(true) => {
+                _ = written.send(());
+                return true;
+            }
+            Ok(false) => StoreError::full(self.settings.max_records),
+            Err(error) => error,
+        };
+        self.queue.report(error);
+        false
+    }
+
+    /// Completes a record that was written ahead.
+    async fn update(&self, state: &State) -> Stored {
+        let letters = &self.queue.letters;
+        let max_records = self.settings.max_records;
+        if state.parked && self.queue.stats().await.is_ok_and(|stats| stats.parked >= max_records.into()) {
+            letters.remove(&self.lease.id).await?;
+            return Err(StoreError::full(max_records));
+        }
+        match self.queue.watchdog.observe(letters.settle(&self.lease, state)).await {
+            // If the lease had run out and nothing changed, a redrive has the record.
+            Ok(_) => Ok(Receipt::new(&self.lease.id, state.parked)),
+            // The record becomes pending by itself when its lease ends.
+            Err(error) => {
+                self.queue.report(error);
+                Ok(Receipt::new(&self.lease.id, false))
+            }
+        }
+    }
+
+    async fn insert(&self, insert: Option<Insert>, state: &State) -> Stored {
+        let insert = insert.ok_or_else(no_room)?;
+        for _ in 1..TRIES_WHILE_STUCK {
+            match self.insert_once(&insert.record, state).await {
+                Err(_) if self.queue.watchdog.is_stuck() => tokio::time::sleep(Duration::from_secs(1)).await,
+                stored => return stored,
+            }
+        }
+        self.insert_once(&insert.record, state).await
+    }
+
+    async fn insert_once(&self, record: &NewRecord, state: &State) -> Stored {
+        let letters = &self.queue.letters;
+        let is_new = self.queue.watchdog.observe(letters.insert(record, state)).await?;
+        // An earlier write that failed may have landed all the same.
+        if is_new || letters.settle(&self.lease, state).await? {
+            return Ok(Receipt::new(&self.lease.id, state.parked));
+        }
+        Err(StoreError::full(self.settings.max_records))
+    }
+}
+
+pub(super) fn no_room() -> StoreError {
+    StoreError::new(StoreErrorKind::Unavailable, "too many bytes are waiting for the store already")
+}
