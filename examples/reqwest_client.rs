@@ -10,7 +10,7 @@ use seawall::{Attempts, BoxError, ClientLayer};
 async fn main() -> Result<(), BoxError> {
     let url = flaky::url_from_args().await?;
 
-    let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(ClientLayer::default()).build();
+    let client = ClientLayer::default().reqwest(reqwest::Client::builder())?;
 
     // A GET is safe to repeat, so a 503 is retried.
     let response = client.get(&url).send().await?;

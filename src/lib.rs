@@ -7,9 +7,10 @@
 //! use axum::{Router, routing::post};
 //! use seawall::{ClientLayer, ServerLayer};
 //!
-//! let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(ClientLayer::default()).build();
+//! let client = ClientLayer::default().reqwest(reqwest::Client::builder())?;
 //! let app: Router = Router::new().route("/checkout", post(async || "thanks")).route_layer(ServerLayer::default());
 //! # }
+//! # Ok::<_, seawall::BoxError>(())
 //! ```
 //!
 //! `Policies` makes the same layers from a settings file, and keeps them in step with it while the program runs. Each

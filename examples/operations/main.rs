@@ -11,7 +11,7 @@ use axum::http::{Response, StatusCode};
 use axum::routing::get;
 use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
+use reqwest_middleware::ClientWithMiddleware;
 use seawall::{BoxError, Fallback, Policies};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -30,8 +30,7 @@ async fn main() -> Result<(), BoxError> {
     let _watch = policies.watch();
 
     let prices = policies.client("prices")?.fallback(Fallback::response(Response::new("about 10 euros")));
-    let prices =
-        Prices { client: ClientBuilder::new(reqwest::Client::new()).with(prices).build(), url: price_service().await? };
+    let prices = Prices { client: prices.reqwest(reqwest::Client::builder())?, url: price_service().await? };
     let app = Router::new()
         .route("/quote", get(quote).with_state(prices))
         .route_layer(policies.server("shop")?)

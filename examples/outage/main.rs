@@ -41,9 +41,9 @@ async fn main() -> Result<ExitCode, BoxError> {
         }
     });
 
-    let http = reqwest::Client::builder().no_proxy().build()?;
-    let bare = ClientBuilder::new(http.clone()).with(WaitWatcher::new(&tally)).build();
-    let protected = ClientBuilder::new(http).with(policy).with(WaitWatcher::new(&tally)).build();
+    let http = || reqwest::Client::builder().no_proxy();
+    let bare = ClientBuilder::new(http().build()?).with(WaitWatcher::new(&tally)).build();
+    let protected = ClientBuilder::from_client(policy.reqwest(http())?).with(WaitWatcher::new(&tally)).build();
 
     let (mut calls, mut ticks) = (JoinSet::new(), interval(Duration::from_secs(1) / CALLS_PER_SECOND));
     for phase in Phase::ALL {

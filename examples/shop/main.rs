@@ -7,7 +7,7 @@ mod backend;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, anyhow, ensure};
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
+use reqwest_middleware::ClientWithMiddleware;
 use seawall::event::{Event, EventKind};
 use seawall::{CallOptions, Policies, Receipt, Settings};
 use tokio::time::Instant;
@@ -63,8 +63,7 @@ async fn main() -> Result<()> {
     let policies = policies.on_event(move |event| narrate(event, started));
 
     let (url, backend) = backend::start(policies.server("backend")?).await.map_err(|error| anyhow!(error))?;
-    let client =
-        |name| policies.client(name).map(|policy| ClientBuilder::new(reqwest::Client::new()).with(policy).build());
+    let client = |name| anyhow::Ok(policies.client(name)?.reqwest(reqwest::Client::builder())?);
     let orders = Orders { inventory: client("inventory")?, payments: client("payments")?, url };
     // A service would call `spawn` on this once, instead of `run` when it sees fit.
     let redrive = policies.client("inventory")?.redrive_reqwest(orders.inventory.clone())?;

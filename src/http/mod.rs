@@ -28,8 +28,8 @@
 //! | 500, 502, 503, 504 | if repeatable | failure |
 //! | 501, 505 | no | success |
 //! | Any other 5xx | no | failure |
-//! | Certainly not sent: refused, DNS, TLS handshake, `REFUSED_STREAM`, above a GOAWAY | any method | failure |
-//! | May have run: reset, closed early, attempt timeout, an unknown error | if repeatable | failure |
+//! | Certainly not sent: refused, DNS, TLS handshake, `REFUSED_STREAM` | any method | failure |
+//! | May have run: reset, GOAWAY, closed early, attempt timeout, an unknown error | if repeatable | failure |
 //! | An untrusted certificate (feature `rustls`) | no | failure |
 //! | The caller's own fault: a bad URL, a redirect loop, its request body failed | no | neither |
 //! | A refusal by one of these layers, or a dropped call | no | neither |

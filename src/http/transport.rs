@@ -1,4 +1,7 @@
 //! What a client's error says about the request. Errors are told apart by type, never by text.
+//!
+//! A request that is judged "not sent" may be sent again whatever its method, so each such judgement here rests on the
+//! source of the library that made the error. Everything else may have run.
 
 use std::error::Error as StdError;
 use std::io;
@@ -6,67 +9,149 @@ use std::io;
 use crate::error::chain;
 use crate::{Error, Health, Verdict};
 
-/// From least to most telling: the most telling cause in a chain decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+type Cause<'a> = &'a (dyn StdError + 'static);
+
+#[derive(Clone, Copy, Debug)]
 enum Fault {
+    /// The peer or the network failed, perhaps after the request had run.
+    MayHaveRun,
+    /// The peer never saw the request, or says that it did not process it.
+    NotSent,
+    /// The peer's certificate was rejected, so nothing was sent, and a retry would meet the same certificate.
+    Untrusted,
     /// It went wrong on this side, perhaps after the request was sent.
     #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
     Local,
-    NotSent,
-    #[cfg_attr(not(feature = "rustls"), expect(dead_code))]
-    Untrusted,
+    /// The request itself is wrong.
     #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
-    Callers,
+    BadRequest,
 }
 
 /// `follows_redirects` is the setting, if it was given.
 pub(super) fn verdict(error: &Error, follows_redirects: Option<bool>) -> Verdict {
-    let verdict = match chain(error).filter_map(fault).max() {
-        None => return Verdict::transient(),
-        Some(Fault::Local) => return Verdict::transient().with_health(Health::Neutral),
-        Some(Fault::Callers) => return Verdict::permanent().with_health(Health::Neutral),
-        Some(Fault::Untrusted) => Verdict::deferred().with_health(Health::Failure),
-        Some(Fault::NotSent) => Verdict::transient(),
+    // The outermost cause that we know decides. Those beneath it may belong to another exchange: a request's body can
+    // fail because its own source refused a connection.
+    let fault = chain(error).find_map(fault).unwrap_or(Fault::MayHaveRun);
+    let verdict = match fault {
+        Fault::MayHaveRun => return Verdict::transient(),
+        Fault::Local => return Verdict::transient().with_health(Health::Neutral),
+        Fault::BadRequest => return Verdict::permanent().with_health(Health::Neutral),
+        Fault::Untrusted => Verdict::deferred().with_health(Health::Failure),
+        Fault::NotSent => Verdict::transient(),
     };
     // The connection that failed may have been for the second hop of a redirect, after the first had run.
     if follows_redirects.unwrap_or_else(|| is_from_reqwest(error)) { verdict } else { verdict.not_run() }
 }
 
-fn fault(error: &(dyn StdError + 'static)) -> Option<Fault> {
-    #[cfg(feature = "rustls")]
-    if let Some(rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
-        return Some(Fault::Untrusted);
-    }
+/// `None` if `error` leaves the answer to its causes.
+fn fault(error: Cause<'_>) -> Option<Fault> {
     #[cfg(feature = "reqwest")]
-    if let Some(error) = error.downcast_ref::<reqwest::Error>() {
-        return (error.is_builder() || error.is_redirect()).then_some(Fault::Callers);
+    if let Some(error) = error.downcast_ref() {
+        return reqwest_fault(error);
     }
     #[cfg(feature = "grpc")]
-    if error.is::<tonic::ConnectError>() {
-        return Some(Fault::NotSent);
-    }
-    #[cfg(feature = "hyper")]
-    if let Some(fault) = hyper_fault(error) {
+    if let Some(fault) = tonic_fault(error) {
         return Some(fault);
     }
-    (error.downcast_ref::<io::Error>()?.kind() == io::ErrorKind::ConnectionRefused).then_some(Fault::NotSent)
+    #[cfg(feature = "hyper")]
+    if let Some(error) = error.downcast_ref() {
+        return Some(hyper_util_fault(error));
+    }
+    #[cfg(feature = "hyper")]
+    if let Some(error) = error.downcast_ref() {
+        return Some(hyper_fault(error));
+    }
+    // No client library has claimed these two, so they come from a service that makes its own connections.
+    if is_untrusted(error) {
+        return Some(Fault::Untrusted);
+    }
+    match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::ConnectionRefused) => Some(Fault::NotSent),
+        _ => None,
+    }
+}
+
+#[cfg(feature = "reqwest")]
+fn reqwest_fault(error: &reqwest::Error) -> Option<Fault> {
+    if error.is_builder() || error.is_redirect() {
+        Some(Fault::BadRequest)
+    } else if error.is_body() || error.is_decode() {
+        Some(Fault::MayHaveRun)
+    } else {
+        None
+    }
+}
+
+#[cfg(feature = "grpc")]
+fn tonic_fault(error: Cause<'_>) -> Option<Fault> {
+    // A channel returns this in place of handing the request to a connection.
+    if error.is::<tonic::ConnectError>() {
+        return Some(connect_fault(error));
+    }
+    if error.is::<tonic::transport::Error>() {
+        return error.source()?.downcast_ref().map(send_fault);
+    }
+    None
 }
 
 #[cfg(feature = "hyper")]
-fn hyper_fault(error: &(dyn StdError + 'static)) -> Option<Fault> {
-    if let Some(error) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
+fn hyper_util_fault(error: &hyper_util::client::legacy::Error) -> Fault {
+    if error.is_connect() {
+        return connect_fault(error);
+    }
+    match error.source() {
         // It has no accessor for a relative URI or an unsupported version, but only those come without a cause.
-        let misused = error.source().is_none().then_some(Fault::Callers);
-        return error.is_connect().then_some(Fault::NotSent).or(misused);
+        None => Fault::BadRequest,
+        Some(cause) => cause.downcast_ref().map_or(Fault::MayHaveRun, send_fault),
     }
-    if let Some(error) = error.downcast_ref::<hyper::Error>() {
-        // `is_user` covers a connection whose task was dropped, as well as a request body that failed.
-        let ours = if error.is_body_write_aborted() { Fault::Callers } else { Fault::Local };
-        return error.is_canceled().then_some(Fault::NotSent).or(error.is_user().then_some(ours));
+}
+
+/// No connection was made: it was refused, or DNS or the TLS handshake failed.
+#[cfg(feature = "hyper")]
+fn connect_fault(error: Cause<'_>) -> Fault {
+    if chain(error).any(is_untrusted) { Fault::Untrusted } else { Fault::NotSent }
+}
+
+/// For an error that is known to have come in place of a response, and not from a response's body.
+///
+/// A GOAWAY proves nothing. h2 gives it to the streams that the peer did not process, but hyper also gives it to a
+/// stream that it has just opened, which another thread may have written by then and the peer may have accepted.
+#[cfg(feature = "hyper")]
+fn send_fault(error: &hyper::Error) -> Fault {
+    let is_refusal =
+        |error: &h2::Error| error.is_reset() && error.is_remote() && error.reason() == Some(h2::Reason::REFUSED_STREAM);
+    // The cause of a user error is the error of the request's body, which may be another stream's reset.
+    if !error.is_user() && error.source().and_then(|cause| cause.downcast_ref()).is_some_and(is_refusal) {
+        // RFC 9113, section 8.7: the peer closed the stream before any processing.
+        return Fault::NotSent;
     }
-    // h2 hands a peer's GOAWAY only to the streams above its last id. The others end with an I/O error.
-    let error = error.downcast_ref::<h2::Error>().filter(|error| error.is_remote())?;
-    (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM)).then_some(Fault::NotSent)
+    hyper_fault(error)
+}
+
+#[cfg(feature = "hyper")]
+fn hyper_fault(error: &hyper::Error) -> Fault {
+    if error.is_body_write_aborted() {
+        Fault::BadRequest
+    } else if error.is_user() {
+        // The connection's task was dropped, or the request's body failed.
+        Fault::Local
+    } else if error.is_canceled() && error.source().is_some_and(|cause| cause.is::<hyper::Error>()) {
+        // Only HTTP/1 gives the connection's error as the cause, and only to a request that was still in its queue.
+        // HTTP/2 also cancels requests whose streams are open.
+        Fault::NotSent
+    } else {
+        Fault::MayHaveRun
+    }
+}
+
+#[cfg(feature = "rustls")]
+fn is_untrusted(error: Cause<'_>) -> bool {
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+}
+
+#[cfg(not(feature = "rustls"))]
+fn is_untrusted(_: Cause<'_>) -> bool {
+    false
 }
 
 #[cfg(feature = "reqwest")]

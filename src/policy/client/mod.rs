@@ -6,6 +6,8 @@ mod layer;
 mod origin;
 #[cfg(feature = "reqwest")]
 mod reqwest;
+#[cfg(feature = "reqwest")]
+mod reqwest_client;
 mod service;
 
 #[cfg(feature = "grpc")]

@@ -10,6 +10,7 @@ mod hooks;
 mod middleware;
 mod nginx;
 mod replay;
+mod restarts;
 mod results;
 mod secrets;
 mod server;

@@ -9,46 +9,83 @@ use tokio::time::sleep;
 use crate::support::*;
 
 /// Stops the server, with its workers, when the test ends.
-struct Nginx(Child);
+pub struct Nginx {
+    master: Child,
+    folder: tempfile::TempDir,
+    h1_url: String,
+    h2_url: String,
+}
 
 impl Nginx {
+    /// `config` listens on `H1_ADDRESS` and `H2_ADDRESS`.
+    pub async fn start(config: &str) -> Self {
+        let [h1_url, h2_url] = [listen().await, listen().await].map(|(_, url)| url);
+        let [h1, h2] = [&h1_url, &h2_url].map(|url| url.trim_start_matches("http://").to_owned());
+        let folder = tempfile::tempdir().unwrap();
+        let config = config.replace("H1_ADDRESS", &h1).replace("H2_ADDRESS", &h2);
+        std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
+        let master = Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()).spawn();
+        let nginx = Self { master: master.expect("starting nginx"), folder, h1_url, h2_url };
+        until(async || tokio::net::TcpStream::connect(&h2).await.is_ok()).await;
+        nginx
+    }
+
+    pub fn url(&self, h2: bool) -> &str {
+        if h2 { &self.h2_url } else { &self.h1_url }
+    }
+
+    /// Reloads the server again and again while `load` runs.
+    pub async fn reloading<T>(&self, load: impl Future<Output = T>) -> T {
+        let mut load = std::pin::pin!(load);
+        loop {
+            tokio::select! {
+                done = &mut load => return done,
+                () = sleep(ms(170)) => self.signal("-HUP"),
+            }
+        }
+    }
+
+    /// Stops the server once it has served and logged every request.
+    pub async fn finish(&mut self) {
+        self.signal("-QUIT");
+        until(async || self.has_exited()).await;
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(self.folder.path().join(file)).unwrap()
+    }
+
+    fn has_exited(&mut self) -> bool {
+        self.master.try_wait().unwrap().is_some()
+    }
+
     fn signal(&self, signal: &str) {
-        assert!(Command::new("kill").args([signal, &self.0.id().to_string()]).status().unwrap().success());
+        assert!(Command::new("kill").args([signal, &self.master.id().to_string()]).status().unwrap().success());
     }
 }
 
 impl Drop for Nginx {
     fn drop(&mut self) {
-        self.signal("-TERM");
-        self.0.wait().unwrap();
+        if !self.has_exited() {
+            self.signal("-TERM");
+            self.master.wait().unwrap();
+        }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs nginx on the PATH; .ci/run installs it"]
 async fn every_get_passes_a_rate_limit_and_reloads() {
-    let folder = tempfile::tempdir().unwrap();
-    let [h1, h2] = [listen().await.1, listen().await.1];
-    let config = include_str!("../../data/nginx.conf").replace("H1_ADDRESS", &h1[7..]).replace("H2_ADDRESS", &h2[7..]);
-    std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
-    let nginx = Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()).spawn();
-    let nginx = Nginx(nginx.expect("starting nginx"));
-    until(async || tokio::net::TcpStream::connect(&h2[7..]).await.is_ok()).await;
-
+    let nginx = Nginx::start(include_str!("../../data/nginx.conf")).await;
     let load = each_client(async |via| {
         let events = Log::new();
         let layer = client_layer("timeout.total = '2m'\nretry.max_attempts = 30").on_event(events.listener());
-        let (client, url) = (via.with(layer), format!("{}/{}", if via.h2 { &h2 } else { &h1 }, via.reqwest));
+        let client = via.with(layer);
+        let url = format!("{}/{}", nginx.url(via.h2), via.reqwest);
         for response in join_all((0..200).map(|_| client.get(&url))).await {
             assert_eq!(response.unwrap().status(), 200, "{via:?}");
         }
         assert!(events.all().iter().any(|event| matches!(event.kind(), EventKind::Paused { .. })));
     });
-    let reloads = async {
-        loop {
-            sleep(ms(170)).await;
-            nginx.signal("-HUP");
-        }
-    };
-    tokio::select! { () = load => {}, () = reloads => {} }
+    nginx.reloading(load).await;
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use h2::Reason;
 use http::Method;
 use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use seawall::{Body, StopReason};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -91,15 +91,83 @@ async fn going_away(last_stream: u8, behind: &str) -> String {
     url
 }
 
+/// hyper's error is the same on both sides of the GOAWAY's last stream, so neither proves anything.
 #[tokio::test]
-async fn a_post_is_resent_only_if_it_is_above_a_goaway() {
+async fn after_a_goaway_a_get_is_resent_and_a_post_is_not() {
     for (reqwest, last_stream) in [(false, 0), (true, 0), (false, 1), (true, 1)] {
         let server = upstream(|_, _| status(201)).await;
         let client = Via { reqwest, h2: true }.caller("retry = { follows_redirects = false, base_delay = '50ms' }");
-        let result = client.post(&going_away(last_stream, &server.url).await).await;
-        assert_eq!(result.is_ok(), last_stream == 0, "{result:?}");
-        assert_eq!(server.seen.len(), usize::from(last_stream == 0));
+        let failed = client.post(&going_away(last_stream, &server.url).await).await.unwrap_err();
+        assert_eq!((failed.attempts.stop_reason(), server.seen.len()), (Some(StopReason::NotRepeatable), 0));
+        assert_eq!(client.get(&going_away(last_stream, &server.url).await).await.unwrap().status(), 201);
     }
+}
+
+#[tokio::test]
+async fn our_reqwest_client_does_not_resend_by_itself() {
+    let server = upstream(|_, _| Act::ResetStream(Reason::REFUSED_STREAM)).await;
+    let client = client_layer("retry.enabled = false").reqwest(bare_reqwest().http2_prior_knowledge()).unwrap();
+    client.post(&server.url).send().await.unwrap_err();
+    assert_eq!(server.seen.len(), 1);
+}
+
+#[tokio::test]
+async fn a_refusal_that_comes_after_the_response_has_begun_proves_nothing() {
+    for reqwest in [false, true] {
+        let server = upstream(|_, _| {
+            let refusal = futures_util::stream::once(async {
+                tokio::time::sleep(ms(50)).await;
+                Err(h2::Error::from(Reason::REFUSED_STREAM).into())
+            });
+            answer(200, &[], streamed(refusal))
+        })
+        .await;
+        let settings = "retry = { follows_redirects = false, buffer_response = '1KiB', base_delay = '1ms' }";
+        Via { reqwest, h2: true }.caller(settings).post(&server.url).await.unwrap_err();
+        assert_eq!(server.seen.len(), 1);
+    }
+}
+
+/// As when a middleware below the layer streams the body from another server.
+#[tokio::test]
+async fn a_refused_connection_behind_the_requests_body_proves_nothing() {
+    let heads = Log::new();
+    let log = heads.clone();
+    let url = raw_upstream(move |_| {
+        log.push(());
+        async { Act::Stall }
+    })
+    .await;
+    let hyper = Client::builder(TokioExecutor::new()).build_http::<Body>();
+    let below = hyper.map_request(|request: http::Request<Body>| {
+        let heads = heads.clone();
+        let earlier = heads.len();
+        let failure = futures_util::stream::once(async move {
+            while heads.len() == earlier {
+                tokio::time::sleep(ms(1)).await;
+            }
+            Err(std::io::Error::from(std::io::ErrorKind::ConnectionRefused).into())
+        });
+        request.map(|_| streamed(failure))
+    });
+    let client = client_layer("retry.base_delay = '1ms'").layer(below);
+    client.oneshot(request(Method::POST, &url, "an order")).await.unwrap_err();
+    assert_eq!(heads.len(), 1);
+}
+
+#[tokio::test]
+async fn a_post_is_resent_if_its_http1_connection_failed_while_it_was_queued() {
+    let closed_at_once = tower::service_fn(async |request: http::Request<Body>| {
+        let (ours, _) = tokio::io::duplex(1024);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(ours)).await?;
+        let response = sender.send_request(request);
+        _ = connection.await;
+        response.await
+    });
+    let client = client_layer("retry.base_delay = '1ms'").layer(closed_at_once);
+    let error = client.oneshot(request(Method::POST, "http://shop.invalid", "an order")).await.unwrap_err();
+    assert!(error.downcast_ref().is_some_and(hyper::Error::is_canceled));
+    assert_eq!(error.attempts().count(), 3);
 }
 
 fn crypto() -> Arc<rustls::crypto::CryptoProvider> {

@@ -14,7 +14,9 @@ pub struct Sender(reqwest::Client);
 
 impl Sender {
     pub fn new() -> reqwest::Result<Self> {
-        reqwest::Client::builder().redirect(Policy::custom(redirect)).build().map(Self)
+        // reqwest's own resend after a GOAWAY can run a POST twice.
+        let builder = reqwest::Client::builder().retry(reqwest::retry::never());
+        builder.redirect(Policy::custom(redirect)).build().map(Self)
     }
 }
 
