@@ -15,7 +15,7 @@ pub(super) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-push
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 const OK: u16 = 0;
-const CANCELLED: u16 = 1;
+pub(crate) const CANCELLED: u16 = 1;
 const UNKNOWN: u16 = 2;
 pub(super) const INVALID_ARGUMENT: u16 = 3;
 pub(crate) const DEADLINE_EXCEEDED: u16 = 4;
@@ -33,7 +33,7 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
 
 /// The status of a call that failed, from its headers or trailers.
 #[inline]
-pub(super) fn failure(headers: &HeaderMap) -> Option<u16> {
+pub(crate) fn failure(headers: &HeaderMap) -> Option<u16> {
     headers.get(STATUS)?.to_str().ok()?.parse().ok().filter(|&status| status != OK)
 }
 
@@ -79,13 +79,18 @@ pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     Some(unit * count)
 }
 
+/// The deadline of a call that starts now: its own, or that of the request being served if that is sooner.
+pub(crate) fn deadline(headers: &HeaderMap) -> Time {
+    let own = timeout(headers).map_or(Time::NEVER, |timeout| Time::now().plus(timeout));
+    own.min(deadline::at())
+}
+
 /// Fixes the call's deadline, if the caller set a timeout or is serving a request that has one.
 ///
 /// A client's own limits end at the response head, so they are never sent: a server would cut a long stream short at them.
 pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
     if is_grpc(request.headers()) {
-        let own = timeout(request.headers()).map_or(Time::NEVER, |timeout| Time::now().plus(timeout));
-        let at = own.min(deadline::at());
+        let at = deadline(request.headers());
         if at != Time::NEVER {
             request.extensions_mut().insert(CallDeadline(at));
         }

@@ -1,7 +1,7 @@
 //! [`ClientLayer`] under a generated tonic client.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -11,10 +11,11 @@ use tonic::Status;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Client, ClientFuture, ClientLayer};
-use crate::http::forward_size;
+use super::{Client, ClientFuture, ClientLayer, grpc_status};
+use crate::http::{forward_size, grpc};
 use crate::middleware::macros::opaque_debug;
-use crate::{Body, BoxError, Error};
+use crate::time::Time;
+use crate::{Body, BoxError};
 
 type TonicBody = tonic::body::Body;
 
@@ -43,8 +44,9 @@ impl ClientLayer {
 
 /// A tonic channel under a [`ClientLayer`]. Made by [`ClientLayer::grpc`].
 ///
-/// A refusal reaches the caller as `UNAVAILABLE` and a timeout as `DEADLINE_EXCEEDED`, and [`Error::find`] gets the
-/// details out of the `Status`.
+/// A refusal or a lost connection reaches the caller as `UNAVAILABLE`, a timeout as `DEADLINE_EXCEEDED`, and a reset
+/// stream with the code that gRPC gives its reason. [`Error::find`](crate::Error::find) gets the details out of the
+/// `Status`.
 #[derive(Clone)]
 pub struct GrpcClient<S>(Client<Channel<S>>);
 
@@ -64,7 +66,9 @@ where
     }
 
     fn call(&mut self, request: Request<TonicBody>) -> Self::Future {
-        GrpcFuture { inner: self.0.call(request) }
+        // It is read before any timer starts, so it has passed by the time that one of them fires.
+        let deadline = grpc::deadline(request.headers());
+        GrpcFuture { inner: self.0.call(request), deadline }
     }
 }
 
@@ -79,6 +83,7 @@ pin_project! {
     {
         #[pin]
         inner: ClientFuture<Channel<S>, TonicBody>,
+        deadline: Time,
     }
 }
 
@@ -94,8 +99,13 @@ where
     type Output = Result<Response<TonicBody>, Status>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let poll = self.project().inner.poll(cx);
-        poll.map_ok(|response| response.map(|body| TonicBody::new(WithStatus { body }))).map_err(Status::from)
+        let this = self.project();
+        let deadline = *this.deadline;
+        let response = ready!(this.inner.poll(cx)).map_err(|error| grpc_status::of_error(error, deadline))?;
+        if let Some(status) = grpc_status::of_expiry(response.headers(), deadline) {
+            return Poll::Ready(Err(status));
+        }
+        Poll::Ready(Ok(response.map(|body| TonicBody::new(ResponseBody { body, deadline }))))
     }
 }
 
@@ -117,19 +127,26 @@ impl<S: Service<Request<TonicBody>>> Service<Request<Body>> for Channel<S> {
     }
 }
 
-/// Turns our body timeouts into a `Status`, since tonic reads any other error as `UNKNOWN`.
-struct WithStatus {
+/// Gives a failure in the middle of a response the same status as one before it.
+struct ResponseBody {
     body: Body,
+    deadline: Time,
 }
 
-impl http_body::Body for WithStatus {
+impl http_body::Body for ResponseBody {
     type Data = Bytes;
-    type Error = BoxError;
+    type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let to_status =
-            |error: BoxError| error.downcast::<Error>().map_or_else(|other| other, |ours| Status::from(*ours).into());
-        Pin::new(&mut self.body).poll_frame(cx).map_err(to_status)
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+            None => return Poll::Ready(None),
+            Some(Err(error)) => return Poll::Ready(Some(Err(grpc_status::of_error(error.into(), self.deadline)))),
+            Some(Ok(frame)) => frame,
+        };
+        match frame.trailers_ref().and_then(|trailers| grpc_status::of_expiry(trailers, self.deadline)) {
+            Some(status) => Poll::Ready(Some(Err(status))),
+            None => Poll::Ready(Some(Ok(frame))),
+        }
     }
 
     forward_size!();

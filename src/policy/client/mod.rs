@@ -2,6 +2,8 @@
 
 #[cfg(feature = "grpc")]
 mod grpc;
+#[cfg(feature = "grpc")]
+mod grpc_status;
 mod layer;
 mod origin;
 #[cfg(feature = "reqwest")]

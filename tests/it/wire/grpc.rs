@@ -1,6 +1,7 @@
 //! A generated tonic client under `ClientLayer`, and a tonic server under `ServerLayer`.
 
 use futures_util::{StreamExt, stream};
+use h2::Reason;
 use http::HeaderMap;
 use http_body::Frame;
 use seawall::policy::GrpcClient;
@@ -174,4 +175,82 @@ async fn a_stream_that_ends_at_the_callers_deadline_is_no_failure() {
         let status = App::new(&layer, &server.url).check(|request| request.set_timeout(secs(limit))).await.unwrap_err();
         assert_eq!((status.code(), HYPER.with(layer).tally()), (Code::DeadlineExceeded, (1, failures)));
     }
+}
+
+/// A response that begins, and after `delay` ends with `last`.
+fn ends_with(delay: std::time::Duration, last: Result<Frame<bytes::Bytes>, seawall::BoxError>) -> Act {
+    let last = stream::once(async move {
+        sleep(delay).await;
+        last
+    });
+    answer(200, &[("content-type", "application/grpc")], streamed(last))
+}
+
+#[tokio::test]
+async fn a_reset_stream_has_the_code_that_grpc_gives_its_reason() {
+    let codes = [
+        (Reason::NO_ERROR, Code::Internal),
+        (Reason::PROTOCOL_ERROR, Code::Internal),
+        (Reason::INTERNAL_ERROR, Code::Internal),
+        (Reason::FLOW_CONTROL_ERROR, Code::Internal),
+        (Reason::REFUSED_STREAM, Code::Unavailable),
+        (Reason::CANCEL, Code::Cancelled),
+        (Reason::ENHANCE_YOUR_CALM, Code::ResourceExhausted),
+        (Reason::INADEQUATE_SECURITY, Code::PermissionDenied),
+    ];
+    for (reason, code) in codes {
+        let server = upstream(move |_, _| Act::ResetStream(reason)).await;
+        let status = App::new(&HYPER.caller("").layer, &server.url).check(|_| {}).await.unwrap_err();
+        assert_eq!((status.code(), Error::find(&status).unwrap().kind()), (code, ErrorKind::Inner), "{reason:?}");
+    }
+    let server = upstream(|_, _| ends_with(ms(50), Err(h2::Error::from(Reason::ENHANCE_YOUR_CALM).into()))).await;
+    let status = App::new(&client_layer(""), &server.url).check(|_| {}).await.unwrap_err();
+    assert_eq!(status.code(), Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn a_connection_that_breaks_is_unavailable_before_the_response_and_during_it() {
+    let server = upstream(|n, _| if n == 0 { ends_with(secs(60), Err("never".into())) } else { Act::Reset }).await;
+    let mut app = App::new(&client_layer(""), &server.url);
+    let mut updates = app.health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+
+    assert_eq!(app.check(|_| {}).await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!(updates.message().await.unwrap_err().code(), Code::Unavailable);
+}
+
+#[tokio::test]
+async fn an_error_from_a_service_under_the_layer_keeps_its_status_or_is_unknown() {
+    let fail_with = async |error: fn() -> seawall::BoxError| {
+        let below = tower::service_fn(move |_| async move { Err::<http::Response<tonic::body::Body>, _>(error()) });
+        HealthClient::new(client_layer("").grpc(below)).check(HealthCheckRequest::default()).await.unwrap_err()
+    };
+    let status = fail_with(|| Status::unauthenticated("no token").into()).await;
+    assert_eq!((status.code(), status.message()), (Code::Unauthenticated, "no token"));
+    assert_eq!(fail_with(|| "something else".into()).await.code(), Code::Unknown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_runs_out_of_time_is_deadline_exceeded_whoever_notices() {
+    pace_the_clock();
+    let cancelled = || Frame::trailers(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 1.into())]));
+    let servers = [
+        upstream(|_, _| Act::Stall).await.url,
+        tonic_server(&server_layer("")).await.0,
+        upstream(move |_, _| ends_with(ms(200), Ok(cancelled()))).await.url,
+        upstream(|_, _| ends_with(ms(200), Err(h2::Error::from(Reason::CANCEL).into()))).await.url,
+    ];
+    for (url, settings) in servers.iter().flat_map(|url| [(url, ""), (url, "enabled = false")]) {
+        let app = App::new(&client_layer(settings), url);
+        for _ in 0..3 {
+            let status = app.clone().check(|request| request.set_timeout(ms(200))).await.unwrap_err();
+            assert_eq!(status.code(), Code::DeadlineExceeded, "{settings:?}: {status:?}");
+        }
+    }
+
+    let early = App::new(&client_layer(""), &servers[2]).check(|request| request.set_timeout(secs(9))).await;
+    assert_eq!(early.unwrap_err().code(), Code::Cancelled);
+
+    let channel = Channel::from_shared(servers[0].clone()).unwrap().timeout(ms(200)).connect_lazy();
+    let status = HealthClient::new(client_layer("").grpc(channel)).check(HealthCheckRequest::default()).await;
+    assert_eq!(status.unwrap_err().code(), Code::DeadlineExceeded);
 }
