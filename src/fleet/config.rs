@@ -21,7 +21,7 @@ fn check(settings: &FleetSettings) -> Result<(), ConfigError> {
         _ if !settings.enabled => Ok(()),
         None => Err(ConfigError::at("url", r#"is missing; write one, as in url = "redis://127.0.0.1:6379""#)),
         #[cfg(feature = "redis")]
-        Some(url) => super::link::client(url).map(drop),
+        Some(url) => super::connection::client(url).map(drop),
         #[cfg(not(feature = "redis"))]
         Some(_) => Err(ConfigError::new("needs seawall's feature `redis`; turn it on in Cargo.toml")),
     }

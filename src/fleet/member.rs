@@ -7,10 +7,9 @@ use tokio::sync::mpsc;
 
 use super::config::FleetSettings;
 use super::message::Subject;
-use super::{link, task};
+use super::{connection, task};
 use crate::breaker::Order;
-use crate::event::FleetUpdate;
-use crate::event::Reporter;
+use crate::event::{FleetUpdate, Reporter};
 use crate::sync::{AtomicBool, Ordering};
 use crate::time::Time;
 use crate::{ConfigError, Control};
@@ -39,15 +38,16 @@ pub(crate) trait Member: Send + Sync {
     fn take_usage(&self, key: Option<&str>) -> Vec<(u64, u32)>;
 }
 
-pub(super) enum Local {
+/// What this process's policies tell the task.
+pub(super) enum LocalEvent {
     Joined(Arc<str>, Box<dyn Member>),
-    FleetUpdate(Subject, FleetUpdate),
+    Update(Subject, FleetUpdate),
 }
 
 /// The task runs for as long as this, or a policy that has joined, exists.
 pub(crate) struct Fleet {
-    /// Unbounded, since no order may be lost. The task always drains it, and news comes far more rarely than calls.
-    news: mpsc::UnboundedSender<Local>,
+    /// Unbounded, since no order may be lost. The task always drains it, and events come far more rarely than calls.
+    events: mpsc::UnboundedSender<LocalEvent>,
     connected: Arc<AtomicBool>,
 }
 
@@ -55,20 +55,21 @@ impl Fleet {
     pub(crate) fn start(settings: FleetSettings, reporter: Reporter) -> Result<Self, ConfigError> {
         let runtime = tokio::runtime::Handle::try_current();
         let runtime = runtime.map_err(|_| ConfigError::new("needs a Tokio runtime; make the policies inside one"))?;
-        let client = link::client(settings.url.as_deref().unwrap_or_default())?;
-        let ((news, inbox), connected) = (mpsc::unbounded_channel(), Arc::new(AtomicBool::new(false)));
+        let client = connection::client(settings.url.as_deref().unwrap_or_default())?;
+        let (events, inbox) = mpsc::unbounded_channel();
+        let connected = Arc::new(AtomicBool::new(false));
         runtime.spawn(task::run(client, settings, inbox, Arc::clone(&connected), reporter));
-        Ok(Self { news, connected })
+        Ok(Self { events, connected })
     }
 
     /// `policy` is such as `client.payments`, and `reporter` is that policy's.
     pub(crate) fn join(&self, policy: String, reporter: &Reporter, member: Box<dyn Member>) {
-        let (policy, news) = (Arc::<str>::from(policy), self.news.clone());
-        drop(news.send(Local::Joined(Arc::clone(&policy), member)));
-        reporter.join_fleet(move |key, item| {
-            drop(
-                news.send(Local::FleetUpdate(Subject { policy: policy.to_string(), key: key.map(String::from) }, item)),
-            );
+        // Sending fails only once the runtime has shut down, and then there is nobody to tell.
+        let events = self.events.clone();
+        _ = events.send(LocalEvent::Joined(policy.as_str().into(), member));
+        reporter.join_fleet(move |key, update| {
+            let subject = Subject { policy: policy.clone(), key: key.map(String::from) };
+            _ = events.send(LocalEvent::Update(subject, update));
         });
     }
 

@@ -41,6 +41,21 @@ pub(super) enum Claim {
     Ordered { control: Control, serial: u64 },
 }
 
+impl Claim {
+    /// `None` unless it is an order.
+    pub(super) fn serial(self) -> Option<u64> {
+        if let Self::Ordered { serial, .. } = self { Some(serial) } else { None }
+    }
+
+    pub(super) fn is_pause(self) -> bool {
+        matches!(self, Self::Paused { .. })
+    }
+
+    pub(super) fn is_about_health(self) -> bool {
+        matches!(self, Self::Vote { .. } | Self::Down)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Message {

@@ -1,17 +1,19 @@
 //! Shares pauses, open breakers, operators' orders and rate limits among processes, through Redis or Valkey.
 //!
-//! No call waits for it. Layers drop their news into a channel, and one task does the talking. Whatever that task does
+//! No call waits for it. Layers put their updates into a channel, and one task talks to Redis. Whatever that task does
 //! to a layer lapses by itself, so when Redis is gone each process goes on alone.
 
-#[cfg(feature = "redis")]
-mod board;
 mod config;
 #[cfg(feature = "redis")]
-mod link;
+mod connection;
+#[cfg(feature = "redis")]
+mod facts;
 #[cfg(feature = "redis")]
 mod member;
 #[cfg(feature = "redis")]
 mod message;
+#[cfg(feature = "redis")]
+mod state;
 #[cfg(feature = "redis")]
 mod task;
 

@@ -5,157 +5,179 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use redis::RedisResult;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Interval, MissedTickBehavior, sleep, timeout};
 
-use super::board::Board;
 use super::config::FleetSettings;
-use super::link::{Heard, Link, PATIENCE};
-use super::member::Local;
+use super::connection::{Connection, Incoming, REDIS_TIMEOUT};
+use super::member::LocalEvent;
 use super::message::Subject;
-use crate::BoxError;
-use crate::event::FleetUpdate;
-use crate::event::{EventKind, Reporter};
-use crate::random;
+use super::state::FleetState;
+use crate::event::{EventKind, FleetUpdate, Reporter};
 use crate::sync::{AtomicBool, Ordering};
 use crate::time::Time;
+use crate::{BoxError, random};
 
-/// How often rate limits report, and breakers ask for a turn.
+/// How often rate limits report, and breakers ask for a lease to probe.
 const TICK: Duration = Duration::from_millis(25);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const RECONNECT: Duration = Duration::from_millis(500);
-/// How long Redis keeps a turn to probe for its holder. The holder uses half of that, and renews it while it probes.
-const TURN: Duration = Duration::from_secs(1);
+/// How long Redis keeps a lease to probe for its holder. The holder uses half of that, and renews it while it probes.
+const PROBE_LEASE: Duration = Duration::from_secs(1);
 
 struct Task {
-    board: Board,
-    inbox: UnboundedReceiver<Local>,
+    state: FleetState,
+    inbox: UnboundedReceiver<LocalEvent>,
     /// Until when this process may probe each peer that is down.
-    turns: HashMap<Subject, Time>,
+    probe_leases: HashMap<Subject, Time>,
 }
 
 /// Ends when every policy is gone.
 pub(super) async fn run(
     client: redis::Client,
     settings: FleetSettings,
-    inbox: UnboundedReceiver<Local>,
+    inbox: UnboundedReceiver<LocalEvent>,
     connected: Arc<AtomicBool>,
     reporter: Reporter,
 ) {
+    // The second half of a random UUID is random but for two bits.
     let process = uuid::Uuid::new_v4().as_u64_pair().1;
-    let mut task = Task { board: Board::new(process, settings.quorum), inbox, turns: HashMap::new() };
-    let mut is_first = true;
+    let mut task = Task { state: FleetState::new(process, settings.quorum), inbox, probe_leases: HashMap::new() };
+    let mut has_reported_loss = false;
     loop {
         let connect = async {
-            let mut link = Link::connect(&client, &settings.namespace, process).await?;
-            link.load().await.map(|facts| (link, facts))
+            let mut connection = Connection::open(&client, &settings.namespace, process).await?;
+            let facts = connection.load().await?;
+            Ok::<_, BoxError>((connection, facts))
         };
-        let lost: BoxError = match task.alone(timeout(PATIENCE * 3, connect)).await {
-            None => return,
-            Some(Err(elapsed)) => elapsed.into(),
-            Some(Ok(Err(error))) => error.into(),
-            Some(Ok(Ok((link, facts)))) => {
-                task.board.resync(facts, Time::now());
+        let Some(result) = task.run_disconnected(timeout(REDIS_TIMEOUT * 3, connect)).await else { return };
+        let cause = match result.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Err(error) => error,
+            Ok((connection, facts)) => {
+                task.state.resync(facts, Time::now());
                 connected.store(true, Ordering::Relaxed);
                 reporter.emit(EventKind::FleetJoined {});
-                let Err(error) = task.together(link).await else { return };
+                has_reported_loss = false;
+                let Err(error) = task.run_connected(connection).await else { return };
                 error
             }
         };
-        if connected.swap(false, Ordering::Relaxed) | std::mem::take(&mut is_first) {
-            reporter.emit(EventKind::FleetLost { cause: lost.to_string() });
+        connected.store(false, Ordering::Relaxed);
+        if !has_reported_loss {
+            reporter.emit(EventKind::FleetLost { cause: cause.to_string() });
+            has_reported_loss = true;
         }
-        if task.alone(sleep(random::between(RECONNECT / 2, RECONNECT))).await.is_none() {
+        let backoff = sleep(random::between(RECONNECT / 2, RECONNECT));
+        if task.run_disconnected(backoff).await.is_none() {
             return;
         }
     }
 }
 
 impl Task {
-    /// Keeps taking in this process's news while `work` runs. `None` if there will be no more.
-    async fn alone<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+    /// Keeps taking in this process's events while `work` runs. `None` if every policy is gone.
+    async fn run_disconnected<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
         loop {
-            self.board.expire(Time::now());
-            self.board.collect_usage();
-            self.board.take_outbox();
+            // Nobody can hear us. The facts that still stand are sent when we connect again.
+            self.state.expire(Time::now());
+            self.state.collect_usage();
+            self.state.take_outbox();
             tokio::select! {
                 biased;
                 done = &mut work => return Some(done),
-                local = self.inbox.recv() => self.take_in(local?),
+                event = self.inbox.recv() => self.record(event?),
             }
             // What piles up meanwhile is taken in together, so that a busy rate limit does not keep this task busy.
             tokio::select! {
                 done = &mut work => return Some(done),
-                () = sleep(TICK) => self.drain(),
+                () = sleep(TICK) => self.drain_inbox(),
             }
         }
     }
 
-    /// Fails when Redis does.
-    async fn together(&mut self, mut link: Link) -> Result<(), BoxError> {
-        let (mut ticks, mut beats, mut echoed) = (interval(TICK), interval(HEARTBEAT), Time::now());
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    /// Fails when Redis does, and ends when every policy is gone.
+    async fn run_connected(&mut self, mut connection: Connection) -> Result<(), BoxError> {
+        let mut ticks = interval(TICK);
+        let mut heartbeats = interval(HEARTBEAT);
+        let mut last_echo = Time::now();
         loop {
             tokio::select! {
-                local = self.inbox.recv() => {
-                    let Some(local) = local else { return Ok(()) };
-                    if let Local::FleetUpdate(subject, FleetUpdate::Opened(open_for)) = &local && self.turns.remove(subject).is_some() {
-                        // The fleet rests as one breaker would. The turn ends before our own open time, so that a
-                        // process whose network is broken cannot keep it.
-                        link.take_turn(subject, *open_for / 5 * 4).await?;
-                    }
-                    self.take_in(local);
+                event = self.inbox.recv() => {
+                    let Some(event) = event else { return Ok(()) };
+                    self.on_local_event(event, &mut connection).await?;
                 }
-                heard = link.listen() => match heard.ok_or("Redis closed the subscription")? {
-                    Heard::Message(message) => self.board.hear(message, Time::now()),
-                    Heard::Echo => echoed = Time::now(),
-                    Heard::Nothing => {}
+                incoming = connection.receive() => match incoming.ok_or("Redis closed the subscription")? {
+                    Incoming::Message(message) => self.state.on_message(message, Time::now()),
+                    Incoming::Echo => last_echo = Time::now(),
+                    Incoming::Ignored => {}
                 },
                 _ = ticks.tick() => {
-                    self.board.collect_usage();
-                    self.take_turns(&mut link).await?;
+                    self.state.collect_usage();
+                    self.renew_probe_leases(&mut connection).await?;
                 }
-                _ = beats.tick() => {
-                    if Time::now().since(echoed) > HEARTBEAT * 3 {
+                _ = heartbeats.tick() => {
+                    if Time::now().since(last_echo) > HEARTBEAT * 3 {
                         return Err("the subscription has gone silent".into());
                     }
-                    self.board.expire(Time::now());
-                    link.beat().await?;
+                    self.state.expire(Time::now());
+                    connection.send_heartbeat().await?;
                 }
             }
-            link.send(self.board.take_outbox()).await?;
+            connection.send(self.state.take_outbox()).await?;
         }
     }
 
-    fn drain(&mut self) {
-        while let Ok(local) = self.inbox.try_recv() {
-            self.take_in(local);
+    async fn on_local_event(&mut self, event: LocalEvent, connection: &mut Connection) -> RedisResult<()> {
+        if let LocalEvent::Update(subject, FleetUpdate::Opened(open_for)) = &event
+            && self.probe_leases.remove(subject).is_some()
+        {
+            // Our probe failed, so the fleet rests as one breaker would. The lease ends before our own open time, so
+            // that a process whose network is broken cannot keep it.
+            connection.lease_probe(subject, *open_for / 5 * 4).await?;
+        }
+        self.record(event);
+        Ok(())
+    }
+
+    fn drain_inbox(&mut self) {
+        while let Ok(event) = self.inbox.try_recv() {
+            self.record(event);
         }
     }
 
-    fn take_in(&mut self, local: Local) {
-        match local {
-            Local::Joined(policy, member) => self.board.join(policy, member, Time::now()),
-            Local::FleetUpdate(subject, news) => self.board.note(subject, news, Time::now()),
+    fn record(&mut self, event: LocalEvent) {
+        match event {
+            LocalEvent::Joined(policy, member) => self.state.join(policy, member, Time::now()),
+            LocalEvent::Update(subject, update) => self.state.on_update(subject, update, Time::now()),
         }
     }
 
-    /// While a peer is down, only the process whose turn it is may probe. A hold is short and is renewed here, so it
-    /// lapses if Redis stalls.
-    async fn take_turns(&mut self, link: &mut Link) -> redis::RedisResult<()> {
+    /// While a peer is down, only the process with the lease may probe. The others' hold is short and is renewed here,
+    /// so it lapses if Redis stalls.
+    async fn renew_probe_leases(&mut self, connection: &mut Connection) -> RedisResult<()> {
         let now = Time::now();
-        self.turns.retain(|_, until| *until > now);
-        for subject in self.board.outages(now) {
-            let (Some(member), Some(key)) = (self.board.member(subject), &subject.key) else { continue };
-            let turn_left = self.turns.get(subject).map(|until| until.since(now));
-            let wants_to_probe = member.hold_probes(key, if turn_left.is_some() { Time::PAST } else { now.plus(TURN) });
-            if wants_to_probe && turn_left.is_none_or(|left| left < TURN / 3) && link.take_turn(subject, TURN).await? {
-                self.turns.insert(subject.clone(), now.plus(TURN / 2));
+        self.probe_leases.retain(|_, until| *until > now);
+        for subject in self.state.outages(now) {
+            let Some(member) = self.state.member(subject) else { continue };
+            let Some(key) = &subject.key else { continue };
+            let lease_left = self.probe_leases.get(subject).map(|until| until.since(now));
+            let hold_until = if lease_left.is_some() { Time::PAST } else { now.plus(PROBE_LEASE) };
+            let wants_to_probe = member.hold_probes(key, hold_until);
+            let needs_lease = wants_to_probe && lease_left.is_none_or(|left| left < PROBE_LEASE / 3);
+            if needs_lease && connection.lease_probe(subject, PROBE_LEASE).await? {
+                self.probe_leases.insert(subject.clone(), now.plus(PROBE_LEASE / 2));
                 member.hold_probes(key, Time::PAST);
             }
         }
         Ok(())
     }
+}
+
+/// It does not catch up on ticks that it missed while Redis was slow.
+fn interval(period: Duration) -> Interval {
+    let mut interval = tokio::time::interval(period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
 }
