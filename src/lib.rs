@@ -32,6 +32,7 @@
 //! | `metrics` | Counters, gauges and histograms through the `metrics` facade |
 //! | `sqlite`, `postgres` | A store for dead letters and idempotency keys |
 //! | `redis` | Pauses, breakers and rate limits shared among processes |
+//! | `redis-tls`, `redis-tls-ring` | The same over TLS, with aws-lc-rs or with ring |
 //! | `cli` | The `seawall` command |
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // The lower floors have hooks that only the floors above them use.

@@ -2,36 +2,55 @@
 //!
 //! Under `seawall:NAMESPACE:`, `facts` is a sorted set scored by expiry on Redis's clock, `news` is the channel for
 //! messages, and `probe:SUBJECT` names the process that has the lease to probe.
+//!
+//! Keys belong to a database, but a channel is heard in all of them. So each message names its sender's database.
 
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::stream::ReadyChunks;
 use redis::aio::{MultiplexedConnection, PubSubStream};
-use redis::{AsyncConnectionConfig, Client, RedisResult};
+use redis::{AsyncConnectionConfig, RedisResult};
 use serde::Serialize;
+use tokio::task::JoinSet;
 
+use super::endpoint::{Endpoint, Sockets};
 use super::facts::MAX_FACTS;
 use super::message::{Envelope, Fact, Message, Subject};
-use crate::ConfigError;
 use crate::time::ceil_millis;
 
 /// Redis counts as gone when it takes longer.
 pub(super) const REDIS_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most messages that share a round trip. Redis serves nobody else while it stores their facts.
+pub(super) const MAX_BATCH: usize = 1000;
 const MAX_MESSAGE: usize = 64 << 10;
 
-/// Clears the set of junk and of what has expired, and sets `now`.
+/// Begins each script on the facts. Clears the set of junk and of what has expired, and sets `now`.
 const PRUNE: &str = "
     if redis.call('TYPE', KEYS[1]).ok ~= 'zset' then redis.call('DEL', KEYS[1]) end
     local time = redis.call('TIME')
     local now = time[1] * 1000 + math.floor(time[2] / 1000)
     redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
+    local function time_left(score) return math.min((tonumber(score) or now) - now, 2^50) end
 ";
-const ASSERT: &str = "redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])";
-const RETRACT: &str = "redis.call('ZREM', KEYS[1], ARGV[1])";
+/// Takes pairs of a fact and its time to live, which is zero to retract it.
+const STORE: &str = "
+    for i = 1, #ARGV, 2 do
+        if ARGV[i + 1] == '0' then redis.call('ZREM', KEYS[1], ARGV[i])
+        else redis.call('ZADD', KEYS[1], now + ARGV[i + 1], ARGV[i]) end
+    end
+";
 /// Returns each fact and its time left, those that last longest first.
 const LOAD: &str = "
     local found = redis.call('ZREVRANGE', KEYS[1], 0, ARGV[1], 'WITHSCORES')
-    for i = 2, #found, 2 do found[i] = math.min((tonumber(found[i]) or now) - now, 2^50) end
+    for i = 2, #found, 2 do found[i] = time_left(found[i]) end
+    return found
+";
+/// Returns the time left of each fact given. Adding zero reads a score as `ZSCORE` would, and an ACL that was written
+/// for an earlier release allows it.
+const LOOK_UP: &str = "
+    local found = {}
+    for i = 1, #ARGV do found[i] = time_left(redis.call('ZADD', KEYS[1], 'XX', 'INCR', 0, ARGV[i])) end
     return found
 ";
 /// A lease that is junk, or that would never end, is taken over.
@@ -42,106 +61,126 @@ const LEASE_PROBE: &str = "
     return 1
 ";
 
-pub(super) fn client(url: &str) -> Result<Client, ConfigError> {
-    Client::open(url)
-        .map_err(|error| ConfigError::at("url", format!(r#"{error}; write it as in "redis://127.0.0.1:6379""#)))
-}
-
 pub(super) enum Incoming {
+    /// From another process of this fleet.
     Message(Message),
+    /// From a release that does not name its database, so perhaps from another fleet.
+    Unconfirmed(Message),
     /// Our own heartbeat, which shows that the subscription is alive.
     Echo,
-    /// Our own message, or one that this version cannot read.
-    Ignored,
 }
 
 pub(super) struct Connection {
     commands: MultiplexedConnection,
-    messages: PubSubStream,
+    subscription: ReadyChunks<PubSubStream>,
+    _tasks: JoinSet<()>,
     prefix: String,
     process: u64,
+    database: i64,
 }
 
 impl Connection {
-    pub(super) async fn open(client: &Client, namespace: &str, process: u64) -> RedisResult<Self> {
+    pub(super) async fn open(endpoint: &Endpoint, namespace: &str, process: u64) -> RedisResult<Self> {
         let prefix = format!("seawall:{namespace}:");
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(REDIS_TIMEOUT))
-            .set_response_timeout(Some(REDIS_TIMEOUT));
-        let commands = client.get_multiplexed_async_connection_with_config(&config).await?;
-        let mut subscription = client.get_async_pubsub().await?;
+        let timeout = Some(REDIS_TIMEOUT);
+        let config = AsyncConnectionConfig::new().set_connection_timeout(timeout).set_response_timeout(timeout);
+        let Sockets { commands, mut subscription, tasks } = endpoint.connect(config).await?;
         subscription.subscribe(format!("{prefix}news")).await?;
         subscription.subscribe(format!("{prefix}echo:{process}")).await?;
-        Ok(Self { commands, messages: subscription.into_on_message(), prefix, process })
+        let subscription = subscription.into_on_message().ready_chunks(MAX_BATCH);
+        Ok(Self { commands, subscription, _tasks: tasks, prefix, process, database: endpoint.database() })
     }
 
-    /// `None` once the subscription has ended.
-    pub(super) async fn receive(&mut self) -> Option<Incoming> {
-        let message = self.messages.next().await?;
-        if !message.get_channel_name().ends_with("news") {
+    /// Waits for a message, and returns all that have arrived. `None` once the subscription has ended.
+    ///
+    /// Dropping the future loses nothing.
+    pub(super) async fn receive(&mut self) -> Option<Vec<Incoming>> {
+        let batch = self.subscription.next().await?;
+        Some(batch.iter().filter_map(|published| self.decode(published)).collect())
+    }
+
+    /// `None` for our own message, another fleet's, or one that this release cannot read.
+    fn decode(&self, published: &redis::Msg) -> Option<Incoming> {
+        if !published.get_channel_name().ends_with("news") {
             return Some(Incoming::Echo);
         }
-        let payload = Some(message.get_payload_bytes()).filter(|payload| payload.len() <= MAX_MESSAGE);
-        Some(match payload.and_then(|payload| serde_json::from_slice(payload).ok()) {
-            Some(Envelope { from, message }) if from != self.process => Incoming::Message(message),
-            _ => Incoming::Ignored,
-        })
+        let payload = published.get_payload_bytes();
+        if payload.len() > MAX_MESSAGE {
+            return None;
+        }
+        let envelope: Envelope = serde_json::from_slice(payload).ok()?;
+        match envelope.database {
+            _ if envelope.from == self.process => None,
+            Some(database) if database == self.database => Some(Incoming::Message(envelope.message)),
+            Some(_) => None,
+            None => Some(Incoming::Unconfirmed(envelope.message)),
+        }
     }
 
     pub(super) async fn send_heartbeat(&mut self) -> RedisResult<()> {
-        redis::cmd("PUBLISH")
-            .arg(format!("{}echo:{}", self.prefix, self.process))
-            .arg("")
-            .exec_async(&mut self.commands)
-            .await
+        let channel = format!("{}echo:{}", self.prefix, self.process);
+        redis::cmd("PUBLISH").arg(channel).arg("").exec_async(&mut self.commands).await
     }
 
     /// A fact is stored before it is published, so a process that subscribes and then loads misses nothing.
     pub(super) async fn send(&mut self, messages: Vec<Message>) -> RedisResult<()> {
-        if messages.is_empty() {
-            return Ok(());
-        }
-        let mut pipeline = redis::pipe();
-        for message in messages {
-            match &message {
-                Message::Assert { fact, ttl_ms } => {
-                    _ = pipeline.add_command(self.facts_script(ASSERT)).arg(json(fact)).arg(ttl_ms)
-                }
-                Message::Retract { fact } => _ = pipeline.add_command(self.facts_script(RETRACT)).arg(json(fact)),
-                Message::Resumed { .. } | Message::Used { .. } => {}
+        let channel = format!("{}news", self.prefix);
+        for batch in messages.chunks(MAX_BATCH) {
+            let mut pipeline = redis::pipe();
+            let changes = Vec::from_iter(batch.iter().filter_map(change_to_store));
+            if !changes.is_empty() {
+                pipeline.add_command(self.facts_script(STORE)).arg(changes);
             }
-            pipeline
-                .cmd("PUBLISH")
-                .arg(format!("{}news", self.prefix))
-                .arg(json(&Envelope { from: self.process, message }));
+            for message in batch {
+                let envelope = Envelope { from: self.process, database: Some(self.database), message };
+                pipeline.cmd("PUBLISH").arg(&channel).arg(json(&envelope));
+            }
+            pipeline.exec_async(&mut self.commands).await?;
         }
-        pipeline.exec_async(&mut self.commands).await
+        Ok(())
     }
 
     /// The facts that stand, each with its time left in milliseconds.
     pub(super) async fn load(&mut self) -> RedisResult<Vec<(Fact, u64)>> {
-        let found: Vec<(Vec<u8>, u64)> = self.facts_script(LOAD).arg(MAX_FACTS).query_async(&mut self.commands).await?;
-        Ok(found.into_iter().filter_map(|(fact, ttl_ms)| Some((serde_json::from_slice(&fact).ok()?, ttl_ms))).collect())
+        let mut script = self.facts_script(LOAD);
+        let found: Vec<(Vec<u8>, u64)> = script.arg(MAX_FACTS).query_async(&mut self.commands).await?;
+        let decode = |(fact, ttl_ms): (Vec<u8>, u64)| Some((serde_json::from_slice(&fact).ok()?, ttl_ms));
+        Ok(found.into_iter().filter_map(decode).collect())
+    }
+
+    /// The milliseconds that each of `facts` has left in our database. It is zero for one that does not stand there.
+    pub(super) async fn look_up(&mut self, facts: &[&Fact]) -> RedisResult<Vec<u64>> {
+        if facts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let facts = Vec::from_iter(facts.iter().map(json));
+        self.facts_script(LOOK_UP).arg(facts).query_async(&mut self.commands).await
     }
 
     /// Takes or keeps the lease to probe `subject`, unless another process has it.
     pub(super) async fn lease_probe(&mut self, subject: &Subject, length: Duration) -> RedisResult<bool> {
-        let key = format!("{}probe:{}", self.prefix, json(subject));
+        let mut script = script(LEASE_PROBE, &format!("{}probe:{}", self.prefix, json(subject)));
         let millis = ceil_millis(length).clamp(1, 60_000);
-        redis::cmd("EVAL")
-            .arg(LEASE_PROBE)
-            .arg(1)
-            .arg(key)
-            .arg(self.process)
-            .arg(millis)
-            .query_async(&mut self.commands)
-            .await
+        script.arg(self.process).arg(millis).query_async(&mut self.commands).await
     }
 
-    fn facts_script(&self, script: &str) -> redis::Cmd {
-        let mut command = redis::cmd("EVAL");
-        command.arg([PRUNE, script].concat()).arg(1).arg(format!("{}facts", self.prefix));
-        command
+    fn facts_script(&self, body: &str) -> redis::Cmd {
+        script(&[PRUNE, body].concat(), &format!("{}facts", self.prefix))
+    }
+}
+
+fn script(source: &str, key: &str) -> redis::Cmd {
+    let mut command = redis::cmd("EVAL");
+    command.arg(source).arg(1).arg(key);
+    command
+}
+
+/// The arguments for `STORE`, if the message changes a fact.
+fn change_to_store(message: &Message) -> Option<(String, u64)> {
+    match message {
+        Message::Assert { fact, ttl_ms } => Some((json(fact), *ttl_ms)),
+        Message::Retract { fact } => Some((json(fact), 0)),
+        Message::Resumed { .. } | Message::Used { .. } => None,
     }
 }
 

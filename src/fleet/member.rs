@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use super::config::FleetSettings;
+use super::endpoint::Endpoint;
 use super::message::Subject;
-use super::{connection, task};
+use super::task;
 use crate::breaker::Order;
 use crate::event::{FleetUpdate, Reporter};
 use crate::sync::{AtomicBool, Ordering};
@@ -55,10 +56,10 @@ impl Fleet {
     pub(crate) fn start(settings: FleetSettings, reporter: Reporter) -> Result<Self, ConfigError> {
         let runtime = tokio::runtime::Handle::try_current();
         let runtime = runtime.map_err(|_| ConfigError::new("needs a Tokio runtime; make the policies inside one"))?;
-        let client = connection::client(settings.url.as_deref().unwrap_or_default())?;
+        let endpoint = Endpoint::parse(settings.url.as_deref().unwrap_or_default())?;
         let (events, inbox) = mpsc::unbounded_channel();
         let connected = Arc::new(AtomicBool::new(false));
-        runtime.spawn(task::run(client, settings, inbox, Arc::clone(&connected), reporter));
+        runtime.spawn(task::run(endpoint, settings, inbox, Arc::clone(&connected), reporter));
         Ok(Self { events, connected })
     }
 

@@ -1,7 +1,7 @@
 //! What processes tell each other, as JSON.
 //!
 //! Versions of seawall run side by side during a rollout, so these names never change. What a process cannot read, it
-//! ignores.
+//! ignores. `tests/data/fleet-1.jsonl` has a message of each kind.
 
 use serde::{Deserialize, Serialize};
 
@@ -65,8 +65,37 @@ pub(super) enum Message {
     Used { subject: Subject, calls: Vec<(u64, u32)> },
 }
 
+impl Message {
+    /// The fact that it asserts or retracts.
+    pub(super) fn fact(&self) -> Option<&Fact> {
+        match self {
+            Self::Assert { fact, .. } | Self::Retract { fact } => Some(fact),
+            Self::Resumed { .. } | Self::Used { .. } => None,
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Envelope {
+pub(super) struct Envelope<M = Message> {
     pub(super) from: u64,
-    pub(super) message: Message,
+    /// The sender's Redis database. The first release does not send it, and ignores it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) database: Option<i64>,
+    pub(super) message: M,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Envelope;
+
+    /// To the byte, because a fact's JSON is also its name in Redis.
+    #[test]
+    fn the_first_releases_messages_are_read_and_written_unchanged() {
+        let lines = Vec::from_iter(include_str!("../../tests/data/fleet-1.jsonl").lines());
+        assert!(!lines.is_empty());
+        for line in lines {
+            let envelope: Envelope = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_string(&envelope).unwrap(), line);
+        }
+    }
 }

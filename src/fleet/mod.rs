@@ -7,6 +7,8 @@ mod config;
 #[cfg(feature = "redis")]
 mod connection;
 #[cfg(feature = "redis")]
+mod endpoint;
+#[cfg(feature = "redis")]
 mod facts;
 #[cfg(feature = "redis")]
 mod member;
@@ -16,6 +18,8 @@ mod message;
 mod state;
 #[cfg(feature = "redis")]
 mod task;
+#[cfg(any(feature = "redis-tls", feature = "redis-tls-ring"))]
+mod tls;
 
 pub use self::config::FleetConfig;
 #[cfg(feature = "redis")]

@@ -10,7 +10,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Interval, MissedTickBehavior, sleep, timeout};
 
 use super::config::FleetSettings;
-use super::connection::{Connection, Incoming, REDIS_TIMEOUT};
+use super::connection::{Connection, Incoming, MAX_BATCH, REDIS_TIMEOUT};
+use super::endpoint::Endpoint;
 use super::member::LocalEvent;
 use super::message::Subject;
 use super::state::FleetState;
@@ -35,7 +36,7 @@ struct Task {
 
 /// Ends when every policy is gone.
 pub(super) async fn run(
-    client: redis::Client,
+    endpoint: Endpoint,
     settings: FleetSettings,
     inbox: UnboundedReceiver<LocalEvent>,
     connected: Arc<AtomicBool>,
@@ -47,7 +48,7 @@ pub(super) async fn run(
     let mut has_reported_loss = false;
     loop {
         let connect = async {
-            let mut connection = Connection::open(&client, &settings.namespace, process).await?;
+            let mut connection = Connection::open(&endpoint, &settings.namespace, process).await?;
             let facts = connection.load().await?;
             Ok::<_, BoxError>((connection, facts))
         };
@@ -98,21 +99,28 @@ impl Task {
     }
 
     /// Fails when Redis does, and ends when every policy is gone.
+    ///
+    /// Each turn of the loop costs a round trip, so it takes all that has piled up during the last one.
     async fn run_connected(&mut self, mut connection: Connection) -> Result<(), BoxError> {
         let mut ticks = interval(TICK);
         let mut heartbeats = interval(HEARTBEAT);
         let mut last_echo = Time::now();
+        let mut events = Vec::new();
         loop {
             tokio::select! {
-                event = self.inbox.recv() => {
-                    let Some(event) = event else { return Ok(()) };
-                    self.on_local_event(event, &mut connection).await?;
+                count = self.inbox.recv_many(&mut events, MAX_BATCH) => {
+                    if count == 0 {
+                        return Ok(());
+                    }
+                    self.on_local_events(&mut events, &mut connection).await?;
                 }
-                incoming = connection.receive() => match incoming.ok_or("Redis closed the subscription")? {
-                    Incoming::Message(message) => self.state.on_message(message, Time::now()),
-                    Incoming::Echo => last_echo = Time::now(),
-                    Incoming::Ignored => {}
-                },
+                batch = connection.receive() => {
+                    let batch = batch.ok_or("Redis closed the subscription")?;
+                    if batch.iter().any(|incoming| matches!(incoming, Incoming::Echo)) {
+                        last_echo = Time::now();
+                    }
+                    self.on_incoming(batch, &mut connection).await?;
+                }
                 _ = ticks.tick() => {
                     self.state.collect_usage();
                     self.renew_probe_leases(&mut connection).await?;
@@ -129,15 +137,43 @@ impl Task {
         }
     }
 
-    async fn on_local_event(&mut self, event: LocalEvent, connection: &mut Connection) -> RedisResult<()> {
-        if let LocalEvent::Update(subject, FleetUpdate::Opened(open_for)) = &event
-            && self.probe_leases.remove(subject).is_some()
-        {
-            // Our probe failed, so the fleet rests as one breaker would. The lease ends before our own open time, so
-            // that a process whose network is broken cannot keep it.
-            connection.lease_probe(subject, *open_for / 5 * 4).await?;
+    async fn on_local_events(&mut self, events: &mut Vec<LocalEvent>, connection: &mut Connection) -> RedisResult<()> {
+        // Every event is recorded before Redis is asked anything, so that none is lost if it fails.
+        let mut failed_probes = Vec::new();
+        for event in events.drain(..) {
+            if let LocalEvent::Update(subject, FleetUpdate::Opened(open_for)) = &event
+                && self.probe_leases.remove(subject).is_some()
+            {
+                failed_probes.push((subject.clone(), *open_for));
+            }
+            self.record(event);
         }
-        self.record(event);
+        for (subject, open_for) in failed_probes {
+            // The fleet rests as one breaker would. The lease ends before our own open time, so that a process whose
+            // network is broken cannot keep it.
+            connection.lease_probe(&subject, open_for / 5 * 4).await?;
+        }
+        Ok(())
+    }
+
+    async fn on_incoming(&mut self, batch: Vec<Incoming>, connection: &mut Connection) -> RedisResult<()> {
+        let unconfirmed = Vec::from_iter(batch.iter().filter_map(|incoming| match incoming {
+            Incoming::Unconfirmed(message) => message.fact(),
+            Incoming::Message(_) | Incoming::Echo => None,
+        }));
+        // One answer for each unconfirmed message that has a fact, in their order.
+        let mut stored_ms = connection.look_up(&unconfirmed).await?.into_iter();
+        let now = Time::now();
+        for incoming in batch {
+            match incoming {
+                Incoming::Message(message) => self.state.on_message(message, now),
+                Incoming::Unconfirmed(message) => {
+                    let stored_ms = message.fact().and_then(|_| stored_ms.next()).unwrap_or(0);
+                    self.state.on_unconfirmed(message, stored_ms, now);
+                }
+                Incoming::Echo => {}
+            }
+        }
         Ok(())
     }
 

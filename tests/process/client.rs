@@ -24,7 +24,7 @@ async fn main() -> Result<(), BoxError> {
             EventKind::BreakerChanged { to, .. } => println!("breaker {to} {micros}"),
             EventKind::Paused { .. } => println!("paused {micros}"),
             EventKind::FleetJoined { .. } => println!("joined"),
-            EventKind::FleetLost { .. } => println!("lost"),
+            EventKind::FleetLost { cause, .. } => println!("lost: {cause}"),
             EventKind::Reprocessed { .. } => println!("reprocessed"),
             _ => {}
         }

@@ -1,29 +1,42 @@
 //! Real processes that share their state through a real Redis. Each test starts a Redis of its own, to kill it.
 
+mod deployment;
 mod faults;
+mod rollout;
 mod sharing;
 
 use std::process::Stdio;
 
+use seawall::event::EventKind;
+use seawall::{Body, ClientLayer, Control, Policies};
 use tokio::process::{Child, Command};
+use tower::{Layer, ServiceExt};
 
 use crate::support::*;
 
 struct Redis {
     server: Child,
     port: String,
+    _folder: tempfile::TempDir,
+}
+
+async fn free_port() -> String {
+    let (listener, _) = listen().await;
+    listener.local_addr().unwrap().port().to_string()
 }
 
 impl Redis {
     async fn start() -> Self {
-        let (_, url) = listen().await;
-        Self::on(url.rsplit(':').next().unwrap().to_owned()).await
+        Self::on(free_port().await).await
     }
 
     async fn on(port: String) -> Self {
         let mut command = Command::new("redis-server");
+        // A replica writes what its primary sends into this folder.
+        let folder = tempfile::tempdir().unwrap();
+        command.current_dir(&folder);
         command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).stdout(Stdio::null()).kill_on_drop(true);
-        let redis = Self { server: command.spawn().expect("starting redis-server"), port };
+        let redis = Self { server: command.spawn().expect("starting redis-server"), port, _folder: folder };
         until(async || redis.run(&["PING"]).await == "PONG\n").await;
         redis
     }
@@ -45,6 +58,10 @@ impl Redis {
         );
     }
 
+    fn url(&self, database: &str) -> String {
+        format!("redis://127.0.0.1:{}/{database}", self.port)
+    }
+
     fn settings(&self, toml: &str) -> String {
         format!("fleet = {{ url = 'redis://127.0.0.1:{}', namespace = 'shop' }}\n{toml}", self.port)
     }
@@ -59,6 +76,46 @@ impl Redis {
 
     async fn four(&self, toml: &str) -> [Process; 4] {
         [self.member(toml).await, self.member(toml).await, self.member(toml).await, self.member(toml).await]
+    }
+}
+
+/// A member of a fleet in the test's own process. Its upstream is a stub, which asks for a pause at the path `/429`.
+struct Member {
+    layer: ClientLayer,
+    /// When each of its breakers left the closed state.
+    opened: Log<tokio::time::Instant>,
+    _policies: Policies,
+}
+
+impl Member {
+    async fn join(url: &str) -> Self {
+        let client = "[client.test]\nretry.max_attempts = 1\ntimeout.total = '5s'";
+        let opened = Log::new();
+        let log = opened.clone();
+        let policies = policies(&format!("fleet = {{ url = '{url}', namespace = 'shop' }}\n{client}"));
+        let policies = policies.on_event(move |event| {
+            if matches!(event.kind(), EventKind::BreakerChanged { to, .. } if !to.is_closed()) {
+                log.push(tokio::time::Instant::now());
+            }
+        });
+        until(async || policies.snapshot().fleet_connected == Some(true)).await;
+        Self { layer: policies.client("test").unwrap(), opened, _policies: policies }
+    }
+
+    /// The status, or the kind of the error.
+    async fn get(&self, url: &str, token: &str) -> String {
+        let upstream = tower::service_fn(async |request: http::Request<Body>| {
+            let head = match request.uri().path() {
+                "/429" => http::Response::builder().status(429).header("retry-after", "50"),
+                _ => http::Response::builder(),
+            };
+            head.body(Body::empty())
+        });
+        let request = with_header(request(http::Method::GET, url, ""), "authorization", token);
+        match self.layer.layer(upstream).oneshot(request).await {
+            Ok(response) => response.status().as_str().to_owned(),
+            Err(error) => error.kind().as_str().to_owned(),
+        }
     }
 }
 

@@ -79,7 +79,12 @@ pub struct Process {
 
 impl Process {
     pub fn start(name: &'static str, arguments: &[&str]) -> Self {
+        Self::start_with(&[], name, arguments)
+    }
+
+    pub fn start_with(variables: &[(&str, &str)], name: &'static str, arguments: &[&str]) -> Self {
         let mut command = Command::new(example(name));
+        command.envs(variables.iter().copied());
         command.args(arguments).env("NO_PROXY", "*").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let (mut child, lines) = (command.spawn().unwrap(), Log::new());
         let (mut output, log) = (BufReader::new(child.stdout.take().unwrap()).lines(), lines.clone());
