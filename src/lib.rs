@@ -18,6 +18,17 @@
 //! [`timeout`] and the other modules. Every layer returns the one [`Error`], reads the one [`Verdict`], and reports its
 //! decisions as [events](event). They need a Tokio runtime with its timer on.
 //!
+//! `use seawall::*` imports the module `http`, whose name clashes with the `http` crate's. Import what you need by name,
+//! or add a line that says which you mean:
+//!
+//! ```
+//! use ::http;
+//! use http::Request;
+//! use seawall::*;
+//!
+//! let request = Request::new(Control::Reset);
+//! ```
+//!
 //! # Features
 //!
 //! | Feature | Adds |

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::config::PolicyConfig;
 use super::{ClientConfig, FleetConfig, ServerConfig, StoreConfig};
 use crate::settings::codec::{Named, Nested};
-use crate::settings::{ConfigError, Section, Value, schema, section};
+use crate::settings::{ConfigError, Section, Value, redact_url, schema, section};
 
 section! {
     /// Named policies: the whole settings file.
@@ -24,6 +24,9 @@ section! {
     /// let payments = seawall::Policies::new(app.resilience)?.client("payments")?;
     /// # Ok::<_, seawall::BoxError>(())
     /// ```
+    ///
+    /// Serializing it keeps the passwords in its URLs, so that it can be read back. To log it, serialize
+    /// [`redacted`](Self::redacted), or use `Debug`, which hides them.
     pub struct Settings => AllSettings {
         /// Where dead letters and idempotency keys are kept. Unset: nowhere, so neither can be on.
         store: StoreConfig as Nested,
@@ -43,6 +46,24 @@ impl Settings {
         let mut resolved = Self { store, fleet, client: Some(client), server: Some(server) };
         resolved.fill();
         Ok(resolved)
+    }
+
+    /// A copy for people to read, with `***` for the password and the query of each URL.
+    ///
+    /// ```
+    /// let settings = seawall::Settings::from_toml("fleet = { enabled = false, url = 'redis://:hunter2@host' }\n[client.a]")?;
+    /// assert!(serde_json::to_string(&settings.redacted())?.contains("redis://:***@host"));
+    /// # Ok::<_, seawall::BoxError>(())
+    /// ```
+    pub fn redacted(&self) -> Self {
+        let mut redacted = self.clone();
+        if let Some(store) = &mut redacted.store {
+            store.url = store.url.as_deref().map(redact_url);
+        }
+        if let Some(fleet) = &mut redacted.fleet {
+            fleet.url = fleet.url.as_deref().map(redact_url);
+        }
+        redacted
     }
 
     /// The client policies, in the order of their names.

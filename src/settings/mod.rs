@@ -6,11 +6,13 @@
 pub(crate) mod codec;
 mod error;
 mod macros;
+mod redact;
 pub(crate) mod schema;
 mod value;
 
 pub use self::error::ConfigError;
 pub(crate) use self::macros::{choice, field_type, field_value, section, setter};
+pub(crate) use self::redact::redact_url;
 pub(crate) use self::value::Value;
 
 /// A table of settings. Implemented by [`section!`].

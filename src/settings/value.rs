@@ -53,6 +53,8 @@ impl fmt::Display for Value {
             // A URL may hold a password.
             Self::Text(text) => match text.split_once("://") {
                 Some((scheme, _)) => write!(f, "{:?}", format!("{scheme}://...")),
+                // So may one that was mistyped.
+                None if text.contains(':') && text.contains('@') => f.write_str(r#""...""#),
                 None => write!(f, "{text:?}"),
             },
             Self::List(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),

@@ -1,13 +1,16 @@
 //! `seawall init` and `seawall check`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use seawall::Settings;
-use toml::{Table, Value};
+use seawall::policy::{FleetConfig, StoreConfig};
+use seawall::{ClientConfig, ServerConfig, Settings};
+use serde::{Deserialize, Serialize};
+use toml::Table;
 
 use crate::advice;
 use crate::text::{plain, print, print_json};
@@ -32,6 +35,20 @@ pub struct CheckArgs {
     strict: bool,
 }
 
+/// The settings without their empty tables. Unlike a `Table`, these types print their keys in the manual's order.
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store: Option<StoreConfig>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fleet: Option<FleetConfig>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    client: BTreeMap<String, ClientConfig>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    server: BTreeMap<String, ServerConfig>,
+}
+
 pub fn init(args: &InitArgs) -> Result<ExitCode> {
     let path = args.file.display();
     match File::create_new(&args.file).and_then(|mut file| file.write_all(include_bytes!("starter.toml"))) {
@@ -42,13 +59,14 @@ pub fn init(args: &InitArgs) -> Result<ExitCode> {
 }
 
 pub fn check(args: &CheckArgs) -> Result<ExitCode> {
-    let mut in_force = Table::try_from(load(&args.file)?.resolved()?)?;
+    let in_force = Table::try_from(load(&args.file)?.resolved()?.redacted())?;
     let warnings = advice::warnings(&in_force);
-    for url in in_force.iter_mut().filter_map(|(_, section)| section.get_mut("url")).filter(|url| url.is_str()) {
-        *url = Value::from(without_password(url.as_str().unwrap_or_default()));
+    let listing: Listing = in_force.try_into()?;
+    if args.json {
+        print_json(&listing)?;
+    } else {
+        print(toml::to_string(&listing)?.trim_end())?;
     }
-    in_force.retain(|_, section| section.as_table().is_none_or(|section| !section.is_empty()));
-    if args.json { print_json(&in_force) } else { print(toml::to_string(&in_force)?.trim_end()) }?;
     warnings.iter().for_each(|warning| eprintln!("warning: {}", plain(warning)));
     Ok(if args.strict && !warnings.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -56,22 +74,4 @@ pub fn check(args: &CheckArgs) -> Result<ExitCode> {
 /// `Settings` only reads. It is `Policies` that would connect to a store or a fleet.
 pub fn load(path: &Path) -> Result<Settings> {
     Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(Settings::load(path))?)
-}
-
-fn without_password(text: &str) -> String {
-    if text.starts_with("sqlite:") {
-        return text.into();
-    }
-    // A password with a `/`, `?` or `#` in it breaks the URL, or ends up after the host.
-    let is_whole = |url: &reqwest::Url| {
-        [Some(url.path()), url.query(), url.fragment()].into_iter().flatten().all(|part| !part.contains('@'))
-    };
-    let Some(mut url) = reqwest::Url::parse(text).ok().filter(is_whole) else {
-        return format!("{}://***", text.split(':').next().unwrap_or_default());
-    };
-    if url.password().is_some() {
-        _ = url.set_password(Some("***"));
-    }
-    url.set_query(url.query().map(|_| "***"));
-    url.into()
 }

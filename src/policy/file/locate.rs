@@ -1,6 +1,8 @@
-//! Finds the line on which a setting is written.
+//! Finds where in a file each setting is written.
 
 use toml::de::{DeTable, DeValue};
+
+use crate::settings::Value;
 
 pub(super) fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
@@ -9,12 +11,31 @@ pub(super) fn line_at(text: &str, offset: usize) -> usize {
 /// The line of the key at `path`. For one that is inherited or left out, the line of the nearest section around it.
 pub(super) fn line_of(text: &str, path: &[String]) -> Option<usize> {
     let document = DeTable::parse(text).ok()?;
-    let (mut table, mut offset) = (Some(document.get_ref()), None);
+    let mut table = Some(document.get_ref());
+    let mut offset = None;
     for step in path {
-        let Some((key, value)) = table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == step)) else {
-            break;
-        };
-        (table, offset) = (DeValue::as_table(value.get_ref()), Some(key.span().start));
+        let Some((key, value)) = table.and_then(|table| table.get_key_value(step.as_str())) else { break };
+        offset = Some(key.span().start);
+        table = DeValue::as_table(value.get_ref());
     }
     offset.map(|offset| line_at(text, offset))
+}
+
+/// Puts the keys of `value`, which was read from `text`, in the file's order, so that its first mistake is found first.
+///
+/// The `toml` crate sorts them by name. Its feature `preserve_order` would change that for the user's own tables too.
+pub(super) fn sort_as_written(value: &mut Value, text: &str) {
+    if let Ok(document) = DeTable::parse(text) {
+        sort_table(value, document.get_ref());
+    }
+}
+
+fn sort_table(value: &mut Value, written: &DeTable<'_>) {
+    let Value::Table(entries) = value else { return };
+    entries.sort_by_cached_key(|(key, _)| written.get_key_value(key.as_str()).map(|(key, _)| key.span().start));
+    for (key, value) in entries {
+        if let Some(written) = written.get(key.as_str()).and_then(|written| written.get_ref().as_table()) {
+            sort_table(value, written);
+        }
+    }
 }

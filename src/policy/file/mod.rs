@@ -46,10 +46,11 @@ pub(super) fn parse_file(path: &Path, text: &str) -> Result<Settings, ConfigErro
 }
 
 fn parse(source: &str, text: &str, variables: &[(String, String)]) -> Result<Settings, ConfigError> {
-    let value: Value = toml::from_str(text).map_err(|error| {
+    let mut value: Value = toml::from_str(text).map_err(|error| {
         let line = error.span().map(|span| locate::line_at(text, span.start));
         ConfigError::new(format!("not valid TOML: {}", error.message().trim_end())).written_in(source, line)
     })?;
+    locate::sort_as_written(&mut value, text);
     let in_file = |error: ConfigError| {
         let line = locate::line_of(text, error.path());
         error.written_in(source, line)

@@ -85,3 +85,26 @@ async fn the_schema_describes_each_key() {
     assert_eq!((&key["type"], &key["minimum"]), (&"integer".into(), &1.into()));
     assert_mentions(&key["description"], &["Default: 3"]);
 }
+
+#[tokio::test]
+async fn check_prints_keys_in_the_manuals_order() {
+    let file = scratch("[client.a]\n[store]\nurl = 'sqlite://a.db'");
+    for format in [&[][..], &["--json"]] {
+        let out = seawall(&[&["check", &file.path], format].concat()).await.out;
+        let places =
+            ["store", "client", "max_attempts", "base_delay", "failure_rate"].map(|key| out.find(key).unwrap());
+        assert!(places.is_sorted() && !out.contains("server"), "{out}");
+    }
+}
+
+#[tokio::test]
+async fn of_several_mistakes_in_a_scenario_the_first_in_the_file_is_reported() {
+    let cases = [
+        ("rate = 'x'\nduration = 1\n[upstream]\nworkers = 0\nservice_time = 1", ":1: rate"),
+        ("rate = 1\nduration = '1s'\n[upstream]\nworkers = 0\nservice_time = 1", ":4: upstream.workers"),
+        ("rate = 1\n[[fault]]\nuntil = 1\nfrom = 1\n[[fault]]\nerrors = 9", ":3: fault[0].until"),
+    ];
+    for (text, place) in cases {
+        assert_mentions(seawall(&["simulate", "--scenario", &scratch(text).path]).await.err, &[place]);
+    }
+}

@@ -76,3 +76,15 @@ fn a_policy_made_in_code_says_where_to_get_a_store() {
     let config = seawall::ClientConfig::default().dead_letter(seawall::DeadLetterConfig::default());
     assert_mentions(ClientLayer::new(config).unwrap_err(), &["dead_letter: needs a store", "Policies"]);
 }
+
+#[test]
+fn of_several_mistakes_the_first_in_the_file_is_reported() {
+    let cases = [
+        ("[client.a]\ntimeout.total = 1\nbreaker.probes = 'x'", 2),
+        ("[server.z.timeout]\ntotal = 1\nattempt = 1\n[client.a]\nretry.factor = 'x'", 2),
+        ("[client.z]\n[client.y]\nretry = { jitter = 'x' }\n[client.a]\nwhat = 1", 3),
+    ];
+    for (text, line) in cases {
+        assert_eq!(Settings::from_toml(text).unwrap_err().line(), Some(line), "{text}");
+    }
+}

@@ -91,3 +91,34 @@ fn the_settings_sit_inside_an_applications_yaml() {
         &["client.a.timeout.total"],
     );
 }
+
+#[test]
+fn a_programs_own_toml_tables_keep_their_usual_order() {
+    let table: toml::Table = toml::from_str("b = 1\na = 2").unwrap();
+    assert_eq!(Vec::from_iter(table.keys()), ["a", "b"]);
+}
+
+#[test]
+fn a_password_survives_a_round_trip_and_is_hidden_from_eyes() {
+    let urls = [
+        ("postgres://user:hunter2@host:5432/db", "postgres://user:***@host:5432/db"),
+        ("postgres://user@[::1]/db?password=hunter2", "postgres://user@[::1]/db?***"),
+        ("rediss://:hunter2@[::1]:6380/1", "rediss://:***@[::1]:6380/1"),
+        ("redis://hunter2@host", "redis://***@host"),
+        ("redis://user:a@hunter2@host", "redis://user:***@host"),
+        ("redis+unix:///run/redis.sock?pass=hunter2", "redis+unix:///run/redis.sock?***"),
+        ("redis://user:12/hunter2@host", "redis://***"),
+        ("redis://user:hunter2", "redis://***"),
+        ("postgres:/user:hunter2@host", "***"),
+    ];
+    for (url, shown) in urls {
+        let written = json!({ "store": { "url": url }, "fleet": { "url": url } });
+        let settings: Settings = serde_json::from_value(written.clone()).unwrap();
+        assert_eq!(serde_json::to_value(&settings).unwrap(), written);
+
+        let redacted = serde_json::to_value(settings.redacted()).unwrap();
+        assert_eq!(redacted, json!({ "store": { "url": shown }, "fleet": { "url": shown } }));
+        let printed = format!("{settings:?} {settings:#?} {:?}", settings.resolved());
+        assert!(!printed.contains("hunter2"), "{printed}");
+    }
+}

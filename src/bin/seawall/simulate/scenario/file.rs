@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::ops::Range;
 
 use anyhow::{Error, Result, anyhow, bail};
+use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -57,7 +58,8 @@ fn parse(name: &str, text: &str) -> Result<Scenario> {
     let mut places = Vec::new();
     list_table("", document.get_ref(), &mut places);
 
-    let scenario: Scenario = toml::from_str(text).map_err(|error| {
+    let scenario = deserialize(document.clone()).map_err(|error| {
+        let error = first_in_file(error, document);
         let (span, message) = (offset(&error), reword(error.message()));
         let place = places.iter().rfind(|(_, place)| *place == span);
         at(span.start, place.map_or(message.clone(), |(key, _)| format!("{key}: {message}")))
@@ -68,6 +70,47 @@ fn parse(name: &str, text: &str) -> Result<Scenario> {
         at(place.map_or(0, |(_, span)| span.start), format!("{key}: {message}"))
     })?;
     Ok(Scenario { name: name.to_owned(), ..scenario })
+}
+
+fn deserialize(document: Spanned<DeTable<'_>>) -> Result<Scenario, toml::de::Error> {
+    Scenario::deserialize(toml::Deserializer::from(document))
+}
+
+/// Keys are read in the order of their names, so the part of the file before `error` may hold another mistake.
+fn first_in_file(mut error: toml::de::Error, mut document: Spanned<DeTable<'_>>) -> toml::de::Error {
+    // Such an error points at the table that lacks the key, and cutting the file short causes more of them.
+    let is_missing_key = |error: &toml::de::Error| error.message().starts_with("missing field");
+    while let Some(span) = error.span().filter(|_| !is_missing_key(&error)) {
+        cut_table(document.get_mut(), span.start);
+        match deserialize(document.clone()) {
+            Err(earlier) if !is_missing_key(&earlier) && earlier.span().is_some_and(|at| at.start < span.start) => {
+                error = earlier;
+            }
+            _ => break,
+        }
+    }
+    error
+}
+
+/// Removes what is written at `offset` or after it.
+fn cut_table(table: &mut DeTable<'_>, offset: usize) {
+    let entries = std::mem::take(table).into_iter().filter(|(key, _)| key.span().start < offset);
+    for (key, mut value) in entries {
+        if cut_value(&mut value, offset) {
+            table.insert(key, value);
+        }
+    }
+}
+
+/// Returns whether any of `value` is left.
+fn cut_value(value: &mut Spanned<DeValue<'_>>, offset: usize) -> bool {
+    let begins_before = value.span().start < offset;
+    match value.get_mut() {
+        DeValue::Table(table) => cut_table(table, offset),
+        DeValue::Array(items) => items.iter_mut().for_each(|item| _ = cut_value(item, offset)),
+        _ => {}
+    }
+    begins_before
 }
 
 /// Where each key and each value is written, by dotted path.
