@@ -12,7 +12,8 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 async fn main() -> Result<(), BoxError> {
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?;
     let url = format!("http://{}", incoming.local_addr()?);
-    let (protection, (_reporter, health)) = (ServerLayer::default(), tonic_health::server::health_reporter());
+    let protection = ServerLayer::default();
+    let (_reporter, health) = tonic_health::server::health_reporter();
     tokio::spawn(Server::builder().layer(protection.clone()).add_service(health).serve_with_incoming(incoming));
 
     // Every gRPC call is a POST, so say which methods are safe to run twice.

@@ -28,8 +28,8 @@ async fn main() -> Result<(), BoxError> {
         let server = serve(adaptive).await?;
         let unloaded = p99(load(&server, CAPACITY / 2, 3).await);
         let answers = load(&server, 3 * CAPACITY, SURGE_SECONDS).await;
-        let (useful, slowdown) =
-            (answers.len() as f64 / f64::from(SURGE_SECONDS * CAPACITY), p99(answers).div_duration_f64(unloaded));
+        let useful = answers.len() as f64 / f64::from(SURGE_SECONDS * CAPACITY);
+        let slowdown = p99(answers).div_duration_f64(unloaded);
         println!(
             "  adaptive = {adaptive:<5}  {:3.0}% of capacity gives useful answers, at {slowdown:.1} times the unloaded p99",
             useful * 100.0
@@ -58,12 +58,16 @@ async fn serve(adaptive: bool) -> Result<http::Uri, BoxError> {
 /// Calls at a fixed rate, whatever comes back. Returns the latency of each useful answer that came in that time.
 async fn load(uri: &http::Uri, per_second: u32, seconds: u32) -> Vec<Duration> {
     let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
-    let (mut calls, mut ticks) = (JoinSet::new(), interval(Duration::from_secs(1) / per_second));
+    let mut calls = JoinSet::new();
+    let mut ticks = interval(Duration::from_secs(1) / per_second);
     let end = Instant::now() + Duration::from_secs(seconds.into());
     while ticks.tick().await < end {
-        let (sent, response) = (Instant::now(), timeout(PATIENCE, client.get(uri.clone())));
+        let sent = Instant::now();
+        let response = timeout(PATIENCE, client.get(uri.clone()));
         calls.spawn(async move {
-            (response.await.ok()?.ok()?.status() == 200 && Instant::now() < end).then(|| sent.elapsed())
+            let response = response.await.ok()?.ok()?;
+            let is_useful = response.status() == 200 && Instant::now() < end;
+            is_useful.then(|| sent.elapsed())
         });
     }
     calls.join_all().await.into_iter().flatten().collect()

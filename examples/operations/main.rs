@@ -64,7 +64,8 @@ async fn health(State(policies): State<Policies>) -> Json<Value> {
 
 /// Starts an upstream that fails three calls in ten, and returns its URL.
 async fn price_service() -> Result<String, BoxError> {
-    let (listener, calls) = (TcpListener::bind("127.0.0.1:0").await?, Arc::new(AtomicU32::new(0)));
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let calls = Arc::new(AtomicU32::new(0));
     let url = format!("http://{}", listener.local_addr()?);
     let price = async move || match calls.fetch_add(1, Ordering::Relaxed) % 10 {
         2 | 5 | 8 => Err(StatusCode::SERVICE_UNAVAILABLE),

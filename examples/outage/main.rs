@@ -30,7 +30,8 @@ enum Caller {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode, BoxError> {
-    let (tally, started) = (Tally::default(), Instant::now());
+    let tally = Tally::default();
+    let started = Instant::now();
     let server = Server::start(tally.clone()).await?;
     let say = move |text: &dyn std::fmt::Display| println!("{:>5.1}s  {text}", started.elapsed().as_secs_f32());
 
@@ -45,7 +46,8 @@ async fn main() -> Result<ExitCode, BoxError> {
     let bare = ClientBuilder::new(http().build()?).with(WaitWatcher::new(&tally)).build();
     let protected = ClientBuilder::from_client(policy.reqwest(http())?).with(WaitWatcher::new(&tally)).build();
 
-    let (mut calls, mut ticks) = (JoinSet::new(), interval(Duration::from_secs(1) / CALLS_PER_SECOND));
+    let mut calls = JoinSet::new();
+    let mut ticks = interval(Duration::from_secs(1) / CALLS_PER_SECOND);
     for phase in Phase::ALL {
         say(&format_args!("{phase}: {}", phase.description()));
         server.enter(phase);

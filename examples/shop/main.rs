@@ -57,7 +57,8 @@ impl Orders {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let (folder, started) = (tempfile::tempdir()?, Instant::now());
+    let folder = tempfile::tempdir()?;
+    let started = Instant::now();
     let store = format!("store.url = 'sqlite://{}'\n", folder.path().join("shop.db").display());
     let policies = Policies::new(Settings::from_toml(&(store + include_str!("seawall.toml")))?)?;
     let policies = policies.on_event(move |event| narrate(event, started));
@@ -85,7 +86,8 @@ async fn main() -> Result<()> {
 }
 
 fn narrate(event: &Event, started: Instant) {
-    let (time, policy) = (started.elapsed().as_secs_f64(), event.policy().unwrap_or_default());
+    let time = started.elapsed().as_secs_f64();
+    let policy = event.policy().unwrap_or_default();
     match event.kind() {
         EventKind::Finished { .. } => {}
         kind @ EventKind::DeadLettered { .. } => println!("{time:6.1} s {policy}: ALERT: {kind}"),

@@ -50,13 +50,13 @@ pub(super) fn verdict(status: u16, headers: &HeaderMap, pauses: bool) -> Verdict
     let health = health(status);
     let verdict = if health == Health::Success { Verdict::permanent() } else { Verdict::deferred() };
     let verdict = verdict.with_health(health).with_retry(status == UNAVAILABLE);
-    match headers.get(PUSHBACK).map(|pushback| pushback.to_str().ok().and_then(hints::milliseconds)) {
-        None => verdict,
+    let Some(pushback) = headers.get(PUSHBACK) else { return verdict };
+    match pushback.to_str().ok().and_then(hints::milliseconds) {
         // In gRPC a pushback that is negative or unreadable means "do not retry".
-        Some(None) => verdict.decline(),
-        Some(Some(wait)) if status != RESOURCE_EXHAUSTED => verdict.with_wait(wait),
-        Some(Some(wait)) if pauses => verdict.with_retry(true).with_pause(wait),
-        Some(Some(wait)) => verdict.with_retry(true).with_wait(wait),
+        None => verdict.decline(),
+        Some(wait) if status != RESOURCE_EXHAUSTED => verdict.with_wait(wait),
+        Some(wait) if pauses => verdict.with_retry(true).with_pause(wait),
+        Some(wait) => verdict.with_retry(true).with_wait(wait),
     }
 }
 
@@ -74,9 +74,10 @@ pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
         "n" => Duration::from_nanos(1),
         _ => return None,
     };
-    let count =
-        (digits.len() <= 8 && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().ok())??;
-    Some(unit * count)
+    if digits.len() > 8 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    Some(unit * digits.parse().ok()?)
 }
 
 /// The deadline of a call that starts now: its own, or that of the request being served if that is sooner.

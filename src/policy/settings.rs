@@ -100,7 +100,9 @@ fn complete<C: PolicyConfig>(
     written: &BTreeMap<String, C>,
     has_store: bool,
 ) -> Result<BTreeMap<String, C>, ConfigError> {
-    let (mut inherited, mut completed) = (BTreeMap::<String, C>::new(), BTreeMap::new());
+    // A policy inherits what its base was given, and not the base's defaults.
+    let mut inherited = BTreeMap::<String, C>::new();
+    let mut completed = BTreeMap::new();
     for name in written.keys() {
         // Ancestors come first, so that a fault is reported in the policy that has it.
         for (name, mut config) in lineage(name, written, &inherited)?.into_iter().rev() {
@@ -120,28 +122,27 @@ fn lineage<C: PolicyConfig>(
     written: &BTreeMap<String, C>,
     done: &BTreeMap<String, C>,
 ) -> Result<Vec<(String, C)>, ConfigError> {
-    let (mut lineage, mut seen, mut next) = (Vec::<(String, C)>::new(), BTreeSet::new(), Some(name.to_owned()));
+    let mut lineage = Vec::<(String, C)>::new();
+    let mut seen = BTreeSet::new();
+    let mut next = Some(name.to_owned());
     while let Some(name) = next.filter(|name| !done.contains_key(name)) {
         let mut config = written[&name].clone();
-        seen.insert(name.clone());
         next = config.extends_mut().clone();
-        let fault = match &next {
-            Some(base) if seen.contains(base) => {
-                let circle = lineage.iter().map(|(name, _)| name).chain([&name]).skip_while(|name| *name != base);
-                let circle: Vec<_> = circle.chain([base]).map(String::as_str).collect();
-                Some(ConfigError::new(format!("the policies extend each other in a circle: {}", circle.join(" -> "))))
-            }
-            Some(base) if !written.contains_key(base) => Some(ConfigError::unknown(
-                "policy",
-                written.keys().map(String::as_str).filter(|known| *known != name),
-                base,
-            )),
-            _ => None,
+        seen.insert(name.clone());
+        lineage.push((name.clone(), config));
+
+        let Some(base) = &next else { break };
+        let error = if seen.contains(base) {
+            let circle = lineage.iter().map(|(name, _)| name).skip_while(|name| *name != base).chain([base]);
+            let circle = Vec::from_iter(circle.map(String::as_str)).join(" -> ");
+            ConfigError::new(format!("the policies extend each other in a circle: {circle}"))
+        } else if !written.contains_key(base) {
+            let others = written.keys().map(String::as_str).filter(|known| *known != name);
+            ConfigError::unknown("policy", others, base)
+        } else {
+            continue;
         };
-        if let Some(fault) = fault {
-            return Err(fault.under("extends").under(&name));
-        }
-        lineage.push((name, config));
+        return Err(error.under("extends").under(&name));
     }
     Ok(lineage)
 }

@@ -76,7 +76,8 @@ impl ConfigError {
     }
 
     pub(crate) fn written_in(mut self, source: impl Into<String>, line: Option<usize>) -> Self {
-        (self.0.source, self.0.line) = (Some(source.into()), line);
+        self.0.source = Some(source.into());
+        self.0.line = line;
         self
     }
 }

@@ -1,4 +1,4 @@
-/// Declares a section of settings: the public config with a setter per key, and its resolved twin.
+/// Declares a section of settings: the public config with a setter per key, and the resolved type that layers read.
 ///
 /// Each line is `key: Type as Codec`, then `= default` unless the key may stay unset. A default can name the keys
 /// above it, and, through `given`, whatever the user wrote. `@into` makes the setter take `impl Into<Type>`.

@@ -1,7 +1,7 @@
 //! The machinery behind every `*Config` type.
 //!
-//! A config remembers which of its settings were given. That is what lets one policy extend another, and lets a
-//! default give way to a related setting instead of contradicting it. Each is declared once, with [`section!`].
+//! A config remembers which of its settings were given. So one policy can extend another, and a default can follow
+//! a related setting: `max_delay = "10ms"` lowers the default `base_delay`. Each is declared once, with [`section!`].
 
 pub(crate) mod codec;
 mod error;

@@ -62,7 +62,8 @@ async fn main() -> Result<(), BoxError> {
         .queue_declare("".into(), QueueDeclareOptions { exclusive: true, ..Default::default() }, Default::default())
         .await?;
 
-    let (folder, ledger) = (tempfile::tempdir()?, Arc::new(Ledger::default()));
+    let folder = tempfile::tempdir()?;
+let ledger = Arc::new(Ledger::default());
     let store = Store::open(&format!("sqlite://{}", folder.path().join("consumer.db").display())).await?;
     // The broker holds each message until it is acknowledged, so nothing need be written ahead.
     let dead_letters =
@@ -72,7 +73,8 @@ async fn main() -> Result<(), BoxError> {
         BreakerConfig::default().consecutive_failures(6).open_for(Duration::from_secs(3)),
         classify,
     )?;
-    let (breaker, books) = (breaker.named("ledger").on_event(|event| println!("{event}")), Arc::clone(&ledger));
+    let breaker = breaker.named("ledger").on_event(|event| println!("{event}"));
+let books = Arc::clone(&ledger);
     let service = ServiceBuilder::new()
         .layer(dead_letters.clone())
         .layer(TimeoutLayer::new(Duration::from_secs(10)))

@@ -110,8 +110,14 @@ pub fn warnings(settings: &Table) -> Vec<String> {
 
 impl Policy<'_> {
     fn get(&self, path: &str) -> Option<&Value> {
-        let is_on = |section: &&Value| section.get("enabled").and_then(Value::as_bool) != Some(false);
-        path.split('.').try_fold(self.0, |section, key| Some(section).filter(is_on)?.get(key))
+        let mut value = self.0;
+        for key in path.split('.') {
+            if value.get("enabled").and_then(Value::as_bool) == Some(false) {
+                return None;
+            }
+            value = value.get(key)?;
+        }
+        Some(value)
     }
 
     fn text(&self, path: &str) -> Option<&str> {

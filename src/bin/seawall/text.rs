@@ -79,9 +79,15 @@ pub fn json_line(value: &impl Serialize) -> Result<String> {
 
 /// JSON may leave the control characters above ASCII as they are, and some terminals obey those too.
 fn escape_controls(json: &str) -> String {
-    let is_raw = |letter: char| letter.is_control() && letter != '\n';
-    let raw = json.matches(is_raw).map(|letter| format!("\\u{:04x}", letter.chars().next().map_or(0, u32::from)));
-    json.split(is_raw).zip(raw.chain([String::new()])).map(|(text, escaped)| text.to_owned() + &escaped).collect()
+    let mut escaped = String::with_capacity(json.len());
+    for letter in json.chars() {
+        if letter.is_control() && letter != '\n' {
+            escaped += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
 }
 
 /// It is drawn only if standard error is a terminal.

@@ -45,14 +45,19 @@ impl Settings {
                 _ => {}
             }
         }
+        let read = |value| Self::from_value(&nest(&path, value));
         // Lists and numbers are written as in the file, and text needs no quotes.
-        let read =
-            |value| Self::from_value(&path.iter().rfold(value, |value, key| Value::Table(vec![(key.clone(), value)])));
-        match toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize) {
-            Ok(value) => read(value).or_else(|error| read(text.into()).map_err(|_| error)),
-            Err(_) => read(text.into()),
-        }
+        let Ok(value) = toml::de::ValueDeserializer::parse(text).and_then(Value::deserialize) else {
+            return read(text.into());
+        };
+        // Text can look like a number. If it fits as neither, the error is for what it looks like.
+        read(value).or_else(|error| read(text.into()).map_err(|_| error))
     }
+}
+
+/// Tables within tables, with `value` at `path`.
+fn nest(path: &[String], value: Value) -> Value {
+    path.iter().rfold(value, |value, key| Value::Table(vec![(key.clone(), value)]))
 }
 
 /// A variable changes a policy, and never makes one: a misspelt name would otherwise do nothing, in silence.
@@ -68,11 +73,9 @@ fn spelling(name: &str) -> String {
     name.to_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
 }
 
-/// Names the variable that set the faulty key, or hands `error` back if none did.
-pub(super) fn blame(error: ConfigError, variables: &[(String, String)]) -> Result<ConfigError, ConfigError> {
-    let name = PREFIX.to_owned() + &error.path().iter().map(|step| spelling(step)).collect::<Vec<_>>().join(SEPARATOR);
-    match variables.iter().find(|(set, _)| set.eq_ignore_ascii_case(&name)) {
-        Some((set, _)) => Ok(error.written_in(set, None)),
-        None => Err(error),
-    }
+/// The name of the variable that set the key at `path`, if one did.
+pub(super) fn variable_for<'a>(path: &[String], variables: &'a [(String, String)]) -> Option<&'a str> {
+    let steps = Vec::from_iter(path.iter().map(|step| spelling(step)));
+    let wanted = format!("{PREFIX}{}", steps.join(SEPARATOR));
+    variables.iter().map(|(name, _)| name.as_str()).find(|name| name.eq_ignore_ascii_case(&wanted))
 }

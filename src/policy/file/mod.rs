@@ -61,8 +61,9 @@ fn parse(source: &str, text: &str, variables: &[(String, String)]) -> Result<Set
         return Err(in_file(ConfigError::new("defines no policy; start one with a line such as [client.payments]")));
     }
     let settings = settings.with_overrides(variables.iter().cloned())?;
-    match settings.completed() {
-        Ok(_) => Ok(settings),
-        Err(error) => Err(environment::blame(error, variables).unwrap_or_else(in_file)),
+    let Err(error) = settings.completed() else { return Ok(settings) };
+    match environment::variable_for(error.path(), variables) {
+        Some(variable) => Err(error.written_in(variable, None)),
+        None => Err(in_file(error)),
     }
 }

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::{parse_file, read};
-use crate::{ConfigError, Policies};
+use crate::Policies;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Half a file is often valid TOML, so content counts only once this many further reads have found it unchanged.
@@ -35,21 +35,25 @@ impl Drop for Watch {
 }
 
 async fn run(policies: Policies, path: PathBuf, loaded: String) {
-    let identity = |content: &Result<String, ConfigError>| content.clone().map_err(|error| error.to_string());
-    let mut handled = Ok(loaded);
-    let (mut seen, mut confirmations) = (handled.clone(), 0);
+    // The text, or why it cannot be read, in a form that can be compared.
+    let mut last_handled: Result<String, String> = Ok(loaded);
+    let mut last_read = last_handled.clone();
+    let mut confirmations = 0;
     loop {
         sleep(INTERVAL).await;
         let content = read(&path).await;
-        if identity(&content) != seen {
-            (seen, confirmations) = (identity(&content), 0);
-        } else if seen != handled {
+        let comparable = content.clone().map_err(|error| error.to_string());
+        if comparable != last_read {
+            last_read = comparable;
+            confirmations = 0;
+        } else if last_read != last_handled {
             confirmations += 1;
         }
         if confirmations == CONFIRMATIONS {
-            (handled, confirmations) = (seen.clone(), 0);
-            // The outcome is reported as an event.
+            last_handled = last_read.clone();
+            confirmations = 0;
             let settings = content.and_then(|text| parse_file(&path, &text));
+            // The outcome is reported as an event.
             drop(policies.reload(settings));
         }
     }

@@ -24,7 +24,9 @@ pub(crate) trait Codec<T: Clone> {
 
     /// Parses and checks, so that a wrong value is reported where it is written and not where it is inherited.
     fn read(value: &Value) -> Result<T, ConfigError> {
-        Self::parse(value).and_then(|setting| Self::check(&setting).map(|()| setting))
+        let setting = Self::parse(value)?;
+        Self::check(&setting)?;
+        Ok(setting)
     }
 
     fn inherit(setting: &mut Option<T>, base: &Option<T>) {
@@ -90,9 +92,12 @@ impl<T: Section> Codec<BTreeMap<String, T>> for Named {
             }
             _ => T::from_value(value),
         };
-        let named =
-            |(name, value): &(String, Value)| Ok((name.clone(), parse(name, value).map_err(|e| e.under(name))?));
-        entries.iter().map(named).collect()
+        let mut sections = BTreeMap::new();
+        for (name, value) in entries {
+            let section = parse(name, value).map_err(|error| error.under(name))?;
+            sections.insert(name.clone(), section);
+        }
+        Ok(sections)
     }
 
     fn print(sections: &BTreeMap<String, T>) -> Value {

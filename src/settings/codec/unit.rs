@@ -59,9 +59,12 @@ impl Codec<usize> for Size {
 
     /// In the largest unit that loses nothing.
     fn print(&bytes: &usize) -> Value {
-        let exact = |(_, shift): &(&str, u32)| bytes > 0 && bytes.trailing_zeros() >= *shift;
-        let (unit, shift) = [("GiB", 30), ("MiB", 20), ("KiB", 10)].into_iter().find(exact).unwrap_or(("B", 0));
-        Value::Text(format!("{}{unit}", bytes >> shift))
+        for (unit, size) in [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)] {
+            if bytes > 0 && bytes % size == 0 {
+                return Value::Text(format!("{}{unit}", bytes / size));
+            }
+        }
+        Value::Text(format!("{bytes}B"))
     }
 
     fn schema() -> Value {

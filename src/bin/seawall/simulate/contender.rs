@@ -36,7 +36,8 @@ impl Contender {
 
     /// A server policy is called by clients that have time limits and nothing else.
     pub fn of(policy: &Policy, scenario: &Scenario) -> Result<Self> {
-        let (mut settings, limits) = (policy.resolved()?, time_limits(policy, scenario)?);
+        let mut settings = policy.resolved()?;
+        let limits = time_limits(policy, scenario)?;
         let (client, server) = match policy.side {
             Side::Client => {
                 merge(&mut settings, &limits);
@@ -45,7 +46,11 @@ impl Contender {
             Side::Server => {
                 // The clients have addresses, and no credentials or identities.
                 let by = settings.get_mut("rate_limit").and_then(|limit| limit.get_mut("by"));
-                by.into_iter().filter(|by| by.as_str() != Some("all")).for_each(|by| *by = "ip".into());
+                if let Some(by) = by
+                    && by.as_str() != Some("all")
+                {
+                    *by = "ip".into();
+                }
                 (bare(&limits, &Table::new())?, Some(settings.try_into()?))
             }
         };

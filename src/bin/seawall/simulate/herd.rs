@@ -60,7 +60,8 @@ pub fn check(seed: u64) -> Result<Vec<Outcome>> {
             let config = RetryConfig::default().jitter(jitter).base_delay(MS * first_ceiling).max_delay(MS * 2000);
             let config = config.max_attempts(u32::MAX).budget(BudgetConfig::default().enabled(false));
             let row = Row(Arc::new(Mutex::new(State { random, version: 0, writes: 0 })));
-            let (mut client, started) = (RetryLayer::for_errors(config)?.layer(row.clone()), Instant::now());
+            let mut client = RetryLayer::for_errors(config)?.layer(row.clone());
+            let started = Instant::now();
             for _ in 0..RUNS {
                 // `Row` is always ready, and so the retry around it is too.
                 (0..CLIENTS).map(|_| client.call(())).collect::<JoinSet<_>>().join_all().await;
@@ -123,7 +124,10 @@ impl Row {
         sleep(self.leg() + self.leg()).await;
         let written = self.with(|state| {
             let unchanged = state.version == read;
-            (state.version, state.writes) = (state.version + u32::from(unchanged), state.writes + 1);
+            state.writes += 1;
+            if unchanged {
+                state.version += 1;
+            }
             unchanged
         });
         sleep(self.leg()).await;

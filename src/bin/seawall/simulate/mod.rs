@@ -1,6 +1,7 @@
 //! `seawall simulate`: runs the real layers on a paused clock, against a modelled upstream.
 
 pub mod contender;
+mod deployment;
 mod herd;
 pub mod parallel;
 pub mod policy;
@@ -8,10 +9,9 @@ mod record;
 mod report;
 pub mod run;
 pub mod scenario;
+mod simulation;
 pub mod summary;
 mod upstream;
-mod wiring;
-mod world;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -13,11 +13,11 @@ use tokio::time::{sleep_until, timeout};
 use tower_service::Service;
 
 use super::contender::Contender;
+use super::deployment::{Deployment, Transport};
 use super::record::{Call, Record};
 use super::scenario::{Method, Scenario};
+use super::simulation::Simulation;
 use super::upstream::Upstream;
-use super::wiring::{Wire, Wiring};
-use super::world::World;
 
 /// A call that has not ended this long after the run has failed.
 const LAST_WAIT: Duration = Duration::from_secs(600);
@@ -35,25 +35,26 @@ pub fn on_paused_clock<T>(seed: u64, work: impl AsyncFnOnce(Xoshiro256PlusPlus) 
 /// With one seed, every contender gets the same calls at the same times.
 pub fn simulate(scenario: &Scenario, contender: &Contender, seed: u64) -> Result<Record> {
     on_paused_clock(seed, async |mut random| {
-        let world = World::new(scenario, Upstream::new(scenario, SeedableRng::from_rng(&mut random)));
-        let wiring = Wiring::new(contender, &world)?;
+        let simulation = Simulation::new(scenario, Upstream::new(scenario, SeedableRng::from_rng(&mut random)));
+        let deployment = Deployment::new(contender, &simulation)?;
         tokio::select! {
             biased;
-            result = watch(&world, &wiring) => result?,
-            () = make_calls(&world, wiring.clients.clone(), random) => {}
+            result = watch(&simulation, &deployment) => result?,
+            () = make_calls(&simulation, deployment.clients.clone(), random) => {}
         }
-        Ok(std::mem::take(&mut *world.record()))
+        Ok(std::mem::take(&mut *simulation.record()))
     })
 }
 
 /// Samples the layers. It ends only if the run must be given up.
-async fn watch(world: &World, wiring: &Wiring) -> Result<()> {
-    let duration = world.scenario.duration.0;
-    let (step, mut at) = ((duration / SAMPLES).max(Duration::from_millis(100)), Duration::ZERO);
+async fn watch(simulation: &Simulation, deployment: &Deployment) -> Result<()> {
+    let duration = simulation.scenario.duration.0;
+    let step = (duration / SAMPLES).max(Duration::from_millis(100));
+    let mut at = Duration::ZERO;
     loop {
-        sleep_until(world.started + at).await;
-        let sample = (at <= duration).then(|| wiring.sample(at));
-        let mut record = world.record();
+        sleep_until(simulation.started + at).await;
+        let sample = (at <= duration).then(|| deployment.sample(at));
+        let mut record = simulation.record();
         record.samples.extend(sample);
         ensure!(
             record.requests_by_second.iter().sum::<u64>() <= MAX_REQUESTS,
@@ -63,15 +64,15 @@ async fn watch(world: &World, wiring: &Wiring) -> Result<()> {
     }
 }
 
-async fn make_calls(world: &World, mut clients: Vec<Client<Wire>>, mut random: Xoshiro256PlusPlus) {
-    let scenario = &world.scenario;
+async fn make_calls(simulation: &Simulation, mut clients: Vec<Client<Transport>>, mut random: Xoshiro256PlusPlus) {
+    let scenario = &simulation.scenario;
     let uri = Uri::from_static("http://upstream.invalid/");
     let (in_flight, mut all_ended) = mpsc::channel::<()>(1);
     let mut at = Duration::ZERO;
     while let Some(next) = next_arrival(scenario, at, &mut random) {
         at = next;
-        if at > world.now() {
-            sleep_until(world.started + at).await;
+        if at > simulation.now() {
+            sleep_until(simulation.started + at).await;
         }
         let mut request = Request::new(Body::empty());
         *request.uri_mut() = uri.clone();
@@ -79,14 +80,16 @@ async fn make_calls(world: &World, mut clients: Vec<Client<Wire>>, mut random: X
             Method::Get => http::Method::GET,
             Method::Post => http::Method::POST,
         };
-        let index = world.record().calls.len();
-        world.record().calls.push(Call { arrived: at, latency: None });
+        let index = simulation.record().calls.len();
+        simulation.record().calls.push(Call { arrived: at, latency: None });
         let client = random.random_range(0..scenario.clients.0) as usize;
-        let (sent, world, in_flight) = (world.now(), world.clone(), in_flight.clone());
+        let sent = simulation.now();
+        let simulation = simulation.clone();
+        let in_flight = in_flight.clone();
         let response = succeeds(clients[client].call(request));
         tokio::spawn(async move {
             if response.await {
-                world.record().calls[index].latency = Some(world.now() - sent);
+                simulation.record().calls[index].latency = Some(simulation.now() - sent);
             }
             drop(in_flight);
         });

@@ -96,7 +96,8 @@ fn detection(scenario: &Scenario, record: &Record) -> Option<f64> {
 
 /// Successes as a share of what the workers could do, while a fault puts demand above that.
 fn capacity_used(scenario: &Scenario, record: &Record) -> Option<f64> {
-    let (mut answers, mut capacity) = (0, 0.0);
+    let mut answers = 0;
+    let mut capacity = 0.0;
     for fault in &scenario.faults {
         let per_second = scenario.capacity_under(Some(fault));
         if scenario.rate_under(Some(fault)) > per_second {

@@ -1,6 +1,6 @@
 //! The modelled upstream: workers behind one queue, and the scenario's faults.
 //!
-//! It works on a request whether or not the caller still waits. So each request's fate is settled when it arrives,
+//! It works on a request whether or not the caller still waits. So each request's outcome is settled when it arrives,
 //! and a backlog of any length costs no tasks.
 
 use std::cmp::Reverse;
@@ -15,7 +15,7 @@ use super::scenario::{Fault, Outage, Scenario, slowdown};
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug)]
-pub enum Fate {
+pub enum Outcome {
     AnsweredAt(Duration),
     Status(u16),
     Throttled { retry_after_s: u64 },
@@ -30,24 +30,32 @@ pub struct Upstream {
     workers: BinaryHeap<Reverse<Duration>>,
     /// When each queued request will start, if the queue is bounded.
     queue: VecDeque<Duration>,
-    /// When the quota's window ends, and the requests that it has allowed.
-    quota: (Duration, u32),
+    quota_window_end: Duration,
+    /// The requests that the quota has allowed in this window.
+    quota_used: u32,
 }
 
 impl Upstream {
     pub fn new(scenario: &Scenario, random: Xoshiro256PlusPlus) -> Self {
         let workers = (0..scenario.upstream.workers.0).map(|_| Reverse(Duration::ZERO)).collect();
-        Self { scenario: scenario.clone(), random, workers, queue: VecDeque::new(), quota: (Duration::ZERO, 0) }
+        Self {
+            scenario: scenario.clone(),
+            random,
+            workers,
+            queue: VecDeque::new(),
+            quota_window_end: Duration::ZERO,
+            quota_used: 0,
+        }
     }
 
-    pub fn receive(&mut self, now: Duration) -> Fate {
+    pub fn receive(&mut self, now: Duration) -> Outcome {
         if let Some(fault) = self.scenario.fault_at(now).cloned()
-            && let Some(fate) = self.fail(&fault, now)
+            && let Some(outcome) = self.fail(&fault, now)
         {
-            return fate;
+            return outcome;
         }
         if self.queue_is_full(now) {
-            return Fate::Status(503);
+            return Outcome::Status(503);
         }
         let start = self.next_start(now);
         if self.scenario.upstream.max_queue.is_some() {
@@ -56,36 +64,37 @@ impl Upstream {
         let end = start.saturating_add(self.draw_service_time(start));
         self.workers.pop();
         self.workers.push(Reverse(end));
-        Fate::AnsweredAt(end)
+        Outcome::AnsweredAt(end)
     }
 
-    /// Whether most requests that came now would get no answer within `patience`.
-    pub fn is_failing(&mut self, now: Duration, patience: Duration) -> bool {
+    /// Whether most requests that came now would get no answer within `time_limit`.
+    pub fn is_failing(&mut self, now: Duration, time_limit: Duration) -> bool {
         let fault = self.scenario.fault_at(now);
         let down =
             fault.is_some_and(|fault| fault.outage.is_some() || fault.errors.is_some_and(|share| share.0 >= 0.5));
         let service_time = self.scenario.upstream.service_time.0.mul_f64(slowdown(fault));
-        down || (self.next_start(now) - now).saturating_add(service_time) >= patience || self.queue_is_full(now)
+        down || (self.next_start(now) - now).saturating_add(service_time) >= time_limit || self.queue_is_full(now)
     }
 
-    fn fail(&mut self, fault: &Fault, now: Duration) -> Option<Fate> {
+    fn fail(&mut self, fault: &Fault, now: Duration) -> Option<Outcome> {
         if let Some(outage) = fault.outage {
-            return Some(Fate::Down(outage));
+            return Some(Outcome::Down(outage));
         }
         if let Some(quota) = fault.quota {
-            let (window_end, used) = &mut self.quota;
-            if now >= *window_end {
+            if now >= self.quota_window_end {
                 let window = fault.quota_window();
                 let passed = (now - fault.from.0).as_nanos() / window.as_nanos();
-                (*window_end, *used) = (fault.end().min(fault.from.0 + window * (passed as u32 + 1)), 0);
+                self.quota_window_end = fault.end().min(fault.from.0 + window * (passed as u32 + 1));
+                self.quota_used = 0;
             }
-            if *used >= quota.0 {
-                return Some(Fate::Throttled { retry_after_s: (*window_end - now).as_secs_f64().ceil() as u64 });
+            if self.quota_used >= quota.0 {
+                let retry_after_s = (self.quota_window_end - now).as_secs_f64().ceil() as u64;
+                return Some(Outcome::Throttled { retry_after_s });
             }
-            *used += 1;
+            self.quota_used += 1;
         }
         let status = fault.status.map_or(503, |status| status.0 as u16);
-        self.random.random_bool(fault.errors?.0).then_some(Fate::Status(status))
+        self.random.random_bool(fault.errors?.0).then_some(Outcome::Status(status))
     }
 
     fn next_start(&self, now: Duration) -> Duration {
@@ -103,7 +112,8 @@ impl Upstream {
         let tail = service.tail.as_ref().filter(|tail| self.random.random_bool(tail.share.0));
         let mean = tail.map_or(service.service_time, |tail| tail.service_time).0;
         // Log-normal with a mean of 1.
-        let (sigma, normal) = (service.sigma.0, self.random.sample::<f64, _>(StandardNormal));
+        let sigma = service.sigma.0;
+        let normal = self.random.sample::<f64, _>(StandardNormal);
         mean.mul_f64((sigma * normal - sigma * sigma / 2.0).exp() * slowdown(self.scenario.fault_at(start)))
     }
 }

@@ -68,7 +68,7 @@ struct Trial {
     choice: Choice,
 }
 
-struct Bench {
+struct Tuner {
     policy: Policy,
     scenarios: Vec<Scenario>,
     space: Space,
@@ -81,23 +81,29 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let policy = args.policy.load(scenarios[0].side)?;
     let space = Space::new(&policy, &scenarios)?;
     let runs = u64::from(args.trials) + 1 + space.len() as u64 + 2 * FRESH_SEEDS;
-    let bench = Bench { progress: progress_bar(runs * scenarios.len() as u64), policy, scenarios, space };
+    let tuner = Tuner { progress: progress_bar(runs * scenarios.len() as u64), policy, scenarios, space };
 
-    let mut trials = bench.search(args.trials.into(), args.seed)?;
-    let winner = bench.simplify(trials[0].clone(), args.seed)?;
+    let mut trials = tuner.search(args.trials.into(), args.seed)?;
+    let winner = tuner.simplify(trials[0].clone(), args.seed)?;
     trials.insert(0, winner.clone());
     let fresh = Vec::from_iter((1..=FRESH_SEEDS).map(|offset| args.seed.wrapping_add(offset)));
-    let mut checked = bench.try_all(&[Choice::default(), winner.choice], &fresh)?.into_iter().map(|trial| trial.score);
-    bench.progress.finish_and_clear();
+    let mut checked = tuner.try_all(&[Choice::default(), winner.choice], &fresh)?.into_iter().map(|trial| trial.score);
+    tuner.progress.finish_and_clear();
 
-    let (current, checked) = (checked.next().expect("two were tried"), checked.next().expect("two were tried"));
-    let file = bench.policy.in_file(Table::from_iter([(bench.policy.name.clone(), winner.changes.into())]));
-    let toml = (checked.score >= current.score + MIN_GAIN).then(|| toml::to_string(&file)).transpose()?;
+    let current = checked.next().expect("two were tried");
+    let checked = checked.next().expect("two were tried");
+    let file = tuner.policy.in_file(Table::from_iter([(tuner.policy.name.clone(), winner.changes.into())]));
+    let toml = if checked.score >= current.score + MIN_GAIN { Some(toml::to_string(&file)?) } else { None };
     let findings = Findings { trade_offs: trade_offs(trials), current, winner: checked, toml };
-    if args.json { print_json(&findings) } else { print(findings) }.map(|()| ExitCode::SUCCESS)
+    if args.json {
+        print_json(&findings)?;
+    } else {
+        print(findings)?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
-impl Bench {
+impl Tuner {
     /// Half of the trials are drawn anywhere, and the rest near the best so far. Returns them all, best first.
     fn search(&self, budget: usize, seed: u64) -> Result<Vec<Trial>> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
@@ -119,7 +125,11 @@ impl Bench {
         for key in Vec::from_iter(best.choice.keys().copied()) {
             let mut simpler = best.choice.clone();
             simpler.remove(key);
-            best = self.try_all(&[simpler], &[seed])?.pop().filter(|trial| trial.score.score >= floor).unwrap_or(best);
+            if let Some(trial) = self.try_all(&[simpler], &[seed])?.pop()
+                && trial.score.score >= floor
+            {
+                best = trial;
+            }
         }
         Ok(best)
     }

@@ -37,14 +37,16 @@ impl Score {
         let recovery_s = mean(&|scenario, run| {
             Some(run.recovery_s.unwrap_or((scenario.duration.0 - scenario.faults_end()?).as_secs_f64()))
         });
-        let (success_rate, false_trips) = (of_all(|run| run.success_rate), of_all(|run| run.false_trips as f64));
-        let (extra_load, p99_ms) =
-            (of_all(|run| (run.amplification - run.success_rate).max(0.0)), of_all(|run| run.p99_ms.unwrap_or(0.0)));
+        let success_rate = of_all(|run| run.success_rate);
+        let false_trips = of_all(|run| run.false_trips as f64);
+        let extra_load = of_all(|run| (run.amplification - run.success_rate).max(0.0));
+        let p99_ms = of_all(|run| run.p99_ms.unwrap_or(0.0));
         let cost = FALSE_TRIP * false_trips
             + AMPLIFICATION * extra_load
             + RECOVERY * recovery_s.unwrap_or(0.0)
             + LATENCY * p99_ms / 1e3;
-        let (amplification, detect_s) = (of_all(|run| run.amplification), mean(&|_, run| run.detect_s));
+        let amplification = of_all(|run| run.amplification);
+        let detect_s = mean(&|_, run| run.detect_s);
         Self { score: success_rate - cost, success_rate, amplification, false_trips, p99_ms, detect_s, recovery_s }
     }
 
@@ -67,8 +69,9 @@ pub fn table<'a>(rows: impl IntoIterator<Item = (String, &'a Score)>) -> Table {
     table.push("", ["score", "success", "false trips", "detect", "recover", "amplification", "p99"]);
     for (label, row) in rows {
         let [detect, recover] = [row.detect_s, row.recovery_s].map(|time| time.map_or("-".into(), seconds));
-        let (score, trips, load) =
-            (format!("{:.3}", row.score), format!("{:.1}", row.false_trips), format!("{:.3}", row.amplification));
+        let score = format!("{:.3}", row.score);
+        let trips = format!("{:.1}", row.false_trips);
+        let load = format!("{:.3}", row.amplification);
         table.push(&label, [score, percent(row.success_rate), trips, detect, recover, load, millis(row.p99_ms)]);
     }
     table

@@ -45,10 +45,11 @@ impl Space {
         ];
         let current = Value::from(policy.resolved()?);
         let at = |path: &str| path.split('.').try_fold(&current, |section, key| section.get(key));
-        keys.retain(|(key, _)| {
-            key.split('.').next().and_then(|section| at(section)?.get("enabled")?.as_bool()) == Some(true)
-        });
-        keys.iter_mut().for_each(|(key, values)| values.retain(|value| Some(value) != at(key)));
+        let is_on = |section: &str| at(&format!("{section}.enabled")).and_then(Value::as_bool) == Some(true);
+        keys.retain(|(key, _)| key.split('.').next().is_some_and(is_on));
+        for (key, values) in &mut keys {
+            values.retain(|value| Some(value) != at(key));
+        }
         anyhow::ensure!(
             !keys.is_empty(),
             "the policy has its breaker, retries and bulkhead off, so there is nothing to tune"
@@ -87,7 +88,8 @@ impl Space {
 
     /// The choice as a policy's table. It is empty if taking a key back has left a contradiction.
     pub fn changes(&self, choice: &Choice) -> Table {
-        Some(nest(choice)).filter(|changes| self.policy.with(changes).resolved().is_ok()).unwrap_or_default()
+        let changes = nest(choice);
+        if self.policy.with(&changes).resolved().is_ok() { changes } else { Table::new() }
     }
 }
 

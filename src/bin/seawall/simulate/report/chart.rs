@@ -53,7 +53,8 @@ impl Chart {
 }
 
 fn plot(backend: SVGBackend<'_>, top: f64, lines: &[Line], scenario: &Scenario) -> Result<()> {
-    let (area, end) = (backend.into_drawing_area(), scenario.duration.0.as_secs_f64());
+    let area = backend.into_drawing_area();
+    let end = scenario.duration.0.as_secs_f64();
     let mut chart = ChartBuilder::on(&area)
         .margin(8)
         .margin_right(24)

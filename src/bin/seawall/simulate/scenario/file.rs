@@ -60,7 +60,8 @@ fn parse(name: &str, text: &str) -> Result<Scenario> {
 
     let scenario = deserialize(document.clone()).map_err(|error| {
         let error = first_in_file(error, document);
-        let (span, message) = (offset(&error), reword(error.message()));
+        let span = offset(&error);
+        let message = reword(error.message());
         let place = places.iter().rfind(|(_, place)| *place == span);
         at(span.start, place.map_or(message.clone(), |(key, _)| format!("{key}: {message}")))
     })?;

@@ -8,9 +8,9 @@ const MAX_CALLS: f64 = 2_000_000.0;
 const MAX_FAULTS: usize = 100;
 
 /// The dotted path of a key, and what is wrong with it.
-pub type Complaint = (String, String);
+pub type Mistake = (String, String);
 
-pub fn check(scenario: &Scenario) -> Result<(), Complaint> {
+pub fn check(scenario: &Scenario) -> Result<(), Mistake> {
     if scenario.faults.len() > MAX_FAULTS {
         return Err((format!("fault[{MAX_FAULTS}]"), format!("a scenario may have at most {MAX_FAULTS} faults")));
     }

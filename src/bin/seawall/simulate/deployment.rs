@@ -13,29 +13,31 @@ use tower_service::Service;
 
 use super::contender::Contender;
 use super::record::Sample;
-use super::world::{Reply, World};
+use super::simulation::{ResponseFuture, Simulation};
 
 /// The client processes, each with state of its own, and the server's policy if there is one.
-pub struct Wiring {
-    pub clients: Vec<Client<Wire>>,
+pub struct Deployment {
+    pub clients: Vec<Client<Transport>>,
     client_layers: Vec<ClientLayer>,
     server_layer: Option<ServerLayer>,
 }
 
-impl Wiring {
-    pub fn new(contender: &Contender, world: &World) -> Result<Self> {
+impl Deployment {
+    pub fn new(contender: &Contender, simulation: &Simulation) -> Result<Self> {
         let server_layer = contender.server.clone().map(ServerLayer::new).transpose()?;
-        let server_layer = server_layer.map(|layer| layer.on_event(world.trip_listener()));
-        let wire = |client: u32| match &server_layer {
-            Some(layer) => Wire::Protected(layer.layer(world.clone()), (Ipv4Addr::from_bits(client), 0).into()),
-            None => Wire::Direct(world.clone()),
+        let server_layer = server_layer.map(|layer| layer.on_event(simulation.trip_listener()));
+        let transport = |client: u32| match &server_layer {
+            Some(layer) => {
+                Transport::Protected(layer.layer(simulation.clone()), (Ipv4Addr::from_bits(client), 0).into())
+            }
+            None => Transport::Direct(simulation.clone()),
         };
         let client_layer = |_| {
-            let layer = ClientLayer::new(contender.client.clone())?.on_event(world.trip_listener());
-            Ok(if contender.reads_hints { layer } else { deaf_to_hints(layer) })
+            let layer = ClientLayer::new(contender.client.clone())?.on_event(simulation.trip_listener());
+            Ok(if contender.reads_hints { layer } else { ignore_hints(layer) })
         };
-        let client_layers = (0..world.scenario.clients.0).map(client_layer).collect::<Result<Vec<_>>>()?;
-        let clients = client_layers.iter().zip(0..).map(|(layer, client)| layer.layer(wire(client))).collect();
+        let client_layers = (0..simulation.scenario.clients.0).map(client_layer).collect::<Result<Vec<_>>>()?;
+        let clients = client_layers.iter().zip(0..).map(|(layer, client)| layer.layer(transport(client))).collect();
         Ok(Self { clients, client_layers, server_layer })
     }
 
@@ -53,7 +55,7 @@ impl Wiring {
     }
 }
 
-fn deaf_to_hints(layer: ClientLayer) -> ClientLayer {
+fn ignore_hints(layer: ClientLayer) -> ClientLayer {
     layer.classify_with(|outcome| match outcome.verdict() {
         verdict if verdict.wait().is_some() => verdict.with_wait(Duration::ZERO),
         verdict => verdict,
@@ -62,25 +64,25 @@ fn deaf_to_hints(layer: ClientLayer) -> ClientLayer {
 
 /// What a client's requests go to.
 #[derive(Clone)]
-pub enum Wire {
-    Direct(World),
+pub enum Transport {
+    Direct(Simulation),
     /// With the address that the server sees.
-    Protected(Server<World>, SocketAddr),
+    Protected(Server<Simulation>, SocketAddr),
 }
 
-impl Service<Request<Body>> for Wire {
+impl Service<Request<Body>> for Transport {
     type Response = Response<Body>;
     type Error = BoxError;
-    type Future = Reply;
+    type Future = ResponseFuture;
 
     /// Both ends are always ready.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request<Body>) -> Reply {
+    fn call(&mut self, mut request: Request<Body>) -> ResponseFuture {
         match self {
-            Self::Direct(world) => world.call(request),
+            Self::Direct(simulation) => simulation.call(request),
             Self::Protected(server, address) => {
                 request.extensions_mut().insert(*address);
                 // In a task of its own the server cannot inherit the caller's deadline, just as across a network.
@@ -96,7 +98,7 @@ impl Service<Request<Body>> for Wire {
     }
 }
 
-fn serve(server: &mut Server<World>, request: Request<Body>) -> Reply {
+fn serve(server: &mut Server<Simulation>, request: Request<Body>) -> ResponseFuture {
     let response = server.call(request);
     Box::pin(async { Ok(response.await?) })
 }

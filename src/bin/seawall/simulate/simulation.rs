@@ -16,27 +16,28 @@ use tower_service::Service;
 
 use super::record::{Record, Trip};
 use super::scenario::{Outage, Scenario};
-use super::upstream::{Fate, Upstream};
+use super::upstream::{Outcome, Upstream};
 
 /// The least that any answer takes, so that time passes even in a retry loop with no back-off.
 const ROUND_TRIP: Duration = Duration::from_millis(1);
 /// What counts as an answer in time, if the scenario does not say: the default limit for an attempt.
-const USUAL_PATIENCE: Duration = Duration::from_secs(10);
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
-pub type Reply = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
+pub type ResponseFuture = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
 
-/// Clones are the same world.
+/// Clones are the same simulation.
 #[derive(Clone, Debug)]
-pub struct World {
+pub struct Simulation {
     pub scenario: Arc<Scenario>,
     pub started: Instant,
     upstream: Arc<Mutex<Upstream>>,
     record: Arc<Mutex<Record>>,
 }
 
-impl World {
+impl Simulation {
     pub fn new(scenario: &Scenario, upstream: Upstream) -> Self {
-        let (scenario, upstream) = (Arc::new(scenario.clone()), Arc::new(Mutex::new(upstream)));
+        let scenario = Arc::new(scenario.clone());
+        let upstream = Arc::new(Mutex::new(upstream));
         Self { scenario, started: Instant::now(), upstream, record: Arc::default() }
     }
 
@@ -54,51 +55,52 @@ impl World {
 
     /// A listener that records each time a breaker trips.
     pub fn trip_listener(&self) -> impl Fn(&Event) + Send + Sync + use<> {
-        let world = self.clone();
+        let simulation = self.clone();
         move |event| {
             if let EventKind::BreakerChanged { from: BreakerState::Closed, to: BreakerState::Open, .. } = event.kind() {
-                let (at, patience) =
-                    (world.now(), world.scenario.attempt_timeout.map_or(USUAL_PATIENCE, |span| span.0));
-                let is_false = !world.upstream().is_failing(at, patience);
-                world.record().trips.push(Trip { at, is_false });
+                let at = simulation.now();
+                let time_limit = simulation.scenario.attempt_timeout.map_or(DEFAULT_TIME_LIMIT, |span| span.0);
+                let is_false = !simulation.upstream().is_failing(at, time_limit);
+                simulation.record().trips.push(Trip { at, is_false });
             }
         }
     }
 }
 
-impl Service<Request<Body>> for World {
+impl Service<Request<Body>> for Simulation {
     type Response = Response<Body>;
     type Error = BoxError;
-    type Future = Reply;
+    type Future = ResponseFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, _: Request<Body>) -> Reply {
+    fn call(&mut self, _: Request<Body>) -> ResponseFuture {
         let now = self.now();
-        let (fate, fault) = (self.upstream().receive(now), self.scenario.fault_at(now));
+        let outcome = self.upstream().receive(now);
+        let fault = self.scenario.fault_at(now);
         let mut record = self.record();
         record.count_request(now);
         if let Some(fault) = fault.filter(|_| now < self.scenario.duration.0) {
-            let allowed = fault.quota.is_some() && !matches!(fate, Fate::Throttled { .. } | Fate::Down(_));
+            let allowed = fault.quota.is_some() && !matches!(outcome, Outcome::Throttled { .. } | Outcome::Down(_));
             record.requests_in_fault += 1;
             record.requests_within_quota += u64::from(allowed);
         }
-        let ready = if let Fate::AnsweredAt(end) = fate { end.max(now + ROUND_TRIP) } else { now + ROUND_TRIP };
-        Box::pin(reply(fate, self.started.checked_add(ready)))
+        let ready = if let Outcome::AnsweredAt(end) = outcome { end.max(now + ROUND_TRIP) } else { now + ROUND_TRIP };
+        Box::pin(reply(outcome, self.started.checked_add(ready)))
     }
 }
 
-async fn reply(fate: Fate, ready: Option<Instant>) -> Result<Response<Body>, BoxError> {
+async fn reply(outcome: Outcome, ready: Option<Instant>) -> Result<Response<Body>, BoxError> {
     let Some(ready) = ready else { return pending().await };
     sleep_until(ready).await;
-    let response = match fate {
-        Fate::AnsweredAt(_) => Response::builder(),
-        Fate::Status(status) => Response::builder().status(status),
-        Fate::Throttled { retry_after_s } => Response::builder().status(429).header(RETRY_AFTER, retry_after_s),
-        Fate::Down(Outage::Refuse) => return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into()),
-        Fate::Down(Outage::Hang) => pending().await,
+    let response = match outcome {
+        Outcome::AnsweredAt(_) => Response::builder(),
+        Outcome::Status(status) => Response::builder().status(status),
+        Outcome::Throttled { retry_after_s } => Response::builder().status(429).header(RETRY_AFTER, retry_after_s),
+        Outcome::Down(Outage::Refuse) => return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into()),
+        Outcome::Down(Outage::Hang) => pending().await,
     };
     Ok(response.body(Body::empty())?)
 }
