@@ -1,5 +1,5 @@
 # No feature, and each alone.
-features=$(sed -n '/^\[features\]/,/^\[dependencies\]/s/^\([a-z]*\) = .*/\1/p' Cargo.toml)
+features=$(sed -n '/^\[features\]/,/^\[dependencies\]/s/^\([a-z-]*\) = .*/\1/p' Cargo.toml)
 for feature in "" $features; do
   echo "features: [$feature]"
   cargo clippy --quiet --no-default-features --features "$feature" -- -D warnings

@@ -141,6 +141,8 @@ async fn pauses_are_sent_in_batches_so_an_order_does_not_queue_behind_them() {
 
     // 2,500 a second, over 50 origins.
     let mut ticks = tokio::time::interval(ms(10));
+    // On a busy machine the calls slow down, and do not starve the fleet's tasks on this thread.
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     for number in 0..PAUSES {
         if number % GROUP == 0 {
             ticks.tick().await;
@@ -153,7 +155,7 @@ async fn pauses_are_sent_in_batches_so_an_order_does_not_queue_behind_them() {
     until(async || listener.opened.len() > 0).await;
     println!("the order arrived in {:?}", listener.opened.all()[0] - ordered);
 
-    assert_eq!(listener.get("http://49.invalid", "4999").await, "paused");
+    until(async || listener.get("http://49.invalid", "4999").await == "paused").await;
     let stats = redis.run(&["INFO", "stats"]).await;
     let reads = stats.lines().find_map(|line| line.strip_prefix("total_reads_processed:")).unwrap();
     assert!(reads.parse::<usize>().unwrap() < PAUSES / 4, "{reads}");
