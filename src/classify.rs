@@ -1,6 +1,7 @@
 //! Turning results into verdicts.
 
 use crate::context::deadline;
+use crate::time::Time;
 use crate::{Attempts, Error, Health, Verdict};
 
 /// Says what a result means.
@@ -75,13 +76,23 @@ pub(crate) fn judge<C, Req, Res>(classifier: &C, note: &C::Note, result: &Result
 where
     C: Classify<Req, Res>,
 {
-    let error = result.as_ref().err();
+    let deadline_is_excused = || deadline::at() != Time::NEVER && deadline::current().has_passed_excused(Time::now());
+    judge_with(|| classifier.classify(note, result), result.as_ref().err(), deadline_is_excused)
+}
+
+/// Like [`judge`], for a call that does not keep its deadline in the ambient context.
+#[inline]
+pub(crate) fn judge_with(
+    classify: impl FnOnce() -> Verdict,
+    error: Option<&Error>,
+    deadline_is_excused: impl FnOnce() -> bool,
+) -> Verdict {
     if error.is_some_and(Error::is_refusal) {
-        return Verdict::deferred().not_run();
+        return Verdict::REFUSED;
     }
-    let verdict = classifier.classify(note, result);
+    let verdict = classify();
     // A handler may turn an excused timeout into any failure of its own, so the deadline is asked too.
-    if verdict.health() == Health::Failure && (error.is_some_and(Error::is_excused) || deadline::has_passed_excused()) {
+    if verdict.health() == Health::Failure && (error.is_some_and(Error::is_excused) || deadline_is_excused()) {
         return verdict.with_health(Health::Neutral);
     }
     verdict

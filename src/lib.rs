@@ -103,6 +103,7 @@ pub use self::bulkhead::{BulkheadConfig, BulkheadLayer};
 pub use self::chaos::{ChaosConfig, ChaosLayer};
 pub use self::classify::{AnyError, Classify};
 pub use self::context::deadline::time_left;
+pub use self::context::task::{InCurrentCall, in_current_call};
 pub use self::control::Control;
 #[cfg(feature = "http")]
 pub use self::dead_letter::{DeadLetterConfig, DeadLetterLayer};

@@ -26,6 +26,8 @@ pub struct Verdict {
     pub(crate) untimed: bool,
     /// The peer asked for no retry.
     pub(crate) declined: bool,
+    /// The peer marked its answer as final: it asked for no retry, or it replayed a stored answer.
+    pub(crate) conclusive: bool,
     /// The protocol's status code, for events and for the cause of a later refusal.
     pub(crate) status: Option<u16>,
     wait: Option<Duration>,
@@ -52,6 +54,9 @@ pub enum Health {
 }
 
 impl Verdict {
+    /// One of our layers turned the call away.
+    pub(crate) const REFUSED: Self = Self::deferred().not_run();
+
     const fn new(outlook: Outlook, health: Health) -> Self {
         Self {
             outlook,
@@ -60,6 +65,7 @@ impl Verdict {
             throttle: false,
             untimed: false,
             declined: false,
+            conclusive: false,
             status: None,
             wait: None,
         }
@@ -125,6 +131,11 @@ impl Verdict {
     pub(crate) const fn decline(mut self) -> Self {
         self.declined = !self.is_permanent();
         self.with_retry(false)
+    }
+
+    /// The peer is still working on an earlier attempt, so it is worth asking again.
+    pub(crate) const fn still_running(self) -> Self {
+        Self { outlook: Outlook::Transient, health: Health::Neutral, not_run: false, ..self }
     }
 
     pub(crate) const fn with_pause(mut self, wait: Duration) -> Self {

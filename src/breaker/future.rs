@@ -13,6 +13,7 @@ use crate::context::deadline;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::opaque_debug;
+use crate::time::Time;
 use crate::{BoxError, Classify, Error};
 
 pin_project! {
@@ -32,18 +33,18 @@ opaque_debug!(ResponseFuture<S, C, A, Req> where S: Service<Req>, C: Classify<Re
 pin_project! {
     #[project = Projection]
     enum State<F, N, C, A> {
-        Called { #[pin] future: F, note: N, admitted: Admitted<C>, attach: A },
+        Called { #[pin] future: F, note: N, guard: PassGuard<C>, attach: A },
         Refused { error: Option<Error> },
     }
 }
 
 /// Frees the call's probe slot if it is dropped with no result.
-pub(super) struct Admitted<C> {
+pub(super) struct PassGuard<C> {
     pub(super) shared: Arc<Shared<C>>,
     pub(super) pass: Option<Pass>,
 }
 
-impl<C> Drop for Admitted<C> {
+impl<C> Drop for PassGuard<C> {
     #[inline]
     fn drop(&mut self) {
         if let Some(pass) = self.pass {
@@ -58,8 +59,8 @@ where
     C: Classify<Req, S::Response>,
 {
     #[inline]
-    pub(super) fn called(future: S::Future, note: C::Note, admitted: Admitted<C>, attach: A) -> Self {
-        Self { state: State::Called { future, note, admitted, attach } }
+    pub(super) fn called(future: S::Future, note: C::Note, guard: PassGuard<C>, attach: A) -> Self {
+        Self { state: State::Called { future, note, guard, attach } }
     }
 
     #[inline]
@@ -81,17 +82,32 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
             Projection::Refused { error } => Poll::Ready(Err(error.take().expect(POLLED_AGAIN))),
-            Projection::Called { future, note, admitted, attach } => {
-                let poll = Pass::excusing_waits(&mut admitted.pass, || future.poll(cx));
+            Projection::Called { future, note, guard, attach } => {
+                let poll = excusing_waits(&mut guard.pass, || future.poll(cx));
                 let result = ready!(deadline::cut_short(poll.map_err(Error::new)));
-                let Shared { breaker, classifier } = &*admitted.shared;
-                // The pass is taken only after the classifier has run, so a panic in it still frees the slot.
-                let verdict = admitted.pass.is_some().then(|| judge(classifier, note, &result));
-                let entry =
-                    admitted.pass.take().zip(verdict).and_then(|(pass, verdict)| breaker.record(pass, &verdict));
+                let Shared { breaker, classifier } = &*guard.shared;
+                let mut entry = None;
+                if let Some(pass) = guard.pass {
+                    let verdict = judge(classifier, note, &result);
+                    // The guard lets go only now, so a panic in the classifier still frees the slot.
+                    guard.pass = None;
+                    entry = breaker.record(pass, &verdict, Time::now());
+                }
                 let recorded = || entry.map(|entry| Recorded { breaker: Arc::clone(breaker), entry });
                 Poll::Ready(result.map(|response| attach.attach(response, recorded)))
             }
         }
     }
+}
+
+/// Runs one poll of the call. The ambient total of waits may be other calls' too, so only its growth here counts.
+#[inline]
+fn excusing_waits<R>(pass: &mut Option<Pass>, poll: impl FnOnce() -> R) -> R {
+    let timed = pass.as_mut().filter(|pass| pass.is_timed());
+    let before = timed.is_some().then(|| deadline::current().waited());
+    let result = poll();
+    if let Some((pass, before)) = timed.zip(before) {
+        pass.excuse(deadline::current().waited().saturating_sub(before));
+    }
+    result
 }

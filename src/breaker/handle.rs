@@ -9,7 +9,7 @@ use crate::time::Time;
 
 /// Reads and steers a circuit breaker.
 #[derive(Clone, Debug)]
-pub struct BreakerHandle(pub(super) Arc<Breaker>);
+pub struct BreakerHandle(pub(crate) Arc<Breaker>);
 
 /// A circuit breaker at one moment.
 #[derive(Clone, Debug, PartialEq)]

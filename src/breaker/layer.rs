@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tower_layer::Layer;
 
 use super::state::Breaker;
-use super::{BreakerConfig, BreakerHandle, BreakerSettings, CircuitBreaker, Order};
+use super::{BreakerConfig, BreakerHandle, BreakerSettings, CircuitBreaker};
 use crate::event::Reporter;
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
@@ -34,19 +34,13 @@ impl CircuitBreakerLayer {
 impl<C> CircuitBreakerLayer<C> {
     /// Counts each result as `classifier` says. See [`Classify`](crate::Classify).
     pub fn new(config: BreakerConfig, classifier: C) -> Result<Self, ConfigError> {
-        Ok(Self::assemble(Arc::new(config.checked()?), None, classifier, UntilResponse, Reporter::default()))
+        Ok(Self::assemble(Arc::new(config.checked()?), classifier, UntilResponse, Reporter::default()))
     }
 }
 
 impl<C, A> CircuitBreakerLayer<C, A> {
-    pub(crate) fn assemble(
-        settings: Arc<BreakerSettings>,
-        order: Option<Order>,
-        classifier: C,
-        attach: A,
-        reporter: Reporter,
-    ) -> Self {
-        Self { shared: Arc::new(Shared { breaker: Breaker::new(settings, order, reporter), classifier }), attach }
+    pub(crate) fn assemble(settings: Arc<BreakerSettings>, classifier: C, attach: A, reporter: Reporter) -> Self {
+        Self { shared: Arc::new(Shared { breaker: Breaker::new(settings, None, reporter), classifier }), attach }
     }
 
     /// Returns a handle that reads the state, forces it, and changes the settings.

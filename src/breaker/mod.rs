@@ -26,6 +26,7 @@
 //! With `ramp_up`, a breaker that its probes have closed admits a growing share of calls at first. A result
 //! counts only in the state that admitted its call.
 
+mod admitted;
 mod config;
 mod future;
 mod handle;
@@ -39,6 +40,7 @@ mod tally;
 mod tests;
 mod window;
 
+pub(crate) use self::admitted::Admitted;
 pub(crate) use self::config::BreakerSettings;
 pub use self::config::{BreakerConfig, SlowCallConfig, Window};
 pub use self::future::ResponseFuture;
@@ -46,5 +48,6 @@ pub use self::handle::{BreakerHandle, BreakerSnapshot};
 pub use self::layer::CircuitBreakerLayer;
 pub(crate) use self::machine::Order;
 pub use self::service::CircuitBreaker;
-pub(crate) use self::state::Recorded;
+use self::state::Pass;
+pub(crate) use self::state::{Breaker, Recorded};
 pub use crate::event::BreakerState;

@@ -4,8 +4,9 @@ use std::task::{Context, Poll, ready};
 
 use tower_service::Service;
 
-use super::future::Admitted;
+use super::future::PassGuard;
 use super::{CircuitBreakerLayer, Recorded, ResponseFuture};
+use crate::context::deadline;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::poll_once;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
@@ -48,8 +49,8 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
-        let admitted = match shared.breaker.admit() {
-            Ok(pass) => Admitted { shared: Arc::clone(shared), pass },
+        let guard = match shared.breaker.admit(deadline::current) {
+            Ok(pass) => PassGuard { shared: Arc::clone(shared), pass },
             Err(refusal) => return ResponseFuture::refused(refusal),
         };
         if !mem::take(&mut self.readied) {
@@ -61,7 +62,7 @@ where
             }
         }
         let note = shared.classifier.note(&request);
-        ResponseFuture::called(self.inner.call(request), note, admitted, self.layer.attach)
+        ResponseFuture::called(self.inner.call(request), note, guard, self.layer.attach)
     }
 }
 

@@ -8,7 +8,7 @@ use super::machine::{Admission, Entry, Machine, Order, Ticket};
 use super::tally::Tally;
 use super::window::Mark;
 use super::{BreakerSettings, BreakerState};
-use crate::context::deadline;
+use crate::context::deadline::Deadline;
 use crate::event::{EventKind, Gauge, Level, Reporter};
 use crate::eviction::{self, Evictable, Retention};
 use crate::sync::{AtomicU64, Mutex, Ordering};
@@ -16,7 +16,7 @@ use crate::time::{AtomicDuration, AtomicTime, Time};
 use crate::{Error, ErrorKind, Health, Verdict};
 
 #[derive(Debug)]
-pub(super) struct Breaker {
+pub(crate) struct Breaker {
     /// The generation in the high half, and one of the constants below in the low half.
     gate: AtomicU64,
     open_until: AtomicTime,
@@ -43,27 +43,27 @@ struct Locked {
 
 /// An admitted call whose result will count.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pass {
+pub(crate) struct Pass {
     ticket: Ticket,
     /// When it becomes slow, leaving out the time that it spends in our own queues.
     slow_from: Time,
 }
 
 impl Pass {
-    /// Runs one poll of the call. The thread's total of waits may be other calls' too, so only its growth here counts.
+    /// Whether the call's duration matters.
     #[inline]
-    pub(super) fn excusing_waits<R>(pass: &mut Option<Self>, poll: impl FnOnce() -> R) -> R {
-        let timed = pass.as_mut().filter(|pass| pass.slow_from != Time::NEVER).map(|pass| (pass, deadline::waited()));
-        let result = poll();
-        if let Some((pass, before)) = timed {
-            pass.slow_from = pass.slow_from.plus(deadline::waited().saturating_sub(before));
-        }
-        result
+    pub(super) fn is_timed(&self) -> bool {
+        self.slow_from != Time::NEVER
+    }
+
+    /// Leaves time spent in our own queues out of the call's duration.
+    pub(crate) fn excuse(&mut self, wait: Duration) {
+        self.slow_from = self.slow_from.plus(wait);
     }
 }
 
 impl Breaker {
-    pub(super) fn new(settings: Arc<BreakerSettings>, order: Option<Order>, reporter: Reporter) -> Arc<Self> {
+    pub(crate) fn new(settings: Arc<BreakerSettings>, order: Option<Order>, reporter: Reporter) -> Arc<Self> {
         let now = Time::now();
         let mut machine = Machine::new(settings, now);
         if let Some(order) = order {
@@ -99,8 +99,9 @@ impl Breaker {
         }
     }
 
+    /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
     #[inline]
-    pub(super) fn admit(&self) -> Result<Option<Pass>, Error> {
+    pub(super) fn admit(&self, deadline: impl FnOnce() -> Deadline) -> Result<Option<Pass>, Error> {
         match self.gate() {
             (generation, COUNT) => return Ok(Some(self.pass(Ticket { generation, probe: None }))),
             (_, BYPASS) => return Ok(None),
@@ -109,14 +110,16 @@ impl Breaker {
         let now = Time::now();
         match self.open_until.load() {
             until if now < until => Err(self.refuse("breaker.open_for", Some(until.since(now)))),
-            _ => self.ask(now),
+            _ => self.ask(now, deadline()),
         }
     }
 
     #[cold]
-    fn ask(&self, now: Time) -> Result<Option<Pass>, Error> {
-        let (admission, shadow) = self
-            .at(now, |machine| (machine.admit(now, deadline::at(), deadline::is_callers()), machine.settings().shadow));
+    fn ask(&self, now: Time, deadline: Deadline) -> Result<Option<Pass>, Error> {
+        let (admission, shadow) = self.at(now, |machine| {
+            let admission = machine.admit(now, deadline.at, deadline.is_callers());
+            (admission, machine.settings().shadow)
+        });
         match admission {
             Admission::Counted(ticket) => Ok(Some(self.pass(ticket))),
             Admission::Uncounted => Ok(None),
@@ -143,12 +146,12 @@ impl Breaker {
 
     /// Counts the result of a call. For a success, returns where it went.
     #[inline]
-    pub(super) fn record(&self, pass: Pass, verdict: &Verdict) -> Option<Entry> {
+    pub(super) fn record(&self, pass: Pass, verdict: &Verdict, now: Time) -> Option<Entry> {
         if verdict.health() == Health::Neutral {
             self.release(pass);
             return None;
         }
-        let (now, Ticket { generation, .. }) = (Time::now(), pass.ticket);
+        let generation = pass.ticket.generation;
         let slow = now > pass.slow_from && !verdict.untimed;
         let mark = Mark::new(verdict.health() == Health::Failure, slow);
         if mark == Mark::Success
@@ -196,11 +199,15 @@ impl Breaker {
             not_closed.get_or_insert_with(|| Level::raise(Gauge::OpenBreakers, &self.reporter));
         }
         // A threshold on trial must not open other processes' breakers.
-        let (changes, news) =
-            (machine.take_changes(), machine.take_fleet_update().filter(|_| !machine.settings().shadow));
+        let update = machine.take_fleet_update().filter(|_| !machine.settings().shadow);
+        let changes = machine.take_changes();
         drop(locked);
-        news.into_iter().for_each(|news| self.reporter.tell_fleet(news));
-        changes.into_iter().for_each(|change| self.reporter.emit(change));
+        if let Some(update) = update {
+            self.reporter.tell_fleet(update);
+        }
+        for change in changes {
+            self.reporter.emit(change);
+        }
         result
     }
 

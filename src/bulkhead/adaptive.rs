@@ -43,7 +43,7 @@ impl Adaptive {
 
 /// Reports one call to the search. Drop it after the call's permit.
 #[derive(Debug)]
-pub(super) struct Observer {
+pub(crate) struct Observer {
     permits: Arc<Permits>,
     ending: Ending,
 }
@@ -51,7 +51,7 @@ pub(super) struct Observer {
 impl Observer {
     /// For a call that has just been given its permit. `None` unless the bulkhead is adaptive.
     #[inline]
-    pub(super) fn start(permits: &Arc<Permits>) -> Option<Self> {
+    pub(crate) fn start(permits: &Arc<Permits>) -> Option<Self> {
         permits.is_adaptive().then(|| Self::new(permits))
     }
 
@@ -63,7 +63,7 @@ impl Observer {
     }
 
     /// `Ok(false)` is a response that reports an error.
-    pub(super) fn finish(mut self, answered: Result<bool, &Error>) {
+    pub(crate) fn finish(mut self, answered: Result<bool, &Error>) {
         self.ending = match answered {
             Ok(true) => Ending::Answer,
             Err(error) if error.kind() == ErrorKind::Timeout => Ending::Timeout,

@@ -15,7 +15,7 @@ use crate::{ConfigError, UntilResponse};
 /// Clones, and the services made from them, share one limit.
 #[derive(Clone, Debug)]
 pub struct BulkheadLayer<A = UntilResponse> {
-    pub(super) permits: Arc<Permits>,
+    pub(crate) permits: Arc<Permits>,
     pub(super) attach: A,
 }
 

@@ -27,13 +27,15 @@ mod config;
 mod future;
 mod layer;
 mod permits;
+mod queued;
 mod round;
 mod search;
 mod service;
 
+pub(crate) use self::adaptive::Observer;
 pub use self::config::BulkheadConfig;
 pub(crate) use self::config::BulkheadSettings;
 pub use self::future::ResponseFuture;
 pub use self::layer::{BulkheadHandle, BulkheadLayer, BulkheadSnapshot};
-pub(crate) use self::permits::Permit;
+pub(crate) use self::permits::{Entrance, Permit};
 pub use self::service::Bulkhead;

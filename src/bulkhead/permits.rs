@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::BulkheadSettings;
 use super::adaptive::Adaptive;
+use super::queued::Queued;
 use crate::event::{Gauge, Level, Reporter};
 use crate::eviction::{self, Evictable, Retention};
 use crate::middleware::dispatch::POLLED_AGAIN;
@@ -18,7 +19,7 @@ use crate::{Error, ErrorKind};
 const QUEUED: u32 = 1 << 31;
 
 #[derive(Debug)]
-pub(super) struct Permits {
+pub(crate) struct Permits {
     running: AtomicU32,
     limit: AtomicU32,
     /// Whether responses that can carry their permit are given it.
@@ -45,9 +46,9 @@ impl Queue {
     }
 }
 
-pub(super) enum Entrance {
+pub(crate) enum Entrance {
     Now(Permit),
-    Queued { place: Place, max_wait: Duration },
+    Queued(Box<Queued>),
     Refused(Error),
 }
 
@@ -68,7 +69,8 @@ impl Permits {
     /// Calls that run above a lowered limit finish. Calls that wait above a shortened queue keep their places.
     pub(super) fn reconfigure(&self, settings: &BulkheadSettings) {
         let mut queue = self.queue.lock();
-        (queue.max_queue, queue.max_wait) = (settings.max_queue, settings.max_wait);
+        queue.max_queue = settings.max_queue;
+        queue.max_wait = settings.max_wait;
         queue.adaptive = Adaptive::configured(queue.adaptive.take(), settings, self.running());
         self.adaptive.store(queue.adaptive.is_some(), Ordering::Relaxed);
         self.limit.store(limit(settings, queue.adaptive.as_deref()), Ordering::Release);
@@ -96,14 +98,19 @@ impl Permits {
         self.is_adaptive().then(|| self.queue.lock().shortened_wait())?
     }
 
+    /// Takes a permit, or a place in the queue that is given up at `deadline` at the latest.
     #[inline]
-    pub(super) fn enter(self: &Arc<Self>) -> Entrance {
+    pub(crate) fn enter(self: &Arc<Self>, deadline: Time) -> Entrance {
         // With `QUEUED` set, the word is above any limit.
-        if self.take_if(|running| running < self.limit()) { Entrance::Now(self.permit()) } else { self.join_queue() }
+        if self.take_if(|running| running < self.limit()) {
+            Entrance::Now(self.permit())
+        } else {
+            self.join_queue(deadline)
+        }
     }
 
     #[cold]
-    fn join_queue(self: &Arc<Self>) -> Entrance {
+    fn join_queue(self: &Arc<Self>, deadline: Time) -> Entrance {
         let mut queue = self.queue.lock();
         let max_wait = queue.shortened_wait().unwrap_or(queue.max_wait);
         if max_wait.is_zero() || queue.waiting.len() >= queue.max_queue as usize {
@@ -118,7 +125,8 @@ impl Permits {
         self.running.fetch_or(QUEUED, Ordering::AcqRel);
         self.serve(queue);
         let _queued = Level::raise(Gauge::Queued, &self.reporter);
-        Entrance::Queued { place: Place { permits: Arc::clone(self), number: Some(number), _queued }, max_wait }
+        let place = Place { permits: Arc::clone(self), number: Some(number), _queued };
+        Entrance::Queued(Queued::new(Arc::clone(self), place, max_wait, deadline))
     }
 
     /// Hands free permits to the head of the queue, and wakes their owners once the lock is released.
@@ -170,7 +178,7 @@ impl Permits {
         Some(self.limit()).filter(|&limit| limit != UNLIMITED)
     }
 
-    pub(super) fn running(&self) -> u32 {
+    pub(crate) fn running(&self) -> u32 {
         self.running.load(Ordering::Acquire) & !QUEUED
     }
 
@@ -199,7 +207,7 @@ pub struct Permit(Arc<Permits>);
 
 impl Permit {
     #[inline]
-    pub(super) fn outlives_call(&self) -> bool {
+    pub(crate) fn outlives_call(&self) -> bool {
         self.0.outlive_call.load(Ordering::Relaxed)
     }
 }

@@ -5,6 +5,7 @@ use tower_service::Service;
 use super::adaptive::Observer;
 use super::permits::Entrance;
 use super::{BulkheadLayer, Permit, ResponseFuture};
+use crate::context::deadline;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::inner_accessors;
@@ -39,13 +40,13 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let BulkheadLayer { permits, attach } = &self.layer;
-        match permits.enter() {
+        match permits.enter(deadline::at()) {
             Entrance::Now(permit) => {
                 let observer = Observer::start(permits);
                 ResponseFuture::sent(Dispatch::shared(&mut self.inner, request), Some(permit), observer, *attach)
             }
             Entrance::Refused(refusal) => ResponseFuture::sent(Dispatch::failed(refusal), None, None, *attach),
-            Entrance::Queued { place, max_wait } => ResponseFuture::queued(self.clone(), request, place, max_wait),
+            Entrance::Queued(queued) => ResponseFuture::queued(self.clone(), request, queued),
         }
     }
 }

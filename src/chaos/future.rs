@@ -1,4 +1,3 @@
-use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -25,15 +24,15 @@ pin_project! {
         result: Option<Result<S::Response, Error>>,
         fault: Option<Fault>,
         wait: Option<Wait>,
-        forge: F,
+        responses: F,
     }
 }
 
 opaque_debug!(ResponseFuture<S, F, Req> where S: Service<Req>);
 
 impl<S: Service<Req>, F, Req> ResponseFuture<S, F, Req> {
-    pub(super) fn new(inner: S, request: Req, fault: Option<Fault>, forge: F) -> Self {
-        Self { unsent: Some((inner, request)), sent: None, result: None, fault, wait: None, forge }
+    pub(super) fn new(inner: S, request: Req, fault: Option<Fault>, responses: F) -> Self {
+        Self { unsent: Some((inner, request)), sent: None, result: None, fault, wait: None, responses }
     }
 }
 
@@ -47,8 +46,8 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if ready!(strike(this.fault, ChaosStage::Before, this.wait, cx)) {
-            return Poll::Ready(this.forge.forged().ok_or_else(|| injected(io::ErrorKind::ConnectionRefused)));
+        if let Some(fault) = ready!(poll_fault(this.fault, ChaosStage::Before, this.wait, cx)) {
+            return Poll::Ready(this.responses.injected().ok_or_else(|| fault.error()));
         }
         if let Some((inner, request)) = this.unsent.take() {
             this.sent.set(Some(Dispatch::owned(inner, request)));
@@ -57,27 +56,28 @@ where
             *this.result = Some(ready!(sent.poll(cx)));
             this.sent.set(None);
         }
-        if ready!(strike(this.fault, ChaosStage::After, this.wait, cx)) {
-            return Poll::Ready(this.forge.forged().ok_or_else(|| injected(io::ErrorKind::ConnectionReset)));
+        if let Some(fault) = ready!(poll_fault(this.fault, ChaosStage::After, this.wait, cx)) {
+            return Poll::Ready(this.responses.injected().ok_or_else(|| fault.error()));
         }
         Poll::Ready(this.result.take().expect(POLLED_AGAIN).map(F::real))
     }
 }
 
-/// Waits out a fault that belongs to `stage`, and yields whether the call is to fail.
-fn strike(fault: &mut Option<Fault>, stage: ChaosStage, wait: &mut Option<Wait>, cx: &mut Context<'_>) -> Poll<bool> {
-    let Some(Fault { latency, fails, .. }) = fault.filter(|fault| fault.stage == stage) else {
-        return Poll::Ready(false);
+/// Waits out a fault that belongs to `stage`, and yields it if the call is to fail.
+fn poll_fault(
+    pending: &mut Option<Fault>,
+    stage: ChaosStage,
+    wait: &mut Option<Wait>,
+    cx: &mut Context<'_>,
+) -> Poll<Option<Fault>> {
+    let Some(fault) = pending.filter(|fault| fault.stage == stage) else {
+        return Poll::Ready(None);
     };
-    if !latency.is_zero() {
+    if !fault.latency.is_zero() {
         // The wait is not booked as ours, since it stands for a slow peer.
         let now = Time::now();
-        ready!(wait.get_or_insert_with(|| Wait::new(now, now.plus(latency))).poll(cx));
+        ready!(wait.get_or_insert_with(|| Wait::new(now, now.plus(fault.latency))).poll(cx));
     }
-    *fault = None;
-    Poll::Ready(fails)
-}
-
-fn injected(kind: io::ErrorKind) -> Error {
-    Error::new(io::Error::new(kind, "a failure injected by chaos"))
+    *pending = None;
+    Poll::Ready(fault.fails.then_some(fault))
 }

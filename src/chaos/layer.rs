@@ -1,3 +1,4 @@
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -5,24 +6,24 @@ use tower_layer::Layer;
 
 use super::config::ChaosLatencySettings;
 use super::{Chaos, ChaosConfig, ChaosSettings, ChaosStage};
-use crate::ConfigError;
 use crate::event::{EventKind, Reporter};
 use crate::middleware::macros::reporting_methods;
 use crate::random;
 use crate::settings::Section;
 use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::{ConfigError, Error};
 
 /// Injects errors and latency. See the [module docs](super).
 ///
 /// Clones, and the services made from them, draw from one sequence.
 #[derive(Clone, Debug)]
 pub struct ChaosLayer<F = ErrorsOnly> {
-    pub(super) dice: Arc<Dice>,
-    pub(crate) forge: F,
+    injector: Arc<Injector>,
+    pub(crate) responses: F,
 }
 
 #[derive(Debug)]
-pub(super) struct Dice {
+struct Injector {
     on: AtomicBool,
     state: Mutex<Option<State>>,
     reporter: Reporter,
@@ -37,23 +38,36 @@ struct State {
 
 /// What is to happen to one call.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Fault {
-    pub(super) latency: Duration,
-    pub(super) fails: bool,
-    pub(super) stage: ChaosStage,
+pub(crate) struct Fault {
+    pub(crate) latency: Duration,
+    pub(crate) fails: bool,
+    pub(crate) stage: ChaosStage,
 }
 
-impl Dice {
-    pub(super) fn roll(&self) -> Option<Fault> {
+impl Fault {
+    /// The error for a call that it makes fail.
+    pub(crate) fn error(&self) -> Error {
+        let kind = match self.stage {
+            ChaosStage::Before => io::ErrorKind::ConnectionRefused,
+            ChaosStage::After => io::ErrorKind::ConnectionReset,
+        };
+        Error::new(io::Error::new(kind, "a failure injected by chaos"))
+    }
+}
+
+impl Injector {
+    fn draw(&self) -> Option<Fault> {
         let mut state = self.state.lock();
         let State { settings, latency, random } = state.as_mut()?;
-        let (fails, slow) = (random.f64() < settings.error_rate, random.f64() < latency.rate && latency.enabled);
+        let fails = random.f64() < settings.error_rate;
+        let slow = random.f64() < latency.rate && latency.enabled;
         let fault = Fault { latency: if slow { latency.add } else { Duration::ZERO }, fails, stage: settings.stage };
         drop(state);
-        (fails || slow).then(|| {
-            self.reporter.emit(EventKind::ChaosInjected { latency: fault.latency, failed: fails });
-            fault
-        })
+        if !fails && !slow {
+            return None;
+        }
+        self.reporter.emit(EventKind::ChaosInjected { latency: fault.latency, failed: fails });
+        Some(fault)
     }
 }
 
@@ -65,27 +79,35 @@ impl ChaosLayer {
 }
 
 impl<F> ChaosLayer<F> {
-    pub(crate) fn assemble(settings: &ChaosSettings, forge: F, reporter: Reporter) -> Self {
-        let layer =
-            Self { dice: Arc::new(Dice { on: AtomicBool::new(false), state: Mutex::new(None), reporter }), forge };
+    pub(crate) fn assemble(settings: &ChaosSettings, responses: F, reporter: Reporter) -> Self {
+        let layer = Self {
+            injector: Arc::new(Injector { on: AtomicBool::new(false), state: Mutex::new(None), reporter }),
+            responses,
+        };
         layer.handle().apply(settings);
         layer
     }
 
     /// Returns a handle that changes the settings.
     pub fn handle(&self) -> ChaosHandle {
-        ChaosHandle(Arc::clone(&self.dice))
+        ChaosHandle(Arc::clone(&self.injector))
     }
 
     reporting_methods!();
 
     #[inline]
     pub(crate) fn is_enabled(&self) -> bool {
-        self.dice.on.load(Ordering::Relaxed)
+        self.injector.on.load(Ordering::Relaxed)
+    }
+
+    /// Decides what is to happen to the next call.
+    #[inline]
+    pub(crate) fn draw(&self) -> Option<Fault> {
+        if self.is_enabled() { self.injector.draw() } else { None }
     }
 
     fn reporter(&self) -> &Reporter {
-        &self.dice.reporter
+        &self.injector.reporter
     }
 }
 
@@ -99,14 +121,14 @@ impl<S, F: Clone> Layer<S> for ChaosLayer<F> {
 
 /// Makes up a failed response.
 pub trait InjectResponse<Res>: Clone {
-    /// The type of real and forged responses alike.
+    /// The type of real and injected responses alike.
     type Output;
 
     /// Passes a real response on.
     fn real(response: Res) -> Self::Output;
 
     /// `None` if the failure is to be an error.
-    fn forged(&self) -> Option<Self::Output>;
+    fn injected(&self) -> Option<Self::Output>;
 }
 
 /// Every injected failure is an error. The default for services that do not speak HTTP.
@@ -121,14 +143,14 @@ impl<Res> InjectResponse<Res> for ErrorsOnly {
         response
     }
 
-    fn forged(&self) -> Option<Res> {
+    fn injected(&self) -> Option<Res> {
         None
     }
 }
 
 /// Steers a [`ChaosLayer`].
 #[derive(Clone, Debug)]
-pub struct ChaosHandle(Arc<Dice>);
+pub struct ChaosHandle(Arc<Injector>);
 
 impl ChaosHandle {
     /// Replaces the settings. If they differ, the sequence starts again from the seed.

@@ -26,6 +26,6 @@ mod service;
 pub(crate) use self::config::ChaosSettings;
 pub use self::config::{ChaosConfig, ChaosLatencyConfig, ChaosStage};
 pub use self::future::ResponseFuture;
-pub(crate) use self::layer::InjectResponse;
 pub use self::layer::{ChaosHandle, ChaosLayer, ErrorsOnly};
+pub(crate) use self::layer::{Fault, InjectResponse};
 pub use self::service::Chaos;

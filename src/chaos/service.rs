@@ -34,6 +34,6 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        ResponseFuture::new(self.inner.clone(), request, self.layer.dice.roll(), self.layer.forge.clone())
+        ResponseFuture::new(self.inner.clone(), request, self.layer.draw(), self.layer.responses.clone())
     }
 }

@@ -1,20 +1,12 @@
-//! What the layers of one call tell each other while it is made and polled.
+//! The call that is being served or made: what its events say of it, and what became of the calls inside it.
 
-use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::mem;
-use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::task::JoinHandle;
-use tracing::Instrument;
-
+use super::AMBIENT;
+pub(crate) use super::task::spawn;
 use crate::time::Time;
-
-thread_local! {
-    static CURRENT: RefCell<Option<Call>> = const { RefCell::new(None) };
-    static HELD_UNTIL: Cell<Time> = const { Cell::new(Time::PAST) };
-}
 
 /// One call through a preset.
 #[derive(Clone, Debug)]
@@ -27,13 +19,39 @@ pub(crate) struct Call {
     pub(crate) exhausted: bool,
     /// This call, or one made inside it, will be redriven.
     pub(crate) dead_lettered: bool,
+    /// Its service's `call` has not returned yet.
+    pub(super) is_starting: bool,
+    /// Set once a part of the call runs in another task.
+    shared: Option<Arc<SharedFlags>>,
+}
+
+/// How the parts of a call that run in different tasks tell each other of `exhausted` and `dead_lettered`.
+#[derive(Debug, Default)]
+struct SharedFlags {
+    exhausted: AtomicBool,
+    dead_lettered: AtomicBool,
 }
 
 impl Call {
     /// A call with no id of its own takes that of the handler which makes it.
+    #[inline]
     pub(crate) fn new(request_id: Option<Arc<str>>) -> Self {
         let request_id = request_id.or_else(|| with(|outer| outer.request_id.clone()).flatten());
-        Self { started: Time::now(), request_id, attempt: 1, exhausted: false, dead_lettered: false }
+        Self {
+            started: Time::now(),
+            request_id,
+            attempt: 1,
+            exhausted: false,
+            dead_lettered: false,
+            is_starting: false,
+            shared: None,
+        }
+    }
+
+    /// A copy for another task. A flag that either of them raises is raised for both.
+    pub(super) fn share(&mut self) -> Self {
+        self.shared.get_or_insert_default();
+        Self { is_starting: false, ..self.clone() }
     }
 
     /// Tells the current call what happened in this one, which was made inside it.
@@ -45,40 +63,63 @@ impl Call {
     }
 
     /// Runs `work` with this as the current call.
+    #[inline]
     pub(crate) fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        struct Leave<'a> {
-            call: &'a mut Call,
-            outer: Option<Call>,
-        }
+        struct Leave<'a>(&'a mut Call, Option<Call>);
 
         impl Drop for Leave<'_> {
+            #[inline]
             fn drop(&mut self) {
-                if let Some(call) = CURRENT.replace(self.outer.take()) {
-                    *self.call = call;
+                let Self(call, outer) = self;
+                if let Some(changed) = AMBIENT.with(|ambient| ambient.call.replace(outer.take())) {
+                    **call = changed;
                 }
-                if self.call.exhausted {
-                    self.call.pass_up();
+                call.exchange_flags();
+                if call.exhausted {
+                    call.pass_up();
                 }
             }
         }
 
-        let outer = CURRENT.replace(Some(Call { request_id: mem::take(&mut self.request_id), ..*self }));
-        let _leave = Leave { call: self, outer };
+        // Moved and not cloned, which would cost two atomic operations on each poll.
+        let current = Self { request_id: self.request_id.take(), shared: self.shared.take(), ..*self };
+        let outer = AMBIENT.with(|ambient| ambient.call.replace(Some(current)));
+        let _leave = Leave(self, outer);
         work()
+    }
+
+    #[inline]
+    fn exchange_flags(&mut self) {
+        if let Some(shared) = &self.shared {
+            self.exhausted |= shared.exhausted.fetch_or(self.exhausted, Ordering::AcqRel);
+            self.dead_lettered |= shared.dead_lettered.fetch_or(self.dead_lettered, Ordering::AcqRel);
+        }
     }
 }
 
 /// Reads or changes the current call, if there is one.
+#[inline]
 pub(crate) fn with<R>(access: impl FnOnce(&mut Call) -> R) -> Option<R> {
-    CURRENT.try_with(|current| current.borrow_mut().as_mut().map(access)).ok().flatten()
+    AMBIENT.with(|ambient| {
+        let mut current = ambient.call.borrow_mut();
+        let call = current.as_mut()?;
+        call.exchange_flags();
+        Some(access(call))
+    })
 }
 
 /// Runs `work` as part of attempt `number` of the current call.
 pub(crate) fn in_attempt<R>(number: u32, work: impl FnOnce() -> R) -> R {
     let before = with(|call| mem::replace(&mut call.attempt, number));
     let result = work();
-    before.and_then(|before| with(|call| call.attempt = before));
+    if let Some(before) = before {
+        set_attempt(before);
+    }
     result
+}
+
+pub(crate) fn set_attempt(number: u32) {
+    with(|call| call.attempt = number);
 }
 
 pub(crate) fn mark_exhausted() {
@@ -86,37 +127,8 @@ pub(crate) fn mark_exhausted() {
 }
 
 pub(crate) fn mark_dead_lettered() {
-    with(|call| (call.exhausted, call.dead_lettered) = (true, true));
-}
-
-/// Runs `work` in a task of its own, as a part of the current call and of its span. It goes on if the call is dropped.
-pub(crate) fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<(T, Call)> {
-    let mut call = with(|call| call.clone()).unwrap_or_else(|| Call::new(None));
-    let task = async move {
-        let mut work = pin!(work);
-        (poll_fn(|cx| call.enter(|| work.as_mut().poll(cx))).await, call)
-    };
-    tokio::spawn(task.in_current_span())
-}
-
-/// Runs `work`, telling the queues inside it not to send the call before `until`.
-///
-/// This is how a pause reaches a call that had passed it already.
-#[inline]
-pub(crate) fn hold<R>(until: Time, work: impl FnOnce() -> R) -> R {
-    struct Restore(Time);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            HELD_UNTIL.set(self.0);
-        }
-    }
-
-    let _restore = Restore(HELD_UNTIL.replace(until));
-    work()
-}
-
-/// The time before which the current call must not leave a queue.
-pub(crate) fn held_until() -> Time {
-    HELD_UNTIL.get()
+    with(|call| {
+        call.exhausted = true;
+        call.dead_lettered = true;
+    });
 }

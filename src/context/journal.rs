@@ -3,20 +3,16 @@
 //! A dead letter layer lends its journal to this thread while it makes and polls the call, and a retry inside it
 //! writes down the failures that its caller would otherwise never see.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::AMBIENT;
 use crate::sync::Mutex;
 use crate::{Error, Verdict};
 
 /// The attempts that a record remembers. Older ones make room.
 const MAX_ATTEMPTS: usize = 50;
 const MAX_OUTCOME_LENGTH: usize = 500;
-
-thread_local! {
-    static CURRENT: RefCell<Option<Arc<Journal>>> = const { RefCell::new(None) };
-}
 
 /// Keeps the HTTP calls that a message's handler makes out of the message's own journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +61,7 @@ pub(crate) struct History {
 }
 
 #[derive(Debug)]
-pub(crate) struct Journal {
+pub struct Journal {
     protocol: Protocol,
     /// The queue that the call comes from, if it is a redrive.
     redriven_from: Option<Arc<str>>,
@@ -83,11 +79,11 @@ impl Journal {
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                CURRENT.set(self.0.take());
+                AMBIENT.with(|ambient| ambient.journal.replace(self.0.take()));
             }
         }
 
-        let _restore = Restore(CURRENT.replace(Some(Arc::clone(self))));
+        let _restore = Restore(AMBIENT.with(|ambient| ambient.journal.replace(Some(Arc::clone(self)))));
         work()
     }
 
@@ -111,15 +107,9 @@ impl Journal {
     }
 }
 
-fn current(protocol: Protocol) -> Option<Arc<Journal>> {
-    CURRENT.with_borrow(|journal| journal.clone().filter(|journal| journal.protocol == protocol))
-}
-
-/// Writes an attempt into the current journal, if there is one.
-pub(crate) fn note(protocol: Protocol, attempt: impl FnOnce() -> Attempt) {
-    if let Some(journal) = current(protocol) {
-        journal.push(attempt());
-    }
+/// The ambient journal, if it is one for `protocol`.
+pub(crate) fn current(protocol: Protocol) -> Option<Arc<Journal>> {
+    AMBIENT.with(|ambient| ambient.journal.borrow().clone()).filter(|journal| journal.protocol == protocol)
 }
 
 /// The queue that the current call is being redriven from.

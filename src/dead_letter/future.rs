@@ -8,13 +8,13 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::Carry;
-use super::pending::{Ending, PendingRecord};
+use super::call::{Opening, RecordedCall};
 use crate::classify::judge;
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
 use crate::receipt::Stored;
-use crate::{BoxError, Classify, Error};
+use crate::{BoxError, Classify, Error, Verdict};
 
 pin_project! {
     /// The future of a [`DeadLetter`](super::DeadLetter).
@@ -26,15 +26,11 @@ pin_project! {
         #[pin]
         sent: Option<Dispatch<S, Req>>,
         stage: Stage<S, C, Req, S::Response, C::Note>,
-        keeps_permanent: bool,
         pack: PhantomData<fn() -> P>,
     }
 }
 
 opaque_debug!(ResponseFuture<S, P, C, Req> where S: Service<Req>, C: Classify<Req, S::Response>);
-
-/// The request, unless it must wait behind others, and the custody of its record.
-type Opening<Req> = BoxFuture<'static, (Result<Req, Error>, PendingRecord)>;
 
 enum Stage<S, C, Req, Res, Note> {
     /// The request is not one to keep.
@@ -46,7 +42,7 @@ enum Stage<S, C, Req, Res, Note> {
     },
     /// There is no note if the request was held back.
     Sending {
-        record: PendingRecord,
+        record: RecordedCall,
         note: Option<Note>,
         classifier: Arc<C>,
     },
@@ -58,11 +54,11 @@ enum Stage<S, C, Req, Res, Note> {
 
 impl<S: Service<Req>, P, C: Classify<Req, S::Response>, Req> ResponseFuture<S, P, C, Req> {
     pub(super) fn passing(sent: Dispatch<S, Req>) -> Self {
-        Self { sent: Some(sent), stage: Stage::Passing, keeps_permanent: false, pack: PhantomData }
+        Self { sent: Some(sent), stage: Stage::Passing, pack: PhantomData }
     }
 
-    pub(super) fn keeping(inner: S, opening: Opening<Req>, classifier: Arc<C>, keeps_permanent: bool) -> Self {
-        Self { sent: None, stage: Stage::Opening { opening, inner, classifier }, keeps_permanent, pack: PhantomData }
+    pub(super) fn keeping(inner: S, opening: Opening<Req>, classifier: Arc<C>) -> Self {
+        Self { sent: None, stage: Stage::Opening { opening, inner, classifier }, pack: PhantomData }
     }
 }
 
@@ -93,14 +89,8 @@ where
             let Stage::Sending { record, note, classifier } = mem::replace(this.stage, Stage::Passing) else {
                 unreachable!("matched above")
             };
-            let verdict = note.map_or(crate::Verdict::deferred().not_run(), |note| judge(&*classifier, &note, &result));
-            record.journal.close(&result, &verdict);
-            let ending = if verdict.is_success() || (verdict.is_permanent() && !*this.keeps_permanent) {
-                Ending::Answered
-            } else {
-                Ending::Failed { parked: verdict.is_permanent(), wait: verdict.wait().unwrap_or_default() }
-            };
-            *this.stage = Stage::Closing { closing: Box::pin(record.close(ending)), result };
+            let verdict = note.map_or(Verdict::REFUSED, |note| judge(&*classifier, &note, &result));
+            *this.stage = Stage::Closing { closing: record.close(&result, &verdict), result };
         }
         let Stage::Closing { closing, .. } = this.stage else {
             return this.sent.as_pin_mut().expect(POLLED_AGAIN).poll(cx);

@@ -60,11 +60,6 @@ impl<P, C> DeadLetterLayer<P, C> {
     pub(crate) fn classifier(&self) -> &C {
         &self.classifier
     }
-
-    #[inline]
-    pub(crate) fn is_enabled(&self) -> bool {
-        self.desk.settings.load().enabled
-    }
 }
 
 impl<S, P: Clone, C> Layer<S> for DeadLetterLayer<P, C> {

@@ -27,6 +27,7 @@
 //! With `write_ahead`, the record is made before the first attempt and removed after a definite answer, so a crash or a
 //! dropped call loses nothing. The call holds a lease on it meanwhile, so a [`Redrive`] cannot race it.
 
+mod call;
 mod config;
 mod filter;
 mod future;
@@ -43,6 +44,7 @@ pub(crate) mod storage;
 mod watchdog;
 mod writer;
 
+pub(crate) use self::call::Start;
 pub use self::config::DeadLetterConfig;
 pub(crate) use self::config::DeadLetterSettings;
 pub use self::filter::Filter;

@@ -2,10 +2,7 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::pack::Limits;
-use super::pending::PendingRecord;
-use super::{Carry, DeadLetterLayer, Pack, Packing, ResponseFuture};
-use crate::context::journal;
+use super::{Carry, DeadLetterLayer, Pack, ResponseFuture, Start};
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{AnyError, BoxError, Classify, Error};
@@ -38,14 +35,10 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let DeadLetterLayer { desk, pack, classifier } = &self.layer;
-        let settings = desk.settings.load_full();
-        let keeps = settings.enabled && journal::redriven_from(P::PROTOCOL).is_none_or(|queue| queue != desk.queue);
-        match pack.pack(request, keeps.then_some(Limits(&settings))) {
-            Packing::Skipped(request) => ResponseFuture::passing(Dispatch::shared(&mut self.inner, request)),
-            Packing::Started(packing) => {
-                let opening = Box::pin(PendingRecord::open(desk.clone(), settings, packing));
-                ResponseFuture::keeping(self.inner.clone(), opening, classifier.clone(), pack.keeps_permanent())
+        match self.layer.start(request) {
+            Start::Skipped(request) => ResponseFuture::passing(Dispatch::shared(&mut self.inner, request)),
+            Start::Opening(opening) => {
+                ResponseFuture::keeping(self.inner.clone(), opening, self.layer.classifier.clone())
             }
         }
     }

@@ -212,6 +212,11 @@ impl Error {
         root_cause(self).filter(|_| self.kind == ErrorKind::Inner).unwrap_or_else(|| self.kind.to_string())
     }
 
+    /// An error that says the same in words, to be named as a cause while this one is kept.
+    pub(crate) fn outline(&self) -> Self {
+        Self::from(BoxError::from(self.summary()))
+    }
+
     /// The inner service's error, or this one if the failure was ours.
     pub(crate) fn into_cause(mut self) -> BoxError {
         match (self.kind == ErrorKind::Inner).then(|| self.take_cause()).flatten() {

@@ -102,9 +102,15 @@ impl Reporter {
     /// Emits an event that belongs to `attempt`.
     #[inline]
     pub(crate) fn emit_at(&self, attempt: Option<u32>, kind: EventKind) {
-        if meter::ENABLED || log::is_heard(&kind) || self.listeners().is_some() {
+        if self.is_heard(&kind) {
             self.deliver(attempt, kind);
         }
+    }
+
+    /// Whether anything would take note of such an event.
+    #[inline]
+    pub(crate) fn is_heard(&self, kind: &EventKind) -> bool {
+        meter::ENABLED || log::is_heard(kind) || self.listeners().is_some()
     }
 
     /// Reports `refusal` as this layer's doing, and returns it.

@@ -5,14 +5,13 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::answer::Answering;
 use super::layer::Shared;
-use super::plan::Answering;
-use super::{Failed, Standby, Substitute};
+use super::{Standby, Substitute};
 use crate::classify::judge;
 use crate::event::EventKind;
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
-use crate::receipt::may_be_kept;
 use crate::{BoxError, Classify, Error};
 
 pin_project! {
@@ -60,15 +59,9 @@ where
             let result = ready!(sent.poll(cx));
             this.sent.set(None);
             let verdict = judge(&this.shared.classifier, this.note, &result);
-            let start = |Standby { request, whole, repeatable }| {
-                let error = result.as_ref().err();
-                let not_run = !verdict.may_have_run() && !error.is_some_and(Error::ran_earlier);
-                // A dead letter will be redriven, so another service would run it a second time.
-                let is_kept = result.as_ref().map_or_else(Error::stored, M::stored).is_some_and(may_be_kept);
-                let failed = Failed { request, verdict, kind: error.map(Error::kind) };
-                this.shared.fallback.load_full()?.start(failed, whole && !is_kept && (repeatable || not_run))
-            };
-            match this.standby.take().filter(|_| !verdict.is_success()).and_then(start) {
+            let stored = result.as_ref().map_or_else(Error::stored, M::stored);
+            let start = |standby| this.shared.fallback.start(standby, verdict, result.as_ref().err(), stored);
+            match this.standby.take().and_then(start) {
                 Some(answering) => *this.answering = Some((answering, result)),
                 None => return Poll::Ready(result.map(M::real)),
             }

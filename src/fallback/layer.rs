@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use arc_swap::ArcSwapOption;
 use tower_layer::Layer;
 
 use super::{Fallback, FallbackConfig, WithFallback};
@@ -18,9 +17,7 @@ pub struct FallbackLayer<Req, Res, C = AnyError, M = Labelled> {
 }
 
 pub(super) struct Shared<Req, Res, C, M> {
-    pub(super) fallback: ArcSwapOption<Fallback<Req, Res>>,
-    /// Whether `fallback` is set, which is quicker to read. A preset starts without one.
-    given: AtomicBool,
+    pub(super) fallback: Fallback<Req, Res>,
     enabled: Arc<AtomicBool>,
     pub(super) classifier: C,
     pub(super) marker: M,
@@ -39,17 +36,14 @@ impl<Req, Res> FallbackLayer<Req, Res> {
 impl<Req, Res, C> FallbackLayer<Req, Res, C> {
     /// Steps in for the results that `classifier` finds failures. See [`Classify`](crate::Classify).
     pub fn new(fallback: Fallback<Req, Res>, classifier: C) -> Self {
-        let layer = Self::assemble(classifier, Labelled, Reporter::default());
-        layer.set_fallback(fallback);
-        layer
+        Self::assemble(fallback, classifier, Labelled)
     }
 }
 
 impl<Req, Res, C, M> FallbackLayer<Req, Res, C, M> {
-    pub(crate) fn assemble(classifier: C, marker: M, reporter: Reporter) -> Self {
-        let (fallback, given, enabled) =
-            (ArcSwapOption::empty(), AtomicBool::new(false), Arc::new(AtomicBool::new(true)));
-        Self { shared: Arc::new(Shared { fallback, given, enabled, classifier, marker, reporter }) }
+    pub(crate) fn assemble(fallback: Fallback<Req, Res>, classifier: C, marker: M) -> Self {
+        let enabled = Arc::new(AtomicBool::new(true));
+        Self { shared: Arc::new(Shared { fallback, enabled, classifier, marker, reporter: Reporter::default() }) }
     }
 
     /// Returns a handle that switches it off and on.
@@ -59,14 +53,9 @@ impl<Req, Res, C, M> FallbackLayer<Req, Res, C, M> {
 
     reporting_methods!();
 
-    pub(crate) fn set_fallback(&self, fallback: Fallback<Req, Res>) {
-        self.shared.fallback.store(Some(Arc::new(fallback)));
-        self.shared.given.store(true, Ordering::Release);
-    }
-
     #[inline]
     pub(crate) fn is_enabled(&self) -> bool {
-        self.shared.given.load(Ordering::Acquire) && self.shared.enabled.load(Ordering::Relaxed)
+        self.shared.enabled.load(Ordering::Relaxed)
     }
 
     pub(crate) fn classifier(&self) -> &C {
@@ -101,11 +90,7 @@ pub struct FallbackHandle(Arc<AtomicBool>);
 impl FallbackHandle {
     /// Replaces the settings, for calls made from now on.
     pub fn set_config(&self, config: FallbackConfig) -> Result<(), ConfigError> {
-        config.checked().map(|settings| self.set_enabled(settings.enabled))
-    }
-
-    pub(crate) fn set_enabled(&self, enabled: bool) {
-        self.0.store(enabled, Ordering::Relaxed);
+        config.checked().map(|settings| self.0.store(settings.enabled, Ordering::Relaxed))
     }
 }
 

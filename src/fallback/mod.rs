@@ -20,15 +20,15 @@
 //! too, the caller gets the call's own result. A time limit inside this layer does not cover the fallback, so keep it
 //! quick or give it one of its own. A dead letter that is being redriven never gets a fallback.
 
+mod answer;
 mod config;
 mod future;
 mod layer;
-mod plan;
 mod service;
 
+pub use self::answer::{Failed, Fallback};
 pub use self::config::FallbackConfig;
 pub use self::future::ResponseFuture;
 pub use self::layer::{Answer, FallbackHandle, FallbackLayer, Labelled};
 pub(crate) use self::layer::{Standby, Substitute};
-pub use self::plan::{Failed, Fallback};
 pub use self::service::WithFallback;

@@ -1,14 +1,12 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{CopyRequest, Hedge};
+use super::{CopyRequest, Hedge, Rank, Schedule, is_final};
 use crate::classify::judge;
 use crate::context::deadline;
-use crate::event::EventKind;
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
 use crate::time::Time;
@@ -37,29 +35,25 @@ pin_project! {
 
 opaque_debug!(ResponseFuture<S, C, T, Req> where S: Service<Req>, C: Classify<Req, S::Response>);
 
-/// How much a failure tells a retry layer above. Earlier fields weigh more.
-#[derive(PartialEq, PartialOrd)]
-struct Rank {
-    from_peer: bool,
-    forbids_retry: bool,
-    wait: Option<Duration>,
-}
-
 /// The copy that is yet to be sent.
 struct Next<Req> {
     request: Req,
     wait: Wait,
-    delay: Duration,
-    left: u32,
+    schedule: Schedule,
+}
+
+impl<Req> Next<Req> {
+    fn new(request: Req, schedule: Schedule, now: Time) -> Box<Self> {
+        Box::new(Self { request, wait: Wait::new(now, schedule.due()), schedule })
+    }
 }
 
 impl<S: Service<Req>, C: Classify<Req, S::Response>, T, Req> ResponseFuture<S, C, T, Req> {
     pub(super) fn new(first: S::Future, note: C::Note, spare: Option<Req>, service: Hedge<S, C, T>) -> Self {
-        let (now, hedger) = (Time::now(), &service.layer.shared.hedger);
+        let now = Time::now();
         let started = spare.is_some().then_some(now);
-        let next = spare.zip(hedger.plan()).map(|(request, (delay, left))| {
-            Box::new(Next { request, wait: Wait::new(now, now.plus(delay)), delay, left })
-        });
+        let schedule = service.layer.shared.hedger.schedule(now);
+        let next = spare.zip(schedule).map(|(request, schedule)| Next::new(request, schedule, now));
         Self { first: Some(first), copies: Vec::new(), next, failure: None, started, note, service }
     }
 }
@@ -85,17 +79,16 @@ where
             let shared = &this.service.layer.shared;
             let verdict = judge(&shared.classifier, this.note, &result);
             *this.next = None;
-            if verdict.is_success() || verdict.is_permanent() {
+            if is_final(&verdict) {
                 this.first.set(None);
                 this.copies.clear();
-                this.started.iter().for_each(|&started| shared.hedger.time(Time::now().since(started)));
-                if shared.hedger.earns {
-                    shared.hedger.budget.deposit();
+                if let Some(started) = *this.started {
+                    shared.hedger.add_latency(Time::now().since(started));
                 }
+                shared.budget.deposit();
                 return Poll::Ready(result);
             }
-            let from_peer = !result.as_ref().is_err_and(Error::is_refusal);
-            let rank = Rank { from_peer, forbids_retry: verdict.declined, wait: verdict.wait() };
+            let rank = Rank::of(&result, &verdict);
             if this.failure.as_ref().is_none_or(|(best, _)| rank > *best) {
                 *this.failure = Some((rank, result));
             }
@@ -124,7 +117,7 @@ where
             if let Poll::Ready(result) = this.copies[index].as_mut().poll(cx) {
                 this.copies.swap_remove(index);
                 if result.as_ref().is_err_and(Error::is_refusal) {
-                    this.service.layer.shared.hedger.budget.refund();
+                    this.service.layer.shared.budget.refund();
                 }
                 return Poll::Ready(result);
             }
@@ -135,15 +128,15 @@ where
     fn send_copy_if_due(self: Pin<&mut Self>, cx: &mut Context<'_>) -> bool {
         let this = self.project();
         let Some(due) = this.next.take_if(|next| next.wait.poll(cx).is_ready()) else { return false };
-        let (Next { request, delay, left, .. }, now) = (*due, Time::now());
+        let Next { request, mut schedule, .. } = *due;
         let shared = &this.service.layer.shared;
-        if now >= deadline::at() || !shared.hedger.budget.withdraw(now) {
+        let now = Time::now();
+        if !schedule.take_copy(&shared.budget, &shared.reporter, now, deadline::at()) {
             return false;
         }
-        let spare = (left > 1).then(|| shared.twin.twin(&request)).flatten();
-        *this.next = spare
-            .map(|request| Box::new(Next { request, wait: Wait::new(now, now.plus(delay)), delay, left: left - 1 }));
-        shared.hedger.reporter.emit(EventKind::Hedged { after: now.since(this.started.unwrap_or(now)) });
+        if schedule.due() != Time::NEVER {
+            *this.next = shared.copier.copy(&request).map(|spare| Next::new(spare, schedule, now));
+        }
         this.copies.push(Box::pin(Dispatch::shared(&mut this.service.inner, request)));
         true
     }

@@ -3,14 +3,13 @@ use std::time::Duration;
 
 use tower_layer::Layer;
 
-use super::latency::Latencies;
-use super::{Hedge, HedgeAfter, HedgeConfig, HedgeSettings};
+use super::{Hedge, HedgeConfig, HedgeSettings, Hedger};
 use crate::budget::{Budget, BudgetConfig};
 use crate::event::Reporter;
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::middleware::replay::CloneRequest;
 use crate::settings::Section;
-use crate::sync::Mutex;
+use crate::time::Time;
 use crate::{AnyError, ConfigError};
 
 /// Sends a copy of each slow call. See the [module docs](super).
@@ -22,33 +21,10 @@ pub struct HedgeLayer<C = AnyError, T = CloneRequest> {
 
 pub(super) struct Shared<C, T> {
     pub(super) hedger: Arc<Hedger>,
+    pub(super) budget: Budget,
     pub(super) classifier: C,
-    pub(super) twin: T,
-}
-
-#[derive(Debug)]
-pub(super) struct Hedger {
-    state: Mutex<(HedgeSettings, Latencies)>,
-    pub(super) budget: Arc<Budget>,
-    /// Whether the budget is its own. A retry layer credits successes to one that it shares.
-    pub(super) earns: bool,
+    pub(super) copier: T,
     pub(super) reporter: Reporter,
-}
-
-impl Hedger {
-    /// The time between copies and the most of them, unless none is to be sent.
-    pub(super) fn plan(&self) -> Option<(Duration, u32)> {
-        let (settings, latencies) = &*self.state.lock();
-        let delay = match settings.after {
-            HedgeAfter::Delay(delay) => delay,
-            HedgeAfter::Percentile(percent) => latencies.percentile(percent)?,
-        };
-        (settings.enabled && delay != Duration::MAX).then_some((delay, settings.max_extra))
-    }
-
-    pub(super) fn time(&self, latency: Duration) {
-        self.state.lock().1.add(latency);
-    }
 }
 
 impl HedgeLayer {
@@ -61,23 +37,15 @@ impl HedgeLayer {
 impl<C> HedgeLayer<C> {
     /// Takes the first result that `classifier` finds a success or a permanent failure.
     pub fn new(config: HedgeConfig, classifier: C) -> Result<Self, ConfigError> {
-        Ok(Self::assemble(config.checked()?, None, classifier, CloneRequest, Reporter::default()))
+        Ok(Self::assemble(config.checked()?, classifier, CloneRequest))
     }
 }
 
 impl<C, T> HedgeLayer<C, T> {
-    pub(crate) fn assemble(
-        settings: HedgeSettings,
-        budget: Option<Arc<Budget>>,
-        classifier: C,
-        twin: T,
-        reporter: Reporter,
-    ) -> Self {
-        let (state, earns) = (Mutex::new((settings, Latencies::new())), budget.is_none());
-        let budget = budget.unwrap_or_else(|| Arc::new(Budget::new(BudgetConfig::default().resolve())));
-        Self {
-            shared: Arc::new(Shared { hedger: Arc::new(Hedger { state, budget, earns, reporter }), classifier, twin }),
-        }
+    pub(crate) fn assemble(settings: HedgeSettings, classifier: C, copier: T) -> Self {
+        let hedger = Arc::new(Hedger::new(settings));
+        let budget = Budget::new(BudgetConfig::default().resolve());
+        Self { shared: Arc::new(Shared { hedger, budget, classifier, copier, reporter: Reporter::default() }) }
     }
 
     /// Returns a handle that reads the delay and changes the settings.
@@ -91,12 +59,8 @@ impl<C, T> HedgeLayer<C, T> {
         &self.shared.classifier
     }
 
-    pub(crate) fn is_enabled(&self) -> bool {
-        self.shared.hedger.state.lock().0.enabled
-    }
-
     fn reporter(&self) -> &Reporter {
-        &self.shared.hedger.reporter
+        &self.shared.reporter
     }
 }
 
@@ -123,19 +87,19 @@ opaque_debug!(HedgeLayer<C, T>);
 )]
 pub trait CopyRequest<Req> {
     /// `None` if the request must not be hedged.
-    fn twin(&self, request: &Req) -> Option<Req>;
+    fn copy(&self, request: &Req) -> Option<Req>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<Req: Clone> CopyRequest<Req> for CloneRequest {
-    fn twin(&self, request: &Req) -> Option<Req> {
+    fn copy(&self, request: &Req) -> Option<Req> {
         Some(request.clone())
     }
 }
 
 /// Reads and steers a [`HedgeLayer`].
 #[derive(Clone, Debug)]
-pub struct HedgeHandle(Arc<Hedger>);
+pub struct HedgeHandle(pub(crate) Arc<Hedger>);
 
 /// A hedge at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,15 +114,11 @@ pub struct HedgeSnapshot {
 impl HedgeHandle {
     /// Its delay now.
     pub fn snapshot(&self) -> HedgeSnapshot {
-        HedgeSnapshot { delay: self.0.plan().map(|(delay, _)| delay) }
+        HedgeSnapshot { delay: self.0.schedule(Time::now()).map(|schedule| schedule.delay) }
     }
 
     /// Replaces the settings. The latencies that it has seen stay.
     pub fn set_config(&self, config: HedgeConfig) -> Result<(), ConfigError> {
-        config.checked().map(|settings| self.apply(settings))
-    }
-
-    pub(crate) fn apply(&self, settings: HedgeSettings) {
-        self.0.state.lock().0 = settings;
+        config.checked().map(|settings| self.0.reconfigure(settings))
     }
 }

@@ -32,6 +32,7 @@ mod future;
 mod latency;
 mod layer;
 mod service;
+mod state;
 
 pub(crate) use self::config::HedgeSettings;
 pub use self::config::{HedgeAfter, HedgeConfig};
@@ -39,3 +40,4 @@ pub use self::future::ResponseFuture;
 pub(crate) use self::layer::CopyRequest;
 pub use self::layer::{HedgeHandle, HedgeLayer, HedgeSnapshot};
 pub use self::service::Hedge;
+pub(crate) use self::state::{Hedger, Rank, Schedule, is_final};

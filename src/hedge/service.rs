@@ -34,7 +34,8 @@ where
 
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
-        let (note, spare) = (shared.classifier.note(&request), shared.twin.twin(&request));
+        let note = shared.classifier.note(&request);
+        let spare = shared.copier.copy(&request);
         // The first copy goes to the instance that was readied. Later ones ready the clone.
         let first = self.inner.call(request);
         ResponseFuture::new(first, note, spare, self.clone())

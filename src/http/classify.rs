@@ -1,10 +1,10 @@
 //! The verdict on an HTTP result. The table is in the [module docs](super).
 
-use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
+use http::{Extensions, HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
 
 use super::body::UploadMark;
-use super::dead_letter::Redriven;
-use super::{Http, Outcome, Rules, Vendor, grpc, hints, transport};
+use super::dead_letter::is_redriven;
+use super::{Http, Outcome, Rules, Vendor, grpc, hints, is_fallback, transport};
 use crate::middleware::macros::opaque_debug;
 use crate::{Attempts, Classify, Error, ErrorKind, Health, Verdict};
 
@@ -27,41 +27,41 @@ struct Remembered {
     redriven: bool,
 }
 
+impl Note {
+    pub(crate) const NONE: Self = Self(None);
+}
+
+/// A response without its body.
+#[derive(Clone, Copy)]
+pub(crate) struct ResponseHead<'a> {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: &'a HeaderMap,
+    pub(crate) extensions: &'a Extensions,
+}
+
+impl<'a> ResponseHead<'a> {
+    #[inline]
+    pub(crate) fn of<B>(response: &'a Response<B>) -> Self {
+        Self { status: response.status(), headers: response.headers(), extensions: response.extensions() }
+    }
+
+    #[inline]
+    pub(crate) fn reports_error(&self) -> bool {
+        self.status.as_u16() >= 400 || grpc::failure(self.headers).is_some()
+    }
+}
+
 impl<B, R> Classify<Request<B>, Response<R>> for Http {
     type Note = Note;
 
     #[inline]
     fn note(&self, request: &Request<B>) -> Note {
-        let target = self.rules().hooks.classify.is_some().then(|| (request.method().clone(), request.uri().clone()));
-        let upload = UploadMark::of(request.extensions());
-        let redriven = request.extensions().get::<Redriven>().is_some();
-        Note(
-            (target.is_some() || upload.is_some() || redriven)
-                .then(|| Box::new(Remembered { target, upload, redriven })),
-        )
+        self.rules().note(request)
     }
 
     #[inline]
     fn classify(&self, note: &Note, result: &Result<Response<R>, Error>) -> Verdict {
-        let head = result.as_ref().map(|response| (response.status(), response.headers()));
-        let mut verdict = match result {
-            Ok(response) if response.status().as_u16() < 400 && grpc::failure(response.headers()).is_none() => {
-                Verdict::success()
-            }
-            Ok(response) => {
-                let rules = self.rules();
-                of_failed_response(&rules, response.status(), response.headers(), is_direct(&rules, response))
-            }
-            Err(error) => transport::verdict(error, self.rules().retry.follows_redirects),
-        };
-        if let Some(remembered) = &note.0 {
-            if let Some(response) = result.as_ref().ok().filter(|_| remembered.redriven) {
-                verdict = of_redrive(verdict, response.status(), is_direct(&self.rules(), response));
-            }
-            verdict = remembered.revise(&self.rules(), verdict, head);
-        }
-        verdict.status = head.ok().map(|(status, _)| status.as_u16());
-        verdict
+        self.rules().classify(note, result.as_ref().map(ResponseHead::of))
     }
 
     fn annotate(&self, response: &mut Response<R>, attempts: Attempts) {
@@ -69,9 +69,42 @@ impl<B, R> Classify<Request<B>, Response<R>> for Http {
     }
 }
 
+impl Rules {
+    /// Looks at a request before it is sent.
+    #[inline]
+    pub(crate) fn note<B>(&self, request: &Request<B>) -> Note {
+        let target = self.hooks.classify.is_some().then(|| (request.method().clone(), request.uri().clone()));
+        let upload = UploadMark::of(request.extensions());
+        let redriven = is_redriven(request.extensions());
+        if target.is_none() && upload.is_none() && !redriven {
+            return Note::NONE;
+        }
+        Note(Some(Box::new(Remembered { target, upload, redriven })))
+    }
+
+    /// Judges the result of that request.
+    #[inline]
+    pub(crate) fn classify(&self, note: &Note, result: Result<ResponseHead<'_>, &Error>) -> Verdict {
+        let mut verdict = match result {
+            Ok(response) if !response.reports_error() => Verdict::success(),
+            Ok(response) => of_failed_response(self, response),
+            Err(error) => transport::verdict(error, self.retry.follows_redirects),
+        };
+        if let Some(remembered) = &note.0 {
+            verdict = remembered.revise(self, verdict, result);
+        }
+        verdict.status = result.ok().map(|response| response.status.as_u16());
+        verdict
+    }
+}
+
 impl Remembered {
-    fn revise(&self, rules: &Rules, mut verdict: Verdict, result: Result<(StatusCode, &HeaderMap), &Error>) -> Verdict {
+    fn revise(&self, rules: &Rules, mut verdict: Verdict, result: Result<ResponseHead<'_>, &Error>) -> Verdict {
+        if let Some(response) = result.ok().filter(|_| self.redriven) {
+            verdict = of_redrive(rules, verdict, response);
+        }
         if let (Some(classify), Some((method, uri))) = (&rules.hooks.classify, &self.target) {
+            let result = result.map(|response| (response.status, response.headers));
             verdict = classify(&Outcome { method, uri, result, verdict });
         }
         let Some(upload) = &self.upload else { return verdict };
@@ -87,34 +120,45 @@ impl Remembered {
 }
 
 /// After a redirect, a response speaks only for the last hop.
-fn is_direct<R>(rules: &Rules, response: &Response<R>) -> bool {
-    let redirected = response.extensions().get().map(|&Redirected(redirected)| redirected);
+fn is_direct(rules: &Rules, response: ResponseHead<'_>) -> bool {
+    let redirected = response.extensions.get().map(|&Redirected(redirected)| redirected);
     !redirected.or(rules.retry.follows_redirects).unwrap_or(false)
 }
 
 /// No caller sees the response to a redrive, to follow its redirect or to send it again with a good token.
-fn of_redrive(verdict: Verdict, status: StatusCode, direct: bool) -> Verdict {
+fn of_redrive(rules: &Rules, verdict: Verdict, response: ResponseHead<'_>) -> Verdict {
+    // A fallback stands in for a failure, so nothing was delivered.
+    if is_fallback(response.headers) {
+        return Verdict::deferred();
+    }
     let moved = Verdict::deferred().with_health(Health::Success);
-    let (verdict, says_not_run) = match status.as_u16() {
+    let (verdict, says_not_run) = match response.status.as_u16() {
         301 => (moved, false),
         307 | 308 => (moved, true),
         status => (verdict, status == 401),
     };
-    if says_not_run && direct { verdict.not_run() } else { verdict }
+    if says_not_run && is_direct(rules, response) { verdict.not_run() } else { verdict }
 }
 
-fn of_failed_response(rules: &Rules, status: StatusCode, headers: &HeaderMap, direct: bool) -> Verdict {
+fn of_failed_response(rules: &Rules, response: ResponseHead<'_>) -> Verdict {
+    let ResponseHead { status, headers, extensions } = response;
+    // A retry further in has taken this 409 to mean that the peer was still working on its first attempt.
+    if status == StatusCode::CONFLICT && Attempts::of(extensions).stop_reason().is_some() {
+        return Verdict::deferred();
+    }
     let (verdict, says_not_run) = match grpc::failure(headers).filter(|_| status == StatusCode::OK) {
         Some(status) => (grpc::verdict(status, headers, rules.retry_after.pause_on.contains(&429)), false),
         None if status.as_u16() < 400 => return Verdict::success(),
         None => of_status(rules, status.as_u16(), headers),
     };
-    let (verdict, says_not_run) = match should_retry(headers) {
+    let advice = should_retry(headers);
+    let (mut verdict, says_not_run) = match advice {
         Some(true) => (verdict.with_retry(true), true),
         Some(false) => (verdict.decline(), says_not_run),
         None => (verdict, says_not_run),
     };
-    if says_not_run && direct { verdict.not_run() } else { verdict }
+    verdict.conclusive = advice == Some(false) || headers.contains_key("idempotent-replayed");
+    if says_not_run && is_direct(rules, response) { verdict.not_run() } else { verdict }
 }
 
 /// Also returns whether the status says that the request had no effect.
@@ -123,7 +167,8 @@ fn of_status(rules: &Rules, status: u16, headers: &HeaderMap) -> (Verdict, bool)
     let hint = hints::after_failure(status, headers, vendor);
     let status = if status == 403 && vendor == Some(Vendor::GitHub) && hint.is_some() { 429 } else { status };
 
-    let (overloaded, broken) = (matches!(status, 408 | 429), status >= 500 && !matches!(status, 501 | 505));
+    let overloaded = matches!(status, 408 | 429);
+    let broken = status >= 500 && !matches!(status, 501 | 505);
     let health = match rules.failure_statuses.as_ref().map_or(broken, |failures| failures.contains(&status)) {
         true => Health::Failure,
         false if overloaded => Health::Neutral,

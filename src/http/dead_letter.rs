@@ -8,9 +8,11 @@ use http::{Extensions, HeaderMap, HeaderName, Request, Response, Uri};
 use super::body::{Buffering, Shortfall};
 use super::head::Head;
 use super::key::Key;
-use super::{Body, CallOptions, Http, HttpDeadLetterConfig, Outcome, Rules, grpc};
-use crate::context::journal::Protocol;
-use crate::dead_letter::{Carry, Content, Letter, Limits, Pack, Packed, Packing, Queue, Redrive, Unpack};
+use super::{Body, CallOptions, Http, HttpDeadLetterConfig, Outcome, Rules, Target, grpc};
+use crate::context::journal::{self, Journal, Protocol};
+use crate::dead_letter::{
+    Carry, Content, DeadLetterSettings, Letter, Limits, Pack, Packed, Packing, Queue, Redrive, Unpack,
+};
 use crate::event::Reporter;
 use crate::receipt::Stored;
 use crate::settings::Section;
@@ -18,17 +20,44 @@ use crate::{BoxError, ConfigError, DeadLetterLayer, Error, Receipt, StoreError, 
 
 /// In a request's extensions, says that it has a record already.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Redriven;
+struct Redriven;
+
+/// In a request's extensions, says that a dead letter layer further out is keeping it.
+#[derive(Clone, Copy, Debug)]
+struct Kept;
 
 /// In a response's extensions, its receipt.
 #[derive(Clone, Debug)]
-pub(super) struct Kept(pub(super) Stored);
+struct CarriedReceipt(Stored);
+
+pub(super) fn is_redriven(extensions: &Extensions) -> bool {
+    extensions.get::<Redriven>().is_some()
+}
+
+/// The journal that the failed attempts of `request` belong in.
+///
+/// The ambient journal is another call's unless the request is marked: a hook or an inner service may be fetching a token.
+#[inline]
+pub(crate) fn journal_of<B>(request: &Request<B>) -> Option<Arc<Journal>> {
+    let journal = journal::current(Protocol::Http)?;
+    let extensions = request.extensions();
+    (is_redriven(extensions) || extensions.get::<Kept>().is_some()).then_some(journal)
+}
+
+pub(super) fn receipt(extensions: &Extensions) -> Option<&Stored> {
+    extensions.get().map(|CarriedReceipt(stored)| stored)
+}
+
+pub(crate) fn set_receipt(extensions: &mut Extensions, stored: Stored) {
+    extensions.insert(CarriedReceipt(stored));
+}
 
 impl DeadLetterLayer<Http, Http> {
     /// Keeps the HTTP requests that fail, without their credentials. It takes requests with any body, and calls the
     /// inner service with a [`Body`].
     pub fn for_http(queue: Queue, config: impl Into<HttpDeadLetterConfig>) -> Result<Self, ConfigError> {
-        let (settings, reporter) = (config.into().checked()?, Reporter::default());
+        let settings = config.into().checked()?;
+        let reporter = Reporter::default();
         reporter.set_name(&queue.name);
         let base = settings.base.clone();
         let http = Http::new(reporter.clone(), |rules| rules.dead_letter = settings);
@@ -56,12 +85,14 @@ where
     type Request = Request<Body>;
 
     fn pack(&self, request: Request<B>, limits: Option<Limits<'_>>) -> Packing<Request<Body>> {
-        let (rules, mut request) = (self.load(), request.map(Body::new));
+        let rules = self.load();
+        let mut request = request.map(Body::new);
         let Some(Limits(settings)) = limits.filter(|_| rules.keeps(&request)) else { return Packing::Skipped(request) };
         rules.add_idempotency_key(&mut request);
-        let (max_body, patience, ordered) = (settings.max_body, settings.store_timeout, settings.ordered);
+        request.extensions_mut().insert(Kept);
+        let DeadLetterSettings { max_body, store_timeout, ordered, .. } = *settings;
         Packing::Started(Box::pin(async move {
-            let body = Buffering::new(std::mem::take(request.body_mut()), max_body).within(patience).await;
+            let body = Buffering::new(std::mem::take(request.body_mut()), max_body).within(store_timeout).await;
             let flaw = body.shortfall.as_ref().map(|shortfall| match shortfall {
                 Shortfall::TooLarge => StoreError::over_max_body(max_body),
                 Shortfall::TooSlow => StoreError::unstorable("its body took longer than dead_letter.store_timeout"),
@@ -72,7 +103,8 @@ where
                 headers: rules.without_secrets(request.headers()),
                 trailers: body.trailers.as_ref().map(|trailers| rules.without_secrets(trailers)),
             };
-            let (options, target) = (CallOptions::of(&request), rules.origin_key(&request).as_str().to_owned());
+            let options = CallOptions::of(&request);
+            let target = rules.origin_key(&request, Target::Uri(request.uri())).as_str().to_owned();
             let content = Content {
                 protocol: Protocol::Http,
                 tenant: options.tenant.as_deref().map(String::from),
@@ -101,8 +133,7 @@ impl Rules {
     /// An upgrade or a gRPC call may be a conversation, which cannot be sent again from a record.
     fn keeps(&self, request: &Request<Body>) -> bool {
         let is_conversation = request.headers().contains_key(UPGRADE) || grpc::is_grpc(request.headers());
-        let is_redriven = request.extensions().get::<Redriven>().is_some();
-        self.dead_letter.methods.contains(request.method()) && !is_conversation && !is_redriven
+        self.dead_letter.methods.contains(request.method()) && !is_conversation && !is_redriven(request.extensions())
     }
 
     fn without_secrets(&self, fields: &HeaderMap) -> HeaderMap {
@@ -122,7 +153,7 @@ fn without_userinfo(uri: &Uri) -> String {
 
 impl<R> Carry<Response<R>> for Http {
     fn carry(mut response: Response<R>, stored: Stored) -> Result<Response<R>, Error> {
-        response.extensions_mut().insert(Kept(stored));
+        set_receipt(response.extensions_mut(), stored);
         Ok(response)
     }
 }
@@ -166,7 +197,7 @@ impl Receipt {
     /// }
     /// ```
     pub fn of(extensions: &Extensions) -> Option<Result<&Self, &StoreError>> {
-        extensions.get().map(|Kept(stored)| stored.as_ref())
+        receipt(extensions).map(Stored::as_ref)
     }
 }
 
@@ -179,7 +210,7 @@ impl Redrive<Request<Body>> {
     where
         F: Future<Output = Result<HeaderMap, BoxError>> + Send + 'static,
     {
-        let (origin, fresh) = (Key::origin(origin), Arc::new(fresh));
+        let origin = Key::origin(origin);
         self.before_send(move |letter, mut request| {
             let fresh = (Key::origin(request.uri()) == origin).then(|| fresh(letter.clone()));
             Box::pin(async move {

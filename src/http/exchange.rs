@@ -9,11 +9,92 @@ use tower_service::Service;
 
 use super::body::{BodyLimits, Buffering, Shortfall, is_event_stream};
 use super::server::NeverRan;
-use super::{Body, CallDeadline, CallOptions, Http, grpc};
-use crate::middleware::dispatch::Dispatch;
+use super::{Body, CallDeadline, CallOptions, Http, Incoming, ResponseHead, Rules, grpc};
+use crate::context::deadline;
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
-use crate::time::ceil_millis;
-use crate::{BoxError, Error, time_left};
+use crate::time::{Time, ceil_millis};
+use crate::{BoxError, Error};
+
+/// What is to be done with the response to a request that has been sent.
+pub(crate) struct Exchanged {
+    deadline: Option<CallDeadline>,
+    limits: Option<Box<BodyLimits>>,
+    buffer_up_to: Option<usize>,
+}
+
+/// A response that can be returned, or one whose body is to be read first.
+pub(crate) enum Received {
+    Ready(Incoming),
+    Buffering(Box<WholeResponse>),
+}
+
+impl Exchanged {
+    /// Writes the time left before `deadline` into `request`.
+    #[inline]
+    pub(crate) fn prepare<B>(rules: &Rules, request: &mut Request<B>, deadline: Time) -> Self {
+        if let Some(name) = &rules.timeout.deadline_header
+            && deadline != Time::NEVER
+        {
+            // Rounded up, so that we give up before the server does and its 504 is not held against it.
+            request.headers_mut().insert(name, ceil_millis(deadline.since(Time::now())).into());
+        }
+        Self {
+            deadline: grpc::write_timeout(request),
+            limits: rules.body_limits(CallOptions::of(request)),
+            buffer_up_to: rules.retry.buffer_response,
+        }
+    }
+
+    /// Puts the body limits on `response`.
+    #[inline]
+    pub(crate) fn receive(self, mut response: Incoming) -> Received {
+        // A server in this process vouches only for its own handler, not for whoever passes its response on.
+        response.extensions_mut().remove::<NeverRan>();
+        if let Some(deadline) = self.deadline {
+            response.extensions_mut().insert(deadline);
+        }
+        if let Some(limits) = self.limits {
+            response = response.into_http().map(|body| limits.apply(body)).into();
+        }
+        match self.buffer_up_to {
+            Some(limit) if may_buffer(response.head()) => {
+                Received::Buffering(Box::new(WholeResponse::new(response.into_http(), limit)))
+            }
+            _ => Received::Ready(response),
+        }
+    }
+}
+
+/// The head of an error says whether and when to retry, and must not be lost with its body.
+fn may_buffer(response: ResponseHead<'_>) -> bool {
+    response.status.as_u16() < 400 && !is_event_stream(response.headers) && !grpc::is_grpc(response.headers)
+}
+
+/// Reads a body within its attempt, so that one which is cut short can be retried.
+pub(crate) struct WholeResponse {
+    head: Response<()>,
+    body: Buffering,
+}
+
+impl WholeResponse {
+    fn new(response: Response<Body>, limit: usize) -> Self {
+        let (head, body) = response.into_parts();
+        Self { head: Response::from_parts(head, ()), body: Buffering::new(body, limit) }
+    }
+}
+
+impl Future for WholeResponse {
+    type Output = Result<Response<Body>, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let body = ready!(self.body.poll(cx));
+        Poll::Ready(match body.shortfall {
+            Some(Shortfall::Failed(error)) => Err(error.into()),
+            _ => Ok(std::mem::take(&mut self.head).map(|()| body.into_body())),
+        })
+    }
+}
 
 /// Writes the time left into each request, and puts the body limits on each response.
 ///
@@ -41,22 +122,8 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let rules = self.http.rules();
-        if let Some(name) = &rules.timeout.deadline_header
-            && let Some(left) = time_left()
-        {
-            // Rounded up, so that we give up before the server does and its 504 is not held against it.
-            request.headers_mut().insert(name, ceil_millis(left).into());
-        }
-        let deadline = grpc::write_timeout(&mut request);
-        let (limits, buffer_up_to) = (rules.body_limits(CallOptions::of(&request)), rules.retry.buffer_response);
-        ExchangeFuture {
-            head: Dispatch::shared(&mut self.inner, request),
-            deadline,
-            limits,
-            buffer_up_to,
-            buffering: None,
-        }
+        let exchanged = Some(Exchanged::prepare(&self.http.rules(), &mut request, deadline::at()));
+        ExchangeFuture { head: Dispatch::shared(&mut self.inner, request), exchanged, buffering: None }
     }
 }
 
@@ -67,10 +134,8 @@ pin_project! {
     {
         #[pin]
         head: Dispatch<S, Request<B>>,
-        deadline: Option<CallDeadline>,
-        limits: Option<Box<BodyLimits>>,
-        buffer_up_to: Option<usize>,
-        buffering: Option<Box<(Response<()>, Buffering)>>,
+        exchanged: Option<Exchanged>,
+        buffering: Option<Box<WholeResponse>>,
     }
 }
 
@@ -89,41 +154,12 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Some(buffering) = this.buffering {
-            return poll_whole(buffering, cx);
+            return Pin::new(buffering).poll(cx);
         }
-        let mut response = ready!(this.head.poll(cx))?.map(Body::new);
-        // A server in this process vouches only for its own handler, not for whoever passes its response on.
-        response.extensions_mut().remove::<NeverRan>();
-        if let Some(deadline) = *this.deadline {
-            response.extensions_mut().insert(deadline);
-        }
-        if let Some(limits) = this.limits.take() {
-            response = response.map(|body| limits.apply(body));
-        }
-        match *this.buffer_up_to {
-            Some(limit) if may_buffer(&response) => {
-                let (head, body) = response.into_parts();
-                let buffering = Box::new((Response::from_parts(head, ()), Buffering::new(body, limit)));
-                poll_whole(this.buffering.insert(buffering), cx)
-            }
-            _ => Poll::Ready(Ok(response)),
+        let response = ready!(this.head.poll(cx))?.map(Body::new);
+        match this.exchanged.take().expect(POLLED_AGAIN).receive(response.into()) {
+            Received::Ready(response) => Poll::Ready(Ok(response.into_http())),
+            Received::Buffering(whole) => Pin::new(this.buffering.insert(whole)).poll(cx),
         }
     }
-}
-
-/// The head of an error says whether and when to retry, and must not be lost with its body.
-fn may_buffer(response: &Response<Body>) -> bool {
-    response.status().as_u16() < 400 && !is_event_stream(response.headers()) && !grpc::is_grpc(response.headers())
-}
-
-/// Reads the body within the attempt, so that one which is cut short can be retried.
-fn poll_whole(
-    (head, body): &mut (Response<()>, Buffering),
-    cx: &mut Context<'_>,
-) -> Poll<Result<Response<Body>, Error>> {
-    let body = ready!(body.poll(cx));
-    Poll::Ready(match body.shortfall {
-        Some(Shortfall::Failed(error)) => Err(error.into()),
-        _ => Ok(std::mem::take(head).map(|()| body.into_body())),
-    })
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use http::{Extensions, HeaderMap, Method, Request, StatusCode, Uri};
 
 use super::server::Problem;
-use super::{Body, Http};
+use super::{Body, Http, HttpFallback};
 use crate::middleware::macros::opaque_debug;
-use crate::middleware::replay::Preparing;
+use crate::middleware::replay::{Prepared, Preparing};
 use crate::{BoxError, Error, Verdict};
 
 type Classifier = dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync;
@@ -19,11 +19,36 @@ type ProblemHook = dyn Fn(&mut Problem<'_>) + Send + Sync;
 pub(crate) struct Hooks {
     pub(super) classify: Option<Arc<Classifier>>,
     pub(super) key: Option<Arc<KeyFn>>,
-    pub(super) before_retry: Option<Arc<RetryHook>>,
+    before_retry: Option<Arc<RetryHook>>,
     pub(super) problem: Option<Arc<ProblemHook>>,
+    pub(super) fallback: Option<HttpFallback>,
+}
+
+impl Hooks {
+    /// Whether any of them is shown a request.
+    #[inline]
+    pub(super) fn any_on_requests(&self) -> bool {
+        self.classify.is_some() || self.key.is_some() || self.before_retry.is_some() || self.fallback.is_some()
+    }
+
+    /// Hands the request for attempt number `attempt` to the before-retry hook, if there is one.
+    pub(crate) fn prepare_retry(
+        &self,
+        request: Request<Body>,
+        attempt: u32,
+        last_status: Option<u16>,
+    ) -> Prepared<Request<Body>> {
+        let Some(hook) = &self.before_retry else { return Prepared::Now(request) };
+        let last_status = last_status.and_then(|status| StatusCode::from_u16(status).ok());
+        Prepared::Later(hook(BeforeRetry { request, attempt, last_status }))
+    }
 }
 
 impl Http {
+    pub(crate) fn set_fallback(&self, fallback: &HttpFallback) {
+        self.update(|rules| rules.hooks.fallback = Some(fallback.clone()));
+    }
+
     pub(crate) fn set_classifier(&self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) {
         let classify: Arc<Classifier> = Arc::new(classify);
         self.update(|rules| rules.hooks.classify = Some(Arc::clone(&classify)));
@@ -53,7 +78,7 @@ impl Http {
 
 /// The result of one attempt, as a custom classifier sees it.
 ///
-/// Each layer asks for itself, so the classifier may see one result several times, and should have no side effects.
+/// A classifier should have no side effects: each of several standalone layers asks for itself.
 pub struct Outcome<'a> {
     pub(super) method: &'a Method,
     pub(super) uri: &'a Uri,

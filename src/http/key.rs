@@ -3,12 +3,11 @@
 use std::fmt::{self, Write};
 use std::hash::{Hash, Hasher};
 
-use http::{HeaderValue, Method, Request, Uri};
+use http::{HeaderName, HeaderValue, Method, Request, Uri};
 use smallvec::SmallVec;
 
-use super::{CallOptions, Http, RequestHead, Rules, grpc};
+use super::{CallOptions, Http, RequestHead, Rules, Target, grpc};
 use crate::digest;
-use crate::keyed::KeyOf;
 use crate::middleware::macros::opaque_debug;
 use crate::pause::Quota;
 
@@ -36,23 +35,22 @@ impl Key {
 
     /// Scheme, host and port, as a browser writes an origin: in lower case, with no userinfo and no default port.
     pub(crate) fn origin(uri: &Uri) -> Self {
-        let Some(host) = uri.host() else { return Self::new(DEFAULT) };
-        let (mut key, scheme) = (Self::default(), uri.scheme_str().unwrap_or("http"));
-        [scheme, "://", host].into_iter().for_each(|part| key.push(part));
-        match (scheme, uri.port_u16()) {
+        Self::origin_of(uri.scheme_str().unwrap_or("http"), uri.host(), uri.port_u16())
+    }
+
+    #[inline]
+    pub(super) fn origin_of(scheme: &str, host: Option<&str>, port: Option<u16>) -> Self {
+        let Some(host) = host else { return Self::new(DEFAULT) };
+        let mut key = Self::default();
+        key.push(scheme);
+        key.push("://");
+        key.push(host);
+        match (scheme, port) {
             (_, None) | ("http", Some(80)) | ("https", Some(443)) => {}
             (_, Some(port)) => write!(key, ":{port}").expect("writing to memory cannot fail"),
         }
         key.0.make_ascii_lowercase();
         if key.0.len() > MAX_LENGTH { Self::new(key.as_str()) } else { key }
-    }
-
-    /// Reads a key as an operator types it: any URL stands for its origin.
-    pub(crate) fn typed(text: &str) -> Self {
-        text.parse()
-            .ok()
-            .filter(|uri: &Uri| uri.scheme().is_some())
-            .map_or_else(|| Self::new(text), |uri| Self::origin(&uri))
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -77,31 +75,29 @@ impl Rules {
         CallOptions::of(request).key.as_deref().map(Key::new).or_else(from_hook)
     }
 
+    /// A client's key: the one that the user chose, or the origin.
     #[inline]
-    pub(super) fn origin_key<B>(&self, request: &Request<B>) -> Key {
-        self.chosen_key(request).unwrap_or_else(|| Key::origin(request.uri()))
+    pub(crate) fn origin_key<B>(&self, request: &Request<B>, target: Target<'_>) -> Key {
+        self.chosen_key(request).unwrap_or_else(|| target.origin())
     }
-}
 
-/// A client's key: the one that the user chose, or the origin.
-#[derive(Debug)]
-pub(crate) struct ByOrigin(pub(crate) Http);
-
-impl<B> KeyOf<Request<B>, Key> for ByOrigin {
+    /// A server's key: the one that the user chose, the method and matched path, or the gRPC method.
     #[inline]
-    fn key_of(&self, request: &Request<B>) -> Key {
-        self.0.rules().origin_key(request)
+    pub(crate) fn route_key<B>(&self, request: &Request<B>) -> Key {
+        self.chosen_key(request).or_else(|| route(request)).unwrap_or_else(|| Key::new(DEFAULT))
     }
-}
 
-/// A server's key: the one that the user chose, the method and matched path, or the gRPC method.
-#[derive(Debug)]
-pub(crate) struct ByRoute(pub(crate) Http);
-
-impl<B> KeyOf<Request<B>, Key> for ByRoute {
-    #[inline]
-    fn key_of(&self, request: &Request<B>) -> Key {
-        self.0.rules().chosen_key(request).or_else(|| route(request)).unwrap_or_else(|| Key::new(DEFAULT))
+    /// Whose quota a request to `origin` with `headers` draws on.
+    pub(crate) fn tenant<'a>(
+        &self,
+        origin: Key,
+        headers: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+    ) -> Tenant {
+        let place_of = |name| self.retry_after.credential_headers.iter().position(|listed| listed == name);
+        let mut credentials: SmallVec<_> =
+            headers.filter_map(|(name, value)| Some((place_of(name)?, value.clone()))).collect();
+        credentials.sort_by_key(|&(place, _)| place);
+        Tenant { origin, credentials }
     }
 }
 
@@ -118,9 +114,9 @@ fn route<B>(request: &Request<B>) -> Option<Key> {
     // Callers can make methods up, and must not get a key for each.
     let known = request.method().is_idempotent() || [Method::POST, Method::PATCH].contains(request.method());
     let mut key = Key::default();
-    [if known { request.method().as_str() } else { "OTHER" }, " ", matched?]
-        .into_iter()
-        .for_each(|part| key.push(part));
+    key.push(if known { request.method().as_str() } else { "OTHER" });
+    key.push(" ");
+    key.push(matched?);
     Some(key)
 }
 
@@ -133,7 +129,7 @@ fn is_grpc_call<B>(request: &Request<B>) -> bool {
 
 /// An origin and the credentials sent to it.
 pub struct Tenant {
-    uri: Uri,
+    origin: Key,
     /// Each value with the place of its header in `credential_headers`.
     credentials: SmallVec<[(usize, HeaderValue); 1]>,
 }
@@ -142,7 +138,7 @@ opaque_debug!(Tenant);
 
 impl Hash for Tenant {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        digest::write_bytes(hasher, &Key::origin(&self.uri).0);
+        digest::write_bytes(hasher, &self.origin.0);
         for (place, value) in &self.credentials {
             digest::write_number(hasher, *place as u64);
             digest::write_bytes(hasher, value.as_bytes());
@@ -155,11 +151,7 @@ impl<B> Quota<Request<B>> for Http {
 
     #[inline]
     fn key(&self, request: &Request<B>) -> Tenant {
-        let mut credentials = SmallVec::new();
-        for (place, name) in self.rules().retry_after.credential_headers.iter().enumerate() {
-            credentials.extend(request.headers().get_all(name).iter().map(|value| (place, value.clone())));
-        }
-        Tenant { uri: request.uri().clone(), credentials }
+        self.rules().tenant(Key::origin(request.uri()), request.headers().iter())
     }
 }
 

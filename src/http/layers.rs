@@ -92,7 +92,7 @@ impl CircuitBreakerLayer<Http, UntilBodyEnds> {
     pub fn for_http(config: impl Into<HttpBreakerConfig>) -> Result<Self, ConfigError> {
         let settings = config.into().checked()?;
         let http = Http::new(Reporter::default(), |rules| rules.failure_statuses = settings.failure_statuses);
-        Ok(Self::assemble(Arc::new(settings.base), None, http, UntilBodyEnds, Reporter::default()))
+        Ok(Self::assemble(Arc::new(settings.base), http, UntilBodyEnds, Reporter::default()))
     }
 
     /// Like the handle's `set_config`, with the HTTP keys too.
@@ -162,7 +162,7 @@ impl HedgeLayer<Http, Http> {
     /// Hedges GET, HEAD and OPTIONS, and the requests that [`CallOptions::hedge`](crate::CallOptions::hedge) marks.
     pub fn for_http(config: HedgeConfig) -> Result<Self, ConfigError> {
         let http = Http::new(Reporter::default(), |_| {});
-        Ok(Self::assemble(config.checked()?, None, http.clone(), http, Reporter::default()))
+        Ok(Self::assemble(config.checked()?, http.clone(), http))
     }
 
     classify_with!();
@@ -172,9 +172,7 @@ impl FallbackLayer<Request<Body>, Response<Body>, Http, Http> {
     /// Steps in for errors, 408, 429 and 5xx. [`is_fallback`](super::is_fallback) tells its answers apart.
     pub fn for_http(fallback: HttpFallback) -> Self {
         let http = Http::new(Reporter::default(), |_| {});
-        let layer = Self::assemble(http.clone(), http, Reporter::default());
-        layer.set_fallback(fallback);
-        layer
+        Self::assemble(fallback, http.clone(), http)
     }
 
     classify_with!();
@@ -191,7 +189,7 @@ impl ChaosLayer<Http> {
     /// Like the handle's `set_config`, with the HTTP keys too.
     pub fn set_http_config(&self, config: HttpChaosConfig) -> Result<(), ConfigError> {
         let settings = config.checked()?;
-        self.forge.update(|rules| rules.chaos_status = settings.status);
+        self.responses.update(|rules| rules.chaos_status = settings.status);
         self.handle().apply(&settings.base);
         Ok(())
     }
@@ -201,7 +199,8 @@ impl TimeoutLayer {
     /// Time limits for an HTTP client: on the response head and body, from [`CallOptions`](crate::CallOptions), and
     /// passed on in a header.
     pub fn for_http(config: TimeoutConfig) -> Result<HttpTimeoutLayer, ConfigError> {
-        let (settings, reporter) = (config.checked()?, Reporter::default());
+        let settings = config.checked()?;
+        let reporter = Reporter::default();
         Ok(HttpTimeoutLayer { http: Http::new(reporter.clone(), |rules| rules.timeout = settings), reporter })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::Request;
 
 use super::body::BodyLimits;
-use super::{Body, CallOptions, Http, Rules, grpc, hints};
+use super::{CallOptions, Http, Rules, grpc, hints};
 use crate::context::deadline::Limit;
 use crate::time::Time;
 use crate::timeout::Limits;
@@ -25,6 +25,37 @@ impl Rules {
         self.limit(options.total, Some(self.timeout.total), "timeout.total")
     }
 
+    /// `timeout.total`, or less if the request's headers ask for less.
+    #[inline]
+    pub(crate) fn total_limit<B>(&self, request: &Request<B>) -> Limit {
+        let headers = request.headers();
+        let mut limit = self.total(CallOptions::of(request));
+        let mut shorten = |asked: Option<Duration>, setting| {
+            if let Some(duration) = asked.filter(|&asked| asked < limit.duration) {
+                limit = Limit { duration, setting, excused: true };
+            }
+        };
+        let header = self.timeout.deadline_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
+        shorten(header.and_then(hints::milliseconds), "timeout.deadline_header");
+        shorten(grpc::timeout(headers), "grpc-timeout");
+        limit
+    }
+
+    /// `timeout.attempt`, or a third of the total if an attempt that is cut short `is_resendable`.
+    #[inline]
+    pub(crate) fn attempt_limit(&self, options: &CallOptions, is_resendable: bool) -> Limit {
+        let total = self.total(options);
+        let limit = self.limit(options.attempt, self.attempt_timeout, "timeout.attempt");
+        // A caller who lifts the total for a long poll means the attempt too.
+        if options.attempt.is_some() || (self.attempt_timeout.is_some() && total.duration <= self.timeout.total) {
+            return limit;
+        }
+        let share = (total.duration / 3).max(self.attempt_timeout.unwrap_or_default());
+        let duration = if is_resendable && total.duration != Duration::MAX { share } else { Duration::MAX };
+        Limit { duration, setting: limit.setting, ..total }
+    }
+
+    #[inline]
     pub(crate) fn body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
         let idle = self.limit(options.body_idle, self.timeout.body_idle, "timeout.body_idle");
         let total = self.limit(options.body_total, self.timeout.body_total, "timeout.body_total");
@@ -40,36 +71,6 @@ pub struct TotalLimit(pub(crate) Http);
 impl<B> Limits<Request<B>> for TotalLimit {
     #[inline]
     fn limit(&self, request: &Request<B>) -> Limit {
-        let (rules, headers) = (self.0.rules(), request.headers());
-        let header = rules.timeout.deadline_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
-        let asked = [
-            (header.and_then(hints::milliseconds), "timeout.deadline_header"),
-            (grpc::timeout(headers), "grpc-timeout"),
-        ];
-        asked.into_iter().fold(rules.total(CallOptions::of(request)), |limit, (asked, setting)| match asked {
-            Some(duration) if duration < limit.duration => Limit { duration, setting, excused: true },
-            _ => limit,
-        })
-    }
-}
-
-/// `timeout.attempt`, or a third of the total if there can be further attempts.
-#[derive(Clone, Debug)]
-pub(crate) struct AttemptLimit(pub(crate) Http);
-
-impl Limits<Request<Body>> for AttemptLimit {
-    #[inline]
-    fn limit(&self, request: &Request<Body>) -> Limit {
-        let (rules, options) = (self.0.rules(), CallOptions::of(request));
-        let total = rules.total(options);
-        let limit = rules.limit(options.attempt, rules.attempt_timeout, "timeout.attempt");
-        // A caller who lifts the total for a long poll means the attempt too.
-        if options.attempt.is_some() || (rules.attempt_timeout.is_some() && total.duration <= rules.timeout.total) {
-            return limit;
-        }
-        let divisible =
-            total.duration != Duration::MAX && rules.is_repeatable(request) && rules.may_retry(request).is_ok();
-        let share = (total.duration / 3).max(rules.attempt_timeout.unwrap_or_default());
-        Limit { duration: if divisible { share } else { Duration::MAX }, setting: limit.setting, ..total }
+        self.0.rules().total_limit(request)
     }
 }

@@ -38,46 +38,57 @@
 //! nor a failure to connect prove that a request did not run if it may have been redirected first.
 
 mod body;
+mod chaos;
 mod classify;
 mod config;
-mod copy;
 mod credentials;
 mod dead_letter;
 mod exchange;
+pub(crate) mod fallback;
 pub(crate) mod grpc;
 mod head;
+mod hedge;
 mod hints;
 mod hooks;
 pub(crate) mod idempotency;
+mod incoming;
 pub(crate) mod key;
 mod layers;
 mod limits;
 mod options;
 mod replay;
 mod rules;
+mod saved;
 pub(crate) mod server;
+mod target;
 mod transport;
 
+pub(crate) use self::body::Guards;
 #[cfg(feature = "grpc")]
 pub(crate) use self::body::forward_size;
 pub use self::body::{Body, FromBody, UntilBodyEnds};
-pub(crate) use self::classify::Redirected;
+pub(crate) use self::classify::{Note, Redirected, ResponseHead};
 pub use self::config::{
     CallerLimitConfig, Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
     HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig, Vendor,
 };
 pub(crate) use self::config::{CallerLimitSettings, HttpBulkheadSettings};
-pub use self::copy::{HttpFallback, is_fallback};
-pub(crate) use self::exchange::Exchange;
+pub(crate) use self::dead_letter::{journal_of, set_receipt};
+pub(crate) use self::exchange::{Exchange, Exchanged, Received};
+pub use self::fallback::{HttpFallback, is_fallback};
+pub(crate) use self::hedge::may_hedge;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
 pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
+pub(crate) use self::incoming::Incoming;
 pub use self::layers::HttpTimeoutLayer;
-pub(crate) use self::limits::{AttemptLimit, CallDeadline, TotalLimit};
+pub(crate) use self::limits::{CallDeadline, TotalLimit};
 pub use self::options::CallOptions;
 pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;
+pub(crate) use self::saved::{SavedHead, SavedRequest};
 pub use self::server::{ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, Problem};
+pub(crate) use self::target::Target;
 
 use std::sync::Arc;
 

@@ -33,6 +33,7 @@ pub(crate) struct Rules {
     /// Retries are off, so no copy of a request need be kept.
     pub(crate) one_attempt: bool,
     pub(crate) dead_letter: HttpDeadLetterSettings,
+    pub(crate) fallback_enabled: bool,
     pub(crate) chaos_status: Option<u16>,
     pub(crate) limit_by: Caller,
     pub(crate) hooks: Hooks,
@@ -50,6 +51,7 @@ impl Http {
             attempt_timeout: None,
             one_attempt: false,
             dead_letter: HttpDeadLetterConfig::default().resolve(),
+            fallback_enabled: true,
             chaos_status: None,
             limit_by: Caller::All,
             hooks: Hooks::default(),
@@ -65,6 +67,7 @@ impl Http {
     }
 
     /// The rules, to keep across an `await`.
+    #[inline]
     pub(crate) fn load(&self) -> Arc<Rules> {
         self.0.load_full()
     }
@@ -82,17 +85,38 @@ impl Http {
 impl Rules {
     /// Whether running `request` twice does no more than running it once.
     pub(crate) fn is_repeatable<B>(&self, request: &Request<B>) -> bool {
-        let has_key = || request.headers().get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
-        let matches = |pattern: &String| match pattern.strip_suffix('*') {
-            Some(prefix) => request.uri().path().starts_with(prefix),
-            None => request.uri().path() == pattern,
-        };
+        self.is_repeatable_if(request, self.is_repeatable_path(request.uri().path()))
+    }
+
+    /// The same, where `listed` says whether its path is one of `repeatable_paths`.
+    #[inline]
+    pub(super) fn is_repeatable_if<B>(&self, request: &Request<B>, listed: bool) -> bool {
         let options = CallOptions::of(request);
-        options.repeatable.or(options.hedge.filter(|&hedged| hedged)).unwrap_or_else(|| {
-            request.method().is_idempotent()
-                || (self.retry.idempotency_key != IdempotencyKeys::Ignore && has_key())
-                || self.retry.repeatable_paths.iter().any(matches)
+        match options.repeatable {
+            Some(marked) => marked,
+            None if options.hedge == Some(true) => true,
+            None => request.method().is_idempotent() || listed || self.has_idempotency_key(request),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_repeatable_path(&self, path: &str) -> bool {
+        self.retry.repeatable_paths.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => path.starts_with(prefix),
+            None => path == pattern,
         })
+    }
+
+    /// Whether `request` has a key that the peer is taken to honour.
+    pub(super) fn has_idempotency_key<B>(&self, request: &Request<B>) -> bool {
+        self.retry.idempotency_key != IdempotencyKeys::Ignore
+            && request.headers().get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty())
+    }
+
+    /// Whether a hook or a dead letter will be shown a call's `Uri`.
+    #[inline]
+    pub(crate) fn reads_uri(&self) -> bool {
+        self.hooks.any_on_requests() || self.dead_letter.base.enabled
     }
 
     /// Gives `request` an idempotency key, if keys are generated and it needs one.

@@ -66,18 +66,6 @@ impl<K, L, F> KeyedLayer<K, L, F> {
 
     reporting_methods!();
 
-    /// Whether a clone of it, or a service made from it, exists.
-    pub(crate) fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.shared) > 1
-    }
-
-    /// Gives the layer back for as long as something else keeps it.
-    #[cfg(feature = "redis")]
-    pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + use<K, L, F> {
-        let shared = Arc::downgrade(&self.shared);
-        move || shared.upgrade().map(|shared| Self { shared })
-    }
-
     pub(crate) fn table(&self) -> &Table<K, L> {
         &self.shared.table
     }
@@ -106,15 +94,3 @@ impl<K, L, F> Clone for KeyedLayer<K, L, F> {
 }
 
 opaque_debug!(KeyedLayer<K, L, F>);
-
-/// Gives a request's key. Closures do, and so do the presets' own strategies, whose types have names.
-pub trait KeyOf<Req, K> {
-    /// The key of `request`.
-    fn key_of(&self, request: &Req) -> K;
-}
-
-impl<Req, K, F: Fn(&Req) -> K> KeyOf<Req, K> for F {
-    fn key_of(&self, request: &Req) -> K {
-        self(request)
-    }
-}

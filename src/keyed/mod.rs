@@ -42,7 +42,6 @@ mod tests;
 
 pub(crate) use self::entries::Entry;
 pub use self::future::ResponseFuture;
-pub(crate) use self::layer::KeyOf;
 pub use self::layer::KeyedLayer;
 pub use self::service::Keyed;
 pub(crate) use self::table::Table;

@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{KeyOf, KeyedLayer, ResponseFuture};
+use super::{KeyedLayer, ResponseFuture};
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{BoxError, Error};
@@ -25,7 +25,7 @@ impl<S, K, L, F, Req> Service<Req> for Keyed<S, K, L, F>
 where
     S: Clone,
     K: Hash + Eq,
-    F: KeyOf<Req, K>,
+    F: Fn(&Req) -> K,
     L: Layer<S>,
     L::Service: Service<Req>,
     <L::Service as Service<Req>>::Error: Into<BoxError> + 'static,
@@ -42,7 +42,7 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
-        match shared.table.get_or_make(shared.key_of.key_of(&request)) {
+        match shared.table.get_or_make((shared.key_of)(&request)) {
             Ok(entry) => {
                 ResponseFuture::new(Dispatch::owned(entry.layer.layer(self.inner.clone()), request), Some(entry))
             }

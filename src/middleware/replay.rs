@@ -1,6 +1,8 @@
 //! Making another copy of a request.
 
-use crate::context::journal::Protocol;
+use std::sync::Arc;
+
+use crate::context::journal::{self, Journal, Protocol};
 use crate::middleware::BoxFuture;
 use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, StopReason, Verdict};
@@ -11,9 +13,6 @@ use crate::{BoxError, StopReason, Verdict};
     note = "derive `Clone` for it, pass a function to `RetryLayer::copy_with`, or use `RetryLayer::for_http`"
 )]
 pub trait Replay<Req> {
-    /// Whose journal its attempts belong in.
-    const PROTOCOL: Protocol = Protocol::Other;
-
     /// What the inner service is called with.
     type Attempt;
     /// What is kept between attempts.
@@ -27,13 +26,32 @@ pub trait Replay<Req> {
         Ok(())
     }
 
+    /// What `verdict` would say of an earlier attempt that may have run.
+    fn echo(&self, _saved: &Self::Saved, _verdict: &Verdict) -> Option<Echo> {
+        None
+    }
+
+    /// The journal that its failed attempts belong in, if it may become a dead letter.
+    fn journal(&self, _saved: &Self::Saved) -> Option<Arc<Journal>> {
+        journal::current(Protocol::Other)
+    }
+
     /// Makes the next attempt. This may cut off the one before, so it is the last step of deciding to retry.
     fn replay(&self, saved: &mut Self::Saved) -> Option<Self::Attempt>;
 
     /// Puts the last touches to attempt `number`, after the back-off.
-    fn prepare(&self, attempt: Self::Attempt, _number: u32, _last: &Verdict) -> Prepared<Self::Attempt> {
+    fn prepare(&self, attempt: Self::Attempt, _number: u32, _last_status: Option<u16>) -> Prepared<Self::Attempt> {
         Prepared::Now(attempt)
     }
+}
+
+/// An answer to a retry that is likely to be about the call's own earlier attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Echo {
+    /// The retry's precondition failed, perhaps because that attempt had its effect.
+    AlreadyApplied,
+    /// The peer is still working on that attempt.
+    StillRunning,
 }
 
 pub(crate) type Preparing<A> = BoxFuture<'static, Result<A, BoxError>>;

@@ -9,8 +9,7 @@ use super::Quota;
 use super::layer::Shared;
 use super::state::{QuotaId, Waiter};
 use crate::classify::judge;
-use crate::context::call;
-use crate::context::deadline;
+use crate::context::{self, deadline};
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
 use crate::time::Time;
@@ -106,7 +105,7 @@ where
         let Shared { pauses, classifier, .. } = &**this.shared;
         let held_until = pauses.current(this.key).map_or(Time::PAST, |pause| pause.release_time(deadline::at()));
         let sent = this.sent.as_pin_mut().expect(POLLED_AGAIN);
-        let result = ready!(call::hold(held_until, || sent.poll(cx)));
+        let result = ready!(context::hold(held_until, || sent.poll(cx)));
         if let Some(hint) = judge(classifier, this.note, &result).pause() {
             pauses.obey(QuotaId::of(this.key), hint, Time::now());
         }

@@ -91,7 +91,7 @@ impl<Req> Quota<Req> for OneQuota {
 
 /// Reads and steers a [`RetryAfterLayer`].
 #[derive(Clone, Debug)]
-pub struct RetryAfterHandle(Arc<Pauses>);
+pub struct RetryAfterHandle(pub(crate) Arc<Pauses>);
 
 /// The pauses of a [`RetryAfterLayer`] at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]

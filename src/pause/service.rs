@@ -42,7 +42,8 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = Arc::clone(&self.layer.shared);
-        let (key, note) = (shared.quota.key(&request), shared.classifier.note(&request));
+        let key = shared.quota.key(&request);
+        let note = shared.classifier.note(&request);
         let (sent, held) = match shared.pauses.current(&key) {
             None => (Some(Dispatch::shared(&mut self.inner, request)), None),
             Some(pause) => match shared.pauses.join(QuotaId::of(&key), pause, Time::now()) {

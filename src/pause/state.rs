@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{PauseSnapshot, RetryAfterSettings};
-use crate::event::FleetUpdate;
-use crate::event::{EventKind, Reporter};
+use crate::event::{EventKind, FleetUpdate, Reporter};
 use crate::eviction::{self, Evictable, Retention};
 use crate::random;
 use crate::sync::{AtomicBool, Mutex, Ordering};
@@ -19,16 +18,16 @@ const MAX_PAUSES: usize = 10_000;
 
 /// Identifies a quota. Only this digest of a credential is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct QuotaId(pub(super) u64);
+pub(crate) struct QuotaId(pub(super) u64);
 
 impl QuotaId {
-    pub(super) fn of(key: &impl Hash) -> Self {
+    pub(crate) fn of(key: &impl Hash) -> Self {
         Self(crate::digest::of(key))
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Pauses {
+pub(crate) struct Pauses {
     /// Whether there may be a pause. While there is none, a call needs neither the lock nor its quota's id.
     any: AtomicBool,
     table: Mutex<Table>,
@@ -44,7 +43,7 @@ struct Table {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pause {
+pub(crate) struct Pause {
     pub(super) until: Time,
     length: Duration,
 }
@@ -57,7 +56,7 @@ impl Pause {
 }
 
 impl Pauses {
-    pub(super) fn new(settings: RetryAfterSettings, reporter: Reporter) -> Arc<Self> {
+    pub(crate) fn new(settings: RetryAfterSettings, reporter: Reporter) -> Arc<Self> {
         let table = Table { settings, pauses: HashMap::new(), waiting: HashMap::new(), last_end: Time::PAST };
         eviction::announce(Self { any: AtomicBool::new(false), table: Mutex::new(table), reporter })
     }
@@ -73,10 +72,16 @@ impl Pauses {
     /// The pause that holds `key` now, if any.
     #[inline]
     pub(super) fn current(&self, key: &impl Hash) -> Option<Pause> {
-        if self.any.load(Ordering::Acquire) { self.look_up(QuotaId::of(key), Time::now()) } else { None }
+        if self.may_hold_any() { self.look_up(QuotaId::of(key), Time::now()) } else { None }
     }
 
-    pub(super) fn look_up(&self, quota: QuotaId, now: Time) -> Option<Pause> {
+    /// Whether it is worth looking a quota up.
+    #[inline]
+    pub(crate) fn may_hold_any(&self) -> bool {
+        self.any.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn look_up(&self, quota: QuotaId, now: Time) -> Option<Pause> {
         let mut table = self.table.lock();
         if now >= table.last_end {
             self.clear(&mut table);
@@ -85,7 +90,7 @@ impl Pauses {
     }
 
     /// Starts a pause that the peer asked of this process, and tells the fleet.
-    pub(super) fn obey(&self, quota: QuotaId, hint: Duration, now: Time) {
+    pub(crate) fn obey(&self, quota: QuotaId, hint: Duration, now: Time) {
         if let Some(length) = self.begin(quota, hint, now) {
             self.reporter.tell_fleet(FleetUpdate::Paused { quota: quota.0, length });
         }
@@ -95,7 +100,8 @@ impl Pauses {
     pub(super) fn begin(&self, quota: QuotaId, hint: Duration, now: Time) -> Option<Duration> {
         let mut table = self.table.lock();
         let length = hint.min(table.settings.max_wait);
-        let (until, before) = (now.plus(length), table.pauses.get(&quota).map_or(Time::PAST, |pause| pause.until));
+        let until = now.plus(length);
+        let before = table.pauses.get(&quota).map_or(Time::PAST, |pause| pause.until);
         if !table.settings.enabled || until <= before.max(now) {
             return None;
         }
@@ -115,7 +121,7 @@ impl Pauses {
     }
 
     /// Takes a place among the calls that wait for `quota`.
-    pub(super) fn join(self: &Arc<Self>, quota: QuotaId, pause: Pause, now: Time) -> Result<Waiter, Error> {
+    pub(crate) fn join(self: &Arc<Self>, quota: QuotaId, pause: Pause, now: Time) -> Result<Waiter, Error> {
         let mut table = self.table.lock();
         let RetryAfterSettings { max_wait, max_waiting, .. } = table.settings;
         if table.waiting.get(&quota).copied().unwrap_or(0) >= max_waiting {
@@ -135,7 +141,8 @@ impl Pauses {
     }
 
     fn clear(&self, table: &mut Table) {
-        (table.pauses, table.last_end) = (HashMap::new(), Time::PAST);
+        table.pauses = HashMap::new();
+        table.last_end = Time::PAST;
         self.any.store(false, Ordering::Release);
     }
 
@@ -157,7 +164,7 @@ impl Evictable for Pauses {
 
 /// A place among the calls that wait for a pause to end.
 #[derive(Debug)]
-pub(super) struct Waiter {
+pub(crate) struct Waiter {
     pauses: Arc<Pauses>,
     quota: QuotaId,
     /// `max_wait` after it began to wait.
@@ -166,7 +173,7 @@ pub(super) struct Waiter {
 
 impl Waiter {
     /// When to look again, or `None` if the call may go.
-    pub(super) fn next_look(&self, now: Time, deadline: Time) -> Result<Option<Time>, Error> {
+    pub(crate) fn next_look(&self, now: Time, deadline: Time) -> Result<Option<Time>, Error> {
         match self.pauses.look_up(self.quota, now) {
             None => Ok(None),
             Some(pause) if pause.until >= deadline => Err(self.pauses.refuse("deadline", pause, now)),

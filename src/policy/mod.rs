@@ -5,14 +5,14 @@
 
 mod client;
 mod config;
-mod control;
 #[cfg(feature = "config")]
 mod file;
+mod keys;
 #[cfg(feature = "redis")]
 mod member;
-mod optional;
 #[cfg(feature = "config")]
 mod policies;
+mod preset;
 #[cfg(feature = "config")]
 mod registry;
 mod server;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::control::Preset;
+use super::preset::Preset;
 use super::registry::{Named, Registry};
 use super::{ClientLayer, ServerLayer, Settings, Snapshot, Watch, file};
 use crate::event::{Event, EventKind, Listener, Reporter};

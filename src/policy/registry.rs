@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::control::{Preset, Storage};
+use super::preset::{Preset, Storage};
 use super::{ClientLayer, ServerLayer, Settings};
 use crate::event::{Listener, Reporter};
 #[cfg(feature = "redis")]

@@ -7,8 +7,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::limiter::Limiter;
-use crate::context::call;
-use crate::context::deadline;
+use crate::context::{self, deadline};
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
 use crate::time::Time;
@@ -72,7 +71,8 @@ impl Turn {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
             ready!(self.wait.poll(cx));
-            let (now, held_until) = (self.wait.finish(), call::held_until());
+            let now = self.wait.finish();
+            let held_until = context::held_until();
             let until = match (held_until > now, self.booked) {
                 (false, true) => return Poll::Ready(Ok(())),
                 // A pause began while the call waited. It books again afterwards, or all would leave at once.
@@ -82,7 +82,8 @@ impl Turn {
                 }
                 (false, false) => now.plus(self.limiter.reserve(self.caller, now, deadline::at())?),
             };
-            (self.wait, self.booked) = (Wait::new(now, until), held_until <= now);
+            self.wait = Wait::new(now, until);
+            self.booked = held_until <= now;
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{ConfigError, Error};
 /// Clones, and the services made from them, share one limit.
 #[derive(Clone, Debug)]
 pub struct RateLimitLayer<K = OneCaller> {
-    pub(super) limiter: Arc<Limiter>,
+    pub(crate) limiter: Arc<Limiter>,
     pub(crate) callers: K,
 }
 
@@ -75,7 +75,7 @@ impl<Req> Callers<Req> for OneCaller {
 
 /// Reads and steers a rate limit.
 #[derive(Clone, Debug)]
-pub struct RateLimitHandle(Arc<Limiter>);
+pub struct RateLimitHandle(pub(crate) Arc<Limiter>);
 
 /// A rate limit at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,13 +107,6 @@ impl RateLimitHandle {
 
     pub(crate) fn set_max_callers(&self, max_callers: u32) {
         self.0.set_max_callers(max_callers);
-    }
-
-    /// Gives the handle back for as long as something else keeps the layer.
-    #[cfg(feature = "redis")]
-    pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + use<> {
-        let limiter = Arc::downgrade(&self.0);
-        move || limiter.upgrade().map(Self)
     }
 
     /// The calls admitted for each caller since the fleet last asked.

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{RateLimitSettings, RateLimitSnapshot};
-use crate::event::FleetUpdate;
-use crate::event::Reporter;
+use crate::event::{FleetUpdate, Reporter};
 use crate::eviction::{self, Evictable, Retention};
 use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::time::{Time, scale};
@@ -19,9 +18,11 @@ const MAX_WAITING: u32 = 10_000;
 const EVICT_ONE_IN: usize = 8;
 /// Other processes' calls can put a caller this many bursts in debt, and no report can shut it out for longer.
 const MAX_BURSTS_OWED: u32 = 32;
+/// How late a timer may be on a busy machine.
+const TIMER_LATENESS: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
-pub(super) struct Limiter {
+pub(crate) struct Limiter {
     enabled: AtomicBool,
     ledger: Mutex<Ledger>,
     pub(super) reporter: Reporter,
@@ -37,6 +38,8 @@ struct Ledger {
     used_until: HashMap<u64, Time>,
     /// The calls that the fleet has not collected yet.
     unshared: HashMap<u64, u32>,
+    /// Like `used_until`, but for the times at which calls really left. See [`Limiter::depart`].
+    departed_until: Time,
 }
 
 impl Ledger {
@@ -62,9 +65,16 @@ impl Ledger {
 }
 
 impl Limiter {
-    pub(super) fn new(settings: &RateLimitSettings, reporter: Reporter) -> Arc<Self> {
-        let (used_until, unshared, zero) = (HashMap::new(), HashMap::new(), Duration::ZERO);
-        let ledger = Ledger { interval: zero, burst: 1, max_wait: zero, max_callers: 1, used_until, unshared };
+    pub(crate) fn new(settings: &RateLimitSettings, reporter: Reporter) -> Arc<Self> {
+        let ledger = Ledger {
+            interval: Duration::ZERO,
+            burst: 1,
+            max_wait: Duration::ZERO,
+            max_callers: 1,
+            used_until: HashMap::new(),
+            unshared: HashMap::new(),
+            departed_until: Time::PAST,
+        };
         let limiter =
             eviction::announce(Self { enabled: AtomicBool::new(false), ledger: Mutex::new(ledger), reporter });
         limiter.reconfigure(settings, Time::now());
@@ -76,9 +86,11 @@ impl Limiter {
         let mut ledger = self.ledger.lock();
         if let Some(interval) = settings.rate.map(|rate| rate.interval()) {
             let stretch = interval.div_duration_f64(mem::replace(&mut ledger.interval, interval));
+            ledger.departed_until = now.plus(scale(ledger.departed_until.since(now), stretch));
             ledger.used_until.values_mut().for_each(|until| *until = now.plus(scale(until.since(now), stretch)));
         }
-        (ledger.burst, ledger.max_wait) = (settings.burst, settings.max_wait);
+        ledger.burst = settings.burst;
+        ledger.max_wait = settings.max_wait;
         // Calls are collected only while it is on, and only a first uncollected call is announced.
         if !self.enabled.swap(settings.enabled, Ordering::AcqRel) {
             ledger.unshared.clear();
@@ -90,23 +102,20 @@ impl Limiter {
     }
 
     #[inline]
-    pub(super) fn is_enabled(&self) -> bool {
+    pub(crate) fn is_enabled(&self) -> bool {
         self.enabled.load(Ordering::Acquire)
     }
 
     /// Books a turn for `caller`, and returns the time until it comes.
-    pub(super) fn reserve(&self, caller: u64, now: Time, deadline: Time) -> Result<Duration, Error> {
+    pub(crate) fn reserve(&self, caller: u64, now: Time, deadline: Time) -> Result<Duration, Error> {
         let mut ledger = self.ledger.lock();
         let debt = ledger.debt(caller, now);
         let wait = ledger.wait(debt);
         let too_long = wait > ledger.max_wait.min(ledger.interval.saturating_mul(MAX_WAITING));
         if too_long || (!wait.is_zero() && now.plus(wait) >= deadline) {
             drop(ledger);
-            return Err(self.refuse(
-                ErrorKind::RateLimited,
-                if too_long { "rate_limit.rate" } else { "deadline" },
-                wait,
-            ));
+            let setting = if too_long { "rate_limit.rate" } else { "deadline" };
+            return Err(self.refuse(ErrorKind::RateLimited, setting, wait));
         }
         let debt = debt.saturating_add(ledger.interval);
         ledger.set_debt(caller, debt, now);
@@ -117,6 +126,20 @@ impl Limiter {
             *ledger.unshared.entry(caller).or_default() += 1;
         }
         Ok(wait)
+    }
+
+    /// Notes that a call is about to leave, and returns how long it must wait first.
+    ///
+    /// Calls that had their turns long ago can come out of a queue all at once, so those are spaced again. Any other
+    /// call is let off a little, since the lateness of timers must not add up to a lower rate.
+    pub(crate) fn depart(&self, was_queued: bool, now: Time) -> Duration {
+        let mut ledger = self.ledger.lock();
+        let debt = ledger.departed_until.since(now);
+        ledger.departed_until = now.plus(debt.saturating_add(ledger.interval));
+        if was_queued || ledger.wait(debt) > ledger.interval.max(TIMER_LATENESS) {
+            return ledger.wait(debt);
+        }
+        Duration::ZERO
     }
 
     pub(super) fn refuse(&self, kind: ErrorKind, setting: &'static str, wait: Duration) -> Error {

@@ -31,4 +31,5 @@ pub(crate) use self::config::RateLimitSettings;
 pub use self::future::ResponseFuture;
 pub(crate) use self::layer::Callers;
 pub use self::layer::{OneCaller, RateLimitHandle, RateLimitLayer, RateLimitSnapshot};
+pub(crate) use self::limiter::Limiter;
 pub use self::service::RateLimit;

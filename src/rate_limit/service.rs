@@ -39,19 +39,17 @@ where
 
     fn call(&mut self, request: Req) -> Self::Future {
         let RateLimitLayer { limiter, callers } = &self.layer;
-        if limiter.is_enabled() {
-            let now = Time::now();
-            match callers
-                .caller(&request)
-                .and_then(|caller| Ok((caller, limiter.reserve(caller, now, deadline::at())?)))
-            {
-                Err(refusal) => return ResponseFuture::sent(Dispatch::failed(refusal)),
-                Ok((_, wait)) if wait.is_zero() => {}
-                Ok((caller, wait)) => {
-                    return ResponseFuture::waiting(self.inner.clone(), request, Arc::clone(limiter), caller, wait);
-                }
-            }
+        if !limiter.is_enabled() {
+            return ResponseFuture::sent(Dispatch::shared(&mut self.inner, request));
         }
-        ResponseFuture::sent(Dispatch::shared(&mut self.inner, request))
+        let caller = match callers.caller(&request) {
+            Ok(caller) => caller,
+            Err(refusal) => return ResponseFuture::sent(Dispatch::failed(refusal)),
+        };
+        match limiter.reserve(caller, Time::now(), deadline::at()) {
+            Ok(wait) if wait.is_zero() => ResponseFuture::sent(Dispatch::shared(&mut self.inner, request)),
+            Ok(wait) => ResponseFuture::waiting(self.inner.clone(), request, Arc::clone(limiter), caller, wait),
+            Err(refusal) => ResponseFuture::sent(Dispatch::failed(refusal)),
+        }
     }
 }

@@ -1,26 +1,21 @@
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::Retry;
 use super::layer::Shared;
-use super::state::{Failure, Plan};
+use super::{History, Retry};
 use crate::classify::judge;
-use crate::context::call;
-use crate::context::deadline;
-use crate::context::journal::{self, Attempt};
-use crate::error::LastStatus;
-use crate::event::EventKind;
+use crate::context::journal::Attempt;
+use crate::context::{call, deadline};
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
-use crate::middleware::replay::{Prepared, Preparing, Replay};
+use crate::middleware::replay::{Echo, Prepared, Preparing, Replay};
 use crate::time::Time;
 use crate::time::alarm::Wait;
-use crate::{Attempts, BoxError, Classify, Error, ErrorKind, Health, StopReason, Verdict};
+use crate::{BoxError, Classify, Error, Health, StopReason, Verdict};
 
 pin_project! {
     /// The future of a [`Retry`].
@@ -36,21 +31,15 @@ pin_project! {
         note: C::Note,
         saved: R::Saved,
         // `None` until an attempt fails, which keeps the common case small.
-        history: Option<Box<History<R::Attempt>>>,
+        retrying: Option<Box<Retrying<R::Attempt>>>,
         service: Retry<S, C, R>,
     }
 }
 
 opaque_debug!(ResponseFuture<S, C, R, Req> where R: Replay<Req>, S: Service<R::Attempt>, C: Classify<R::Attempt, S::Response>);
 
-/// The attempts that have failed so far.
-struct History<A> {
-    failed: u32,
-    any_may_have_run: bool,
-    last_verdict: Verdict,
-    last_backoff: Duration,
-    /// Becomes the cause if the next attempt is refused.
-    last_cause: Option<BoxError>,
+struct Retrying<A> {
+    history: History,
     next: Next<A>,
 }
 
@@ -68,7 +57,7 @@ where
 {
     #[inline]
     pub(super) fn new(future: S::Future, note: C::Note, saved: R::Saved, service: Retry<S, C, R>) -> Self {
-        Self { attempt: Some(Dispatch::Called { future }), note, saved, history: None, service }
+        Self { attempt: Some(Dispatch::Called { future }), note, saved, retrying: None, service }
     }
 }
 
@@ -86,34 +75,36 @@ where
         let mut this = self.project();
         let shared = &*this.service.layer.shared;
         loop {
-            let poll = match (this.attempt.as_mut().as_pin_mut(), this.history.as_deref_mut()) {
+            let poll = match (this.attempt.as_mut().as_pin_mut(), this.retrying.as_deref_mut()) {
                 (Some(first), None) => first.poll(cx),
-                (Some(later), Some(history)) => call::in_attempt(history.failed + 1, || later.poll(cx)),
-                (None, history) => {
-                    let history = history.expect(POLLED_AGAIN);
-                    let next = match ready!(deadline::cut_short(history.poll_next(&shared.replay, cx))) {
+                (Some(later), Some(retrying)) => call::in_attempt(retrying.history.attempt(), || later.poll(cx)),
+                (None, retrying) => {
+                    let retrying = retrying.expect(POLLED_AGAIN);
+                    let next = match ready!(deadline::cut_short(retrying.poll_next(&shared.replay, cx))) {
                         Ok(next) => next,
-                        Err(error) => return Poll::Ready(Err(history.abandon(shared, error, StopReason::Hook))),
+                        Err(error) => return Poll::Ready(Err(shared.abandon(&mut retrying.history, error))),
                     };
                     *this.note = shared.classifier.note(&next);
-                    let inner = &mut this.service.inner;
-                    this.attempt.set(Some(call::in_attempt(history.failed + 1, || Dispatch::shared(inner, next))));
+                    let send = || Dispatch::shared(&mut this.service.inner, next);
+                    this.attempt.set(Some(call::in_attempt(retrying.history.attempt(), send)));
                     continue;
                 }
             };
             let result = ready!(deadline::cut_short(poll));
             let verdict = judge(&shared.classifier, this.note, &result);
             if verdict.health() == Health::Success {
-                shared.retrier.budget.deposit();
+                shared.state.budget.deposit();
             }
-            if verdict.is_success() && this.history.is_none() {
+            if verdict.is_success() && this.retrying.is_none() {
                 return Poll::Ready(result);
             }
             this.attempt.set(None);
-            if let ControlFlow::Break(result) = shared.settle(result, verdict, this.saved, this.history) {
-                return Poll::Ready(result);
-            }
-            if let Some(History { next: Next::BackingOff(None, _), .. }) = this.history.as_deref() {
+            let history = this.retrying.take().map(|retrying| retrying.history).unwrap_or_default();
+            let retrying = match shared.settle(result, verdict, this.saved, history) {
+                ControlFlow::Break(result) => return Poll::Ready(result),
+                ControlFlow::Continue(retrying) => this.retrying.insert(retrying),
+            };
+            if let Next::BackingOff(None, _) = retrying.next {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
@@ -121,7 +112,7 @@ where
     }
 }
 
-impl<A> History<A> {
+impl<A> Retrying<A> {
     /// Waits out the back-off and the hook, and yields the next attempt.
     fn poll_next<R, Req>(&mut self, replay: &R, cx: &mut Context<'_>) -> Poll<Result<A, Error>>
     where
@@ -135,7 +126,8 @@ impl<A> History<A> {
                         ready!(wait.poll(cx));
                         wait.finish();
                     }
-                    match replay.prepare(attempt.take().expect(POLLED_AGAIN), self.failed + 1, &self.last_verdict) {
+                    let attempt = attempt.take().expect(POLLED_AGAIN);
+                    match replay.prepare(attempt, self.history.attempt(), self.history.last_status()) {
                         Prepared::Now(attempt) => return Poll::Ready(Ok(attempt)),
                         Prepared::Later(hook) => self.next = Next::Preparing(hook),
                     }
@@ -143,109 +135,62 @@ impl<A> History<A> {
             }
         }
     }
-
-    /// Ends the call with `error`, which kept the next attempt from being sent.
-    fn abandon<C, R>(&mut self, shared: &Shared<C, R>, mut error: Error, reason: StopReason) -> Error {
-        let reason = if error.kind() == ErrorKind::Timeout { StopReason::Deadline } else { reason };
-        if let Some(cause) = self.last_cause.take().filter(|_| std::error::Error::source(&error).is_none()) {
-            error = error.caused_by(cause);
-        }
-        shared.give_up(self.failed, reason, &self.last_verdict);
-        error.after(Attempts::new(self.failed, Some(reason)), self.any_may_have_run)
-    }
 }
 
 impl<C, R> Shared<C, R> {
-    /// Ends the call with `result`, or puts the next attempt in `history`.
+    /// Ends the call with `result`, or prepares the next attempt.
     #[inline(never)]
     fn settle<Req, Res>(
         &self,
         result: Result<Res, Error>,
-        verdict: Verdict,
+        mut verdict: Verdict,
         saved: &mut R::Saved,
-        history: &mut Option<Box<History<R::Attempt>>>,
-    ) -> ControlFlow<Result<Res, Error>>
+        mut history: History,
+    ) -> ControlFlow<Result<Res, Error>, Box<Retrying<R::Attempt>>>
     where
         R: Replay<Req>,
         C: Classify<R::Attempt, Res>,
     {
-        let mut before = history.take();
-        let result = match (result, &mut before) {
-            (Err(refusal), None) if refusal.is_refusal() => return ControlFlow::Break(Err(refusal)),
-            (Err(refusal), Some(before)) if refusal.is_refusal() => {
-                return ControlFlow::Break(Err(before.abandon(self, refusal, StopReason::Refused)));
+        let settings = self.state.settings.load();
+        let retrier = self.state.retrier(&settings);
+        let annotate = |response: &mut Res, attempts| self.classifier.annotate(response, attempts);
+        let result = match result {
+            Err(refusal) if refusal.is_refusal() => {
+                return ControlFlow::Break(Err(retrier.abandon(&mut history, refusal, StopReason::Refused)));
             }
-            (result, _) => result,
+            result => result,
         };
-        let attempt = before.as_ref().map_or(1, |before| before.failed + 1);
-        let ran_earlier = before.as_ref().is_some_and(|before| before.any_may_have_run);
-        let failure = Failure { verdict: &verdict, attempt, last_backoff: before.map(|before| before.last_backoff) };
-
         let now = Time::now();
-        let stop_reason = match self.next_attempt(&failure, saved, now) {
-            Err(reason) => reason,
-            Ok((next, Plan { delay, backoff, .. })) => {
-                journal::note(R::PROTOCOL, || Attempt::ended(&result, &verdict));
-                let last_cause = match result {
-                    Ok(_) => verdict.status.map(|status| LastStatus(status).into()),
-                    Err(error) => Some(self.retrier.reporter.note_timeout(error).into_cause()),
-                };
-                self.retrier.reporter.emit_at(Some(attempt), EventKind::Retrying { delay, status: verdict.status });
-                *history = Some(Box::new(History {
-                    failed: attempt,
-                    any_may_have_run: ran_earlier || verdict.may_have_run(),
-                    last_verdict: verdict,
-                    last_backoff: backoff,
-                    last_cause,
-                    next: Next::BackingOff((!delay.is_zero()).then(|| Wait::new(now, now.plus(delay))), Some(next)),
-                }));
-                return ControlFlow::Continue(());
+        let decision = match self.replay.echo(saved, &verdict).filter(|_| history.any_may_have_run()) {
+            Some(Echo::AlreadyApplied) => {
+                let earlier = Err(retrier.earlier_failure(&mut history));
+                let reason = Some(StopReason::NotRepeatable);
+                return ControlFlow::Break(retrier.finish(&history, earlier, &verdict, reason, annotate));
             }
+            Some(Echo::StillRunning) => {
+                verdict = verdict.still_running();
+                retrier.ask_again(&mut history, &verdict, now, deadline::at())
+            }
+            None => retrier.decide(&history, &verdict, self.replay.check(saved, &verdict), now, deadline::at()),
         };
-        if let Some(reason) = stop_reason {
-            self.give_up(attempt, reason, &verdict);
+        let copied = decision.and_then(|next| match self.replay.replay(saved) {
+            Some(request) => Ok((request, next)),
+            None => Err(Some(retrier.cancel(next))),
+        });
+        let (request, next) = match copied {
+            Ok(copied) => copied,
+            Err(reason) => return ControlFlow::Break(retrier.finish(&history, result, &verdict, reason, annotate)),
+        };
+        if let Some(journal) = self.replay.journal(saved) {
+            journal.push(Attempt::ended(&result, &verdict));
         }
-        let attempts = Attempts::new(attempt, stop_reason);
-        let mut result = result.map_err(|error| error.after(attempts, ran_earlier).named_by(&self.retrier.reporter));
-        if let Ok(response) = &mut result
-            && attempts != Attempts::ONE
-        {
-            self.classifier.annotate(response, attempts);
-        }
-        ControlFlow::Break(result)
+        retrier.retry(&mut history, &verdict, result.err(), next);
+        let wait = (!next.delay.is_zero()).then(|| Wait::new(now, now.plus(next.delay)));
+        ControlFlow::Continue(Box::new(Retrying { history, next: Next::BackingOff(wait, Some(request)) }))
     }
 
-    /// Fails with `None` if no retry is called for.
-    fn next_attempt<Req>(
-        &self,
-        failure: &Failure<'_>,
-        saved: &mut R::Saved,
-        now: Time,
-    ) -> Result<(R::Attempt, Plan), Option<StopReason>>
-    where
-        R: Replay<Req>,
-    {
-        if !failure.verdict.should_retry() || !self.retrier.is_enabled() {
-            return Err(failure.verdict.declined.then_some(StopReason::Declined));
-        }
-        if now >= deadline::at() {
-            return Err(Some(StopReason::Deadline));
-        }
-        self.replay.check(saved, failure.verdict)?;
-        let plan = self.retrier.plan(failure, now, deadline::at())?;
-        let Some(next) = self.replay.replay(saved) else {
-            if plan.paid {
-                self.retrier.budget.refund();
-            }
-            return Err(Some(StopReason::NotReplayable));
-        };
-        Ok((next, plan))
-    }
-
-    fn give_up(&self, attempts: u32, reason: StopReason, last: &Verdict) {
-        if attempts > 1 || reason == StopReason::Declined {
-            call::mark_exhausted();
-        }
-        self.retrier.reporter.emit_at(Some(attempts), EventKind::GaveUp { reason, status: last.status });
+    /// Ends a call whose hook has failed or run out of time.
+    fn abandon(&self, history: &mut History, error: Error) -> Error {
+        self.state.retrier(&self.state.settings.load()).abandon(history, error, StopReason::Hook)
     }
 }

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tower_layer::Layer;
 
-use super::state::Retrier;
-use super::{CloneRequest, CopyWith, Retry, RetryConfig, RetrySettings};
+use super::{CloneRequest, CopyWith, Retrier, Retry, RetryConfig, RetrySettings};
 use crate::budget::Budget;
 use crate::event::Reporter;
 use crate::middleware::macros::{opaque_debug, reporting_methods};
@@ -19,9 +19,23 @@ pub struct RetryLayer<C = AnyError, R = CloneRequest> {
 }
 
 pub(super) struct Shared<C, R> {
-    pub(super) retrier: Arc<Retrier>,
+    pub(super) state: Arc<State>,
     pub(super) classifier: C,
     pub(super) replay: R,
+}
+
+/// The part that does not depend on the type of request, and so can be given to a handle.
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) settings: ArcSwap<RetrySettings>,
+    pub(super) budget: Budget,
+    reporter: Reporter,
+}
+
+impl State {
+    pub(super) fn retrier<'a>(&'a self, settings: &'a RetrySettings) -> Retrier<'a> {
+        Retrier { settings, budget: &self.budget, reporter: &self.reporter }
+    }
 }
 
 impl RetryLayer {
@@ -45,19 +59,22 @@ impl<C> RetryLayer<C> {
         C: Clone,
         F: Fn(&Req) -> Option<Req>,
     {
-        let (retrier, classifier) = (Arc::clone(&self.shared.retrier), self.shared.classifier.clone());
-        RetryLayer { shared: Arc::new(Shared { retrier, classifier, replay: CopyWith(copy) }) }
+        let state = Arc::clone(&self.shared.state);
+        let classifier = self.shared.classifier.clone();
+        RetryLayer { shared: Arc::new(Shared { state, classifier, replay: CopyWith(copy) }) }
     }
 }
 
 impl<C, R> RetryLayer<C, R> {
     pub(crate) fn assemble(settings: Arc<RetrySettings>, classifier: C, replay: R, reporter: Reporter) -> Self {
-        Self { shared: Arc::new(Shared { retrier: Arc::new(Retrier::new(settings, reporter)), classifier, replay }) }
+        let budget = Budget::new(settings.budget.resolve());
+        let state = Arc::new(State { settings: ArcSwap::new(settings), budget, reporter });
+        Self { shared: Arc::new(Shared { state, classifier, replay }) }
     }
 
     /// Returns a handle that reads the budget and changes the settings.
     pub fn handle(&self) -> RetryHandle {
-        RetryHandle(Arc::clone(&self.shared.retrier))
+        RetryHandle(Arc::clone(&self.shared.state))
     }
 
     reporting_methods!();
@@ -66,12 +83,8 @@ impl<C, R> RetryLayer<C, R> {
         &self.shared.classifier
     }
 
-    pub(crate) fn budget(&self) -> &Arc<Budget> {
-        &self.shared.retrier.budget
-    }
-
     fn reporter(&self) -> &Reporter {
-        &self.shared.retrier.reporter
+        &self.shared.state.reporter
     }
 }
 
@@ -93,7 +106,7 @@ opaque_debug!(RetryLayer<C, R>);
 
 /// Reads and steers a [`RetryLayer`] and every service made from it.
 #[derive(Clone, Debug)]
-pub struct RetryHandle(Arc<Retrier>);
+pub struct RetryHandle(Arc<State>);
 
 impl RetryHandle {
     /// The retries that the budget could pay for now, or `None` if there is no budget.
@@ -107,6 +120,7 @@ impl RetryHandle {
     }
 
     pub(crate) fn apply(&self, settings: Arc<RetrySettings>) {
-        self.0.reconfigure(settings, Time::now());
+        self.0.budget.reconfigure(settings.budget.resolve(), Time::now());
+        self.0.settings.store(settings);
     }
 }

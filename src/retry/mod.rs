@@ -35,5 +35,6 @@ pub(crate) use self::config::RetrySettings;
 pub use self::future::ResponseFuture;
 pub use self::layer::{RetryHandle, RetryLayer};
 pub use self::service::Retry;
+pub(crate) use self::state::{History, NextAttempt, Retrier};
 pub use crate::budget::BudgetConfig;
 pub use crate::middleware::replay::{CloneRequest, CopyWith};

@@ -1,77 +1,226 @@
-//! Whether to retry, and when.
+//! Whether to retry, and when. It has no clock and sends nothing: the retry layer and the client preset both drive it.
 
-use std::sync::Arc;
 use std::time::Duration;
-
-use arc_swap::ArcSwap;
 
 use super::{RetrySettings, backoff};
 use crate::budget::Budget;
-use crate::event::Reporter;
+use crate::context::call;
+use crate::error::LastStatus;
+use crate::event::{EventKind, Reporter};
 use crate::random;
-use crate::settings::Section;
 use crate::time::Time;
-use crate::{StopReason, Verdict};
+use crate::{Attempts, BoxError, Error, ErrorKind, StopReason, Verdict};
 
-/// What all calls through one retry layer share.
-#[derive(Debug)]
-pub(super) struct Retrier {
-    settings: ArcSwap<RetrySettings>,
-    pub(super) budget: Arc<Budget>,
-    pub(super) reporter: Reporter,
+/// A shorter pause holds no load back, so the retry after it is paid for like any other.
+const SHORTEST_FREE_PAUSE: Duration = Duration::from_millis(500);
+/// The bounds on the time between two requests for the result of an attempt that is still running.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The attempts of one call that have failed and were followed by another.
+#[derive(Default)]
+pub(crate) struct History {
+    failed: u32,
+    any_may_have_run: bool,
+    last_status: Option<u16>,
+    last_backoff: Option<Duration>,
+    /// When the peer first said that it is still working on an earlier attempt.
+    asking_since: Option<Time>,
+    /// Becomes the cause if the next attempt is never sent.
+    last_cause: Option<BoxError>,
 }
 
-/// A failed attempt that is worth repeating.
-pub(super) struct Failure<'a> {
-    pub(super) verdict: &'a Verdict,
-    pub(super) attempt: u32,
-    /// The back-off drawn after the attempt before.
-    pub(super) last_backoff: Option<Duration>,
+impl History {
+    /// The number of the attempt that is under way or comes next, from 1.
+    pub(crate) fn attempt(&self) -> u32 {
+        self.failed + 1
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.failed == 0
+    }
+
+    pub(crate) fn any_may_have_run(&self) -> bool {
+        self.any_may_have_run
+    }
+
+    pub(crate) fn last_status(&self) -> Option<u16> {
+        self.last_status
+    }
 }
 
-pub(super) struct Plan {
-    pub(super) delay: Duration,
-    pub(super) backoff: Duration,
+/// A retry that has been decided on.
+#[derive(Clone, Copy)]
+pub(crate) struct NextAttempt {
+    pub(crate) delay: Duration,
+    backoff: Duration,
     /// It took a token from the budget.
-    pub(super) paid: bool,
+    paid: bool,
 }
 
-impl Retrier {
-    pub(super) fn new(settings: Arc<RetrySettings>, reporter: Reporter) -> Self {
-        Self { budget: Arc::new(Budget::new(settings.budget.resolve())), settings: ArcSwap::new(settings), reporter }
-    }
+/// Decides on the retries of one call, and reports what it decides.
+#[derive(Clone, Copy)]
+pub(crate) struct Retrier<'a> {
+    pub(crate) settings: &'a RetrySettings,
+    pub(crate) budget: &'a Budget,
+    pub(crate) reporter: &'a Reporter,
+}
 
-    pub(super) fn reconfigure(&self, settings: Arc<RetrySettings>, now: Time) {
-        self.budget.reconfigure(settings.budget.resolve(), now);
-        self.settings.store(settings);
-    }
-
-    pub(super) fn is_enabled(&self) -> bool {
-        self.settings.load().enabled
-    }
-
-    pub(super) fn plan(&self, failure: &Failure<'_>, now: Time, deadline: Time) -> Result<Plan, StopReason> {
-        let settings = self.settings.load();
-        if failure.attempt >= settings.max_attempts {
-            return Err(StopReason::MaxAttempts);
+impl Retrier<'_> {
+    /// Decides whether the attempt that ended with `verdict` is followed by another, and pays for it if so.
+    /// `resendable` says whether the request allows that. It fails with `None` if no retry is called for.
+    pub(crate) fn decide(
+        &self,
+        history: &History,
+        verdict: &Verdict,
+        resendable: Result<(), StopReason>,
+        now: Time,
+        deadline: Time,
+    ) -> Result<NextAttempt, Option<StopReason>> {
+        self.check(verdict, resendable, now, deadline)?;
+        if history.attempt() >= self.settings.max_attempts {
+            return Err(Some(StopReason::MaxAttempts));
         }
-        let (hint, time_left) = (failure.verdict.wait().unwrap_or_default(), deadline.since(now));
-        if hint > settings.max_wait || hint == Duration::MAX {
+        let mut next = self.schedule(history, verdict, now, deadline)?;
+        // A pause already holds the load back, so waiting one out is free.
+        next.paid = verdict.pause().is_none_or(|pause| pause < SHORTEST_FREE_PAUSE);
+        if next.paid && !self.budget.withdraw(now) {
+            return Err(Some(StopReason::Budget));
+        }
+        Ok(next)
+    }
+
+    /// Decides on asking again for the result of an attempt that the peer is still working on. That is no load to
+    /// speak of, so it goes on while time is left, up to `max_wait` in all.
+    pub(crate) fn ask_again(
+        &self,
+        history: &mut History,
+        verdict: &Verdict,
+        now: Time,
+        deadline: Time,
+    ) -> Result<NextAttempt, Option<StopReason>> {
+        let asking_for = now.since(*history.asking_since.get_or_insert(now));
+        if asking_for > self.settings.max_wait {
+            return Err(Some(StopReason::WaitTooLong));
+        }
+        let interval = (asking_for / 2).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        let delay = random::stretch(interval, interval, Duration::MAX).max(verdict.wait().unwrap_or_default());
+        if now.plus(delay) >= deadline {
+            return Err(Some(StopReason::Deadline));
+        }
+        Ok(NextAttempt { delay, backoff: delay, paid: false })
+    }
+
+    /// The conditions that hold for every resend, whatever pays for it.
+    pub(crate) fn check(
+        &self,
+        verdict: &Verdict,
+        resendable: Result<(), StopReason>,
+        now: Time,
+        deadline: Time,
+    ) -> Result<(), Option<StopReason>> {
+        if !verdict.should_retry() || !self.settings.enabled {
+            return Err(verdict.declined.then_some(StopReason::Declined));
+        }
+        if now >= deadline {
+            return Err(Some(StopReason::Deadline));
+        }
+        resendable.map_err(Some)
+    }
+
+    /// Draws the delay before a resend that neither `max_attempts` nor the budget has a say in.
+    pub(crate) fn schedule(
+        &self,
+        history: &History,
+        verdict: &Verdict,
+        now: Time,
+        deadline: Time,
+    ) -> Result<NextAttempt, StopReason> {
+        let hint = verdict.wait().unwrap_or_default();
+        if hint > self.settings.max_wait || hint == Duration::MAX {
             return Err(StopReason::WaitTooLong);
         }
-        let backoff = backoff::delay(&settings, failure.attempt, failure.last_backoff);
+        let time_left = deadline.since(now);
+        let backoff = backoff::delay(self.settings, history.attempt(), history.last_backoff);
         if hint.max(backoff) >= time_left {
             return Err(StopReason::Deadline);
         }
         // Jitter alone must not turn a wait that fits into one that leaves the attempt no time.
-        let longest = settings.max_wait.min(hint + (time_left - hint) / 2);
+        let longest = self.settings.max_wait.min(hint + (time_left - hint) / 2);
         let delay = random::stretch(hint, hint, longest).max(backoff);
+        Ok(NextAttempt { delay, backoff, paid: false })
+    }
 
-        // A pause already holds the load back, so waiting one out is free.
-        let paid = failure.verdict.pause().is_none();
-        if paid && !self.budget.withdraw(now) {
-            return Err(StopReason::Budget);
+    /// Takes back a retry for which no copy of the request could be made after all.
+    pub(crate) fn cancel(&self, next: NextAttempt) -> StopReason {
+        if next.paid {
+            self.budget.refund();
         }
-        Ok(Plan { delay, backoff, paid })
+        StopReason::NotReplayable
+    }
+
+    /// Adds a failed attempt to `history`, and reports the retry. `error` is `None` if the failure was a response.
+    pub(crate) fn retry(&self, history: &mut History, verdict: &Verdict, error: Option<Error>, next: NextAttempt) {
+        history.last_cause = match error {
+            Some(error) => Some(self.reporter.note_timeout(error).into_cause()),
+            None => verdict.status.map(|status| LastStatus(status).into()),
+        };
+        let event = EventKind::Retrying { delay: next.delay, status: verdict.status };
+        self.reporter.emit_at(Some(history.attempt()), event);
+        history.failed += 1;
+        history.any_may_have_run |= verdict.may_have_run();
+        history.last_status = verdict.status;
+        history.last_backoff = Some(next.backoff);
+    }
+
+    /// Ends the call with the result of its latest attempt. `annotate` records the attempts on a response.
+    pub(crate) fn finish<Res>(
+        &self,
+        history: &History,
+        result: Result<Res, Error>,
+        verdict: &Verdict,
+        reason: Option<StopReason>,
+        annotate: impl FnOnce(&mut Res, Attempts),
+    ) -> Result<Res, Error> {
+        let attempts = Attempts::new(history.attempt(), reason);
+        if let Some(reason) = reason {
+            self.give_up(history.attempt(), reason, verdict.status);
+        }
+        match result {
+            Ok(response) if attempts == Attempts::ONE => Ok(response),
+            Ok(mut response) => {
+                annotate(&mut response, attempts);
+                Ok(response)
+            }
+            Err(error) => Err(error.after(attempts, history.any_may_have_run).named_by(self.reporter)),
+        }
+    }
+
+    /// Ends the call with `error`, which kept the next attempt from being sent.
+    pub(crate) fn abandon(&self, history: &mut History, mut error: Error, reason: StopReason) -> Error {
+        if history.is_empty() {
+            return error;
+        }
+        if std::error::Error::source(&error).is_none()
+            && let Some(cause) = history.last_cause.take()
+        {
+            error = error.caused_by(cause);
+        }
+        let reason = if error.kind() == ErrorKind::Timeout { StopReason::Deadline } else { reason };
+        self.give_up(history.failed, reason, history.last_status);
+        error.after(Attempts::new(history.failed, Some(reason)), history.any_may_have_run)
+    }
+
+    /// The failure of the attempt before, for a call whose latest result would mislead.
+    pub(crate) fn earlier_failure(&self, history: &mut History) -> Error {
+        let cause = history.last_cause.take().unwrap_or_else(|| "an earlier attempt failed".into());
+        Error::from(cause)
+    }
+
+    fn give_up(&self, attempts: u32, reason: StopReason, status: Option<u16>) {
+        if attempts > 1 || reason == StopReason::Declined {
+            call::mark_exhausted();
+        }
+        self.reporter.emit_at(Some(attempts), EventKind::GaveUp { reason, status });
     }
 }

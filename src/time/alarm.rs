@@ -1,5 +1,6 @@
 //! A timer that is armed only when it must be.
 
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
@@ -7,14 +8,14 @@ use pin_project_lite::pin_project;
 use tokio::task::unconstrained;
 use tokio::time::{Sleep, sleep_until};
 
-use crate::context::deadline;
+use crate::context::{deadline, scope};
 use crate::time::Time;
 
 pin_project! {
     /// Wakes a future at a point in time.
     ///
-    /// Registering a timer is the dearest step of a call, so an alarm inside a timeout borrows that timeout's timer.
-    /// Its owner must therefore poll it on every poll, as long as it waits.
+    /// Inside a [scope](crate::context::scope) it borrows that scope's timer. Its owner must therefore poll it on
+    /// every poll, as long as it waits.
     #[derive(Debug, Default)]
     pub(crate) struct Alarm {
         #[pin]
@@ -28,10 +29,11 @@ impl Alarm {
         if at == Time::NEVER {
             return Poll::Pending;
         }
-        if let Some(poll) = deadline::share_timer(at, cx.waker()) {
+        if let Some(poll) = scope::share_timer(at, cx.waker()) {
             return poll;
         }
-        let (mut timer, at) = (self.project().timer, at.instant());
+        let mut timer = self.project().timer;
+        let at = at.instant();
         match timer.as_mut().as_pin_mut() {
             Some(timer) if timer.deadline() == at => {}
             Some(timer) => timer.reset(at),
@@ -40,6 +42,13 @@ impl Alarm {
         // An inner future that uses up the task's budget on every poll must not starve its own time limit.
         pin!(unconstrained(timer.as_pin_mut().expect("set above"))).poll(cx)
     }
+}
+
+/// Waits until `at`, and returns the time then.
+pub(crate) async fn wait_until(at: Time) -> Time {
+    let mut alarm = pin!(Alarm::default());
+    poll_fn(|cx| alarm.as_mut().poll_until(at, cx)).await;
+    Time::now()
 }
 
 /// A wait off the fast path. Its timer is boxed, so that futures which rarely wait stay small.
@@ -57,10 +66,6 @@ impl Wait {
 
     pub(crate) fn started(&self) -> Time {
         self.started
-    }
-
-    pub(crate) fn until(&self) -> Time {
-        self.until
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {

@@ -1,6 +1,7 @@
 //! Points in time that fit an atomic and never overflow.
 
 pub(crate) mod alarm;
+pub(crate) mod clock;
 pub(crate) mod duration;
 
 use std::sync::LazyLock;

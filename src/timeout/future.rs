@@ -3,30 +3,39 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use crate::context::deadline::Scope;
+use crate::context::scope::Timed;
 use crate::event::Reporter;
+use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::opaque_debug;
-use crate::time::alarm::Alarm;
 use crate::{BoxError, Error};
 
 pin_project! {
     /// The future of a [`Timeout`](super::Timeout).
     pub struct ResponseFuture<F> {
         #[pin]
-        inner: Option<F>,
-        #[pin]
-        alarm: Alarm,
-        scope: Scope,
+        state: State<F>,
         reporter: Option<Reporter>,
     }
 }
 
 opaque_debug!(ResponseFuture<F>);
 
+pin_project! {
+    #[project = Projection]
+    enum State<F> {
+        Called { #[pin] future: Timed<F> },
+        Ended { error: Option<Error> },
+    }
+}
+
 impl<F> ResponseFuture<F> {
     #[inline]
-    pub(super) fn new(inner: Option<F>, scope: Scope, reporter: Option<Reporter>) -> Self {
-        Self { inner, alarm: Alarm::default(), scope, reporter }
+    pub(super) fn called(future: Timed<F>, reporter: Option<Reporter>) -> Self {
+        Self { state: State::Called { future }, reporter }
+    }
+
+    pub(super) fn too_late(error: Error, reporter: Option<Reporter>) -> Self {
+        Self { state: State::Ended { error: Some(error) }, reporter }
     }
 }
 
@@ -40,29 +49,18 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Some(mut inner) = this.inner.as_mut().as_pin_mut() else {
-            return Poll::Ready(Err(report(this.reporter, this.scope.error().unsent())));
+        let error = match this.state.as_mut().project() {
+            Projection::Ended { error } => error.take().expect(POLLED_AGAIN),
+            Projection::Called { future } => match ready!(future.poll(cx)) {
+                Ok(response) => return Poll::Ready(Ok(response)),
+                Err(error) => error,
+            },
         };
-        let error = loop {
-            let entered = this.scope.enter(Some(cx.waker()));
-            let poll = inner.as_mut().poll(cx);
-            drop(entered);
-            match poll {
-                Poll::Ready(Ok(response)) => return Poll::Ready(Ok(response)),
-                Poll::Ready(Err(error)) => break Error::new(error),
-                Poll::Pending if this.scope.has_expired() => break this.scope.error(),
-                Poll::Pending => {}
-            }
-            let wake_at = this.scope.next_wake();
-            ready!(this.alarm.as_mut().poll_until(wake_at, cx));
-            this.scope.reach(wake_at);
-        };
-        // Its permits are given back now, however long the caller keeps this future.
-        this.inner.set(None);
-        Poll::Ready(Err(report(this.reporter, error)))
+        // The inner future gives its permits back now, however long the caller keeps this one.
+        this.state.set(State::Ended { error: None });
+        if error.limit().is_none() {
+            return Poll::Ready(Err(error));
+        }
+        Poll::Ready(Err(this.reporter.take().unwrap_or_default().note_timeout(error)))
     }
-}
-
-fn report(reporter: &mut Option<Reporter>, error: Error) -> Error {
-    if error.limit().is_some() { reporter.take().unwrap_or_default().note_timeout(error) } else { error }
 }

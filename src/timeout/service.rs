@@ -3,7 +3,7 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::{FixedLimit, Limits, ResponseFuture, TimeoutLayer};
-use crate::context::deadline::Scope;
+use crate::context::scope::{Scope, Timed};
 use crate::middleware::macros::inner_accessors;
 use crate::{BoxError, Error};
 
@@ -36,13 +36,16 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
-        let (mut scope, reporter) = (Scope::new(shared.limits.limit(&request)), shared.reporter.if_distinct());
+        let reporter = shared.reporter.if_distinct();
+        let mut scope = Scope::limited(shared.limits.limit(&request));
         // Nobody is waiting for the answer to a call that is already too late.
-        let inner = (!scope.has_expired()).then(|| {
-            let _entered = scope.enter(None);
-            self.inner.call(request)
-        });
-        ResponseFuture::new(inner, scope, reporter)
+        if scope.has_expired() {
+            return ResponseFuture::too_late(scope.deadline.error().unsent(), reporter);
+        }
+        let entered = scope.enter_for_call();
+        let future = self.inner.call(request);
+        drop(entered);
+        ResponseFuture::called(Timed::new(scope, future), reporter)
     }
 }
 

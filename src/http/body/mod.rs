@@ -6,15 +6,18 @@ mod recording;
 mod timed;
 mod upload;
 
+use std::any::Any;
 use std::mem;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 
 use bytes::{Buf, Bytes};
 use http_body::{Frame, SizeHint};
+use http_body_util::Full;
 use pin_project_lite::pin_project;
 
 pub(super) use self::buffer::{Buffered, Buffering, Shortfall, is_event_stream};
+pub(crate) use self::guard::Guards;
 pub use self::guard::UntilBodyEnds;
 pub(super) use self::recording::Recording;
 pub(crate) use self::timed::BodyLimits;
@@ -40,18 +43,41 @@ enum Kind {
 opaque_debug!(Body);
 
 impl Body {
-    /// Wraps any body.
+    /// Wraps any body. A `String` or a `Full<Bytes>` is kept as bytes in memory, which a hedge or a fallback can copy.
     #[inline]
     pub fn new<B>(body: B) -> Self
     where
         B: http_body::Body + Send + 'static,
         B::Error: Into<BoxError>,
     {
-        match downcast(body) {
-            Ok(ours) => ours,
-            Err::<_, B>(body) if body.is_end_stream() => Self::empty(),
-            Err(body) => Self::streaming(Converted { body }),
+        let body: B = match downcast(body) {
+            Ok(ours) => return ours,
+            Err(other) => other,
+        };
+        let body: B = match downcast::<String, B>(body) {
+            Ok(text) => return text.into(),
+            Err(other) => other,
+        };
+        match Self::bytes_of(&body) {
+            Some(bytes) => bytes.into(),
+            None => Self::streaming(Converted { body }),
         }
+    }
+
+    /// All of `body`, if it is empty or of a type that is known to hold its bytes in memory.
+    #[inline]
+    pub(crate) fn bytes_of<B: http_body::Body + 'static>(body: &B) -> Option<Bytes> {
+        let any: &dyn Any = body;
+        if let Some(ours) = any.downcast_ref::<Self>() {
+            return ours.in_memory().cloned();
+        }
+        if let Some(text) = any.downcast_ref::<String>() {
+            return Some(text.clone().into());
+        }
+        if let Some(full) = any.downcast_ref::<Full<Bytes>>() {
+            return Some(only_frame(full.clone()));
+        }
+        body.is_end_stream().then(Bytes::new)
     }
 
     /// A body with nothing in it.
@@ -68,7 +94,7 @@ impl Body {
         if let Kind::InMemory(bytes) = &self.0 { Some(bytes) } else { None }
     }
 
-    fn streaming(body: impl http_body::Body<Data = Bytes, Error = BoxError> + Send + 'static) -> Self {
+    pub(super) fn streaming(body: impl http_body::Body<Data = Bytes, Error = BoxError> + Send + 'static) -> Self {
         Self(Kind::Streaming(Mutex::new(Box::pin(body))))
     }
 
@@ -76,6 +102,30 @@ impl Body {
         match &mut self.0 {
             Kind::InMemory(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(mem::take(bytes))))),
             Kind::Streaming(body) => body.get_mut().as_mut().poll_frame(cx),
+        }
+    }
+}
+
+/// The bytes of a body that is in memory. It yields them all as its first frame, at once and without a copy.
+fn only_frame(body: impl http_body::Body<Data = Bytes>) -> Bytes {
+    match pin!(body).poll_frame(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+        _ => Bytes::new(),
+    }
+}
+
+#[cfg(feature = "reqwest")]
+impl Body {
+    #[inline]
+    pub(crate) fn from_reqwest(body: reqwest::Body) -> Self {
+        if body.as_bytes().is_some() { only_frame(body).into() } else { Self::new(body) }
+    }
+
+    /// Bytes stay bytes, because reqwest follows a 307 or 308 only with a body that it can send again.
+    pub(crate) fn into_reqwest(self) -> reqwest::Body {
+        match self.0 {
+            Kind::InMemory(bytes) => bytes.into(),
+            Kind::Streaming(_) => reqwest::Body::wrap(self),
         }
     }
 }

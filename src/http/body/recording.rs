@@ -16,13 +16,13 @@ use super::{Body, NextFrame, preceded_by};
 use crate::BoxError;
 use crate::sync::Mutex;
 
-pub(crate) struct Recording(Arc<Mutex<Tape>>);
+pub(crate) struct Recording(Arc<Mutex<State>>);
 
-struct Tape {
+struct State {
     source: Body,
     ended: bool,
     /// `None` once an exact copy is impossible: the source failed, or went past the limit.
-    copy: Option<Duplicate>,
+    copy: Option<Recorded>,
     limit: usize,
     /// The attempt that may read.
     reader: u32,
@@ -30,7 +30,7 @@ struct Tape {
 }
 
 #[derive(Default)]
-struct Duplicate {
+struct Recorded {
     /// Shared with the transport, so that a body of one chunk is never copied.
     first: Bytes,
     /// Copied, so that many small chunks cost no more than their bytes.
@@ -41,30 +41,30 @@ struct Duplicate {
 impl Recording {
     /// Returns the recording, and the body for the first attempt.
     pub(crate) fn start(source: Body, limit: usize) -> (Self, Body) {
-        let tape =
-            Tape { source, ended: false, copy: Some(Duplicate::default()), limit, reader: 0, reader_waker: None };
-        let tape = Arc::new(Mutex::new(tape));
-        let first = Reader { tape: Arc::clone(&tape), number: 0, recorded: Bytes::new(), trailers: None };
-        (Self(tape), Body::streaming(first))
+        let state =
+            State { source, ended: false, copy: Some(Recorded::default()), limit, reader: 0, reader_waker: None };
+        let state = Arc::new(Mutex::new(state));
+        let first = Reader { state: Arc::clone(&state), number: 0, recorded: Bytes::new(), trailers: None };
+        (Self(state), Body::streaming(first))
     }
 
     /// The body for another attempt, if it can be exact.
     pub(crate) fn replay(&self) -> Option<Body> {
-        let mut tape = self.0.lock();
-        let copy = tape.copy.as_mut()?;
+        let mut state = self.0.lock();
+        let copy = state.copy.as_mut()?;
         if !copy.rest.is_empty() {
             copy.first = [&*copy.first, &mem::take(&mut copy.rest)].concat().into();
         }
         let (recorded, trailers) = (copy.first.clone(), copy.trailers.clone());
-        tape.reader += 1;
-        let (number, superseded) = (tape.reader, tape.reader_waker.take());
-        drop(tape);
+        state.reader += 1;
+        let (number, superseded) = (state.reader, state.reader_waker.take());
+        drop(state);
         superseded.into_iter().for_each(Waker::wake);
-        Some(Body::streaming(Reader { tape: Arc::clone(&self.0), number, recorded, trailers }))
+        Some(Body::streaming(Reader { state: Arc::clone(&self.0), number, recorded, trailers }))
     }
 }
 
-impl Tape {
+impl State {
     fn record(&mut self, frame: &Frame<Bytes>) {
         let Some(copy) = &mut self.copy else { return };
         match frame.data_ref() {
@@ -77,7 +77,7 @@ impl Tape {
 }
 
 struct Reader {
-    tape: Arc<Mutex<Tape>>,
+    state: Arc<Mutex<State>>,
     number: u32,
     recorded: Bytes,
     trailers: Option<HeaderMap>,
@@ -89,42 +89,42 @@ impl http_body::Body for Reader {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
         let this = self.get_mut();
-        let mut tape = this.tape.lock();
-        if tape.reader != this.number {
+        let mut state = this.state.lock();
+        if state.reader != this.number {
             return Poll::Ready(Some(Err("a later attempt has taken over the request body".into())));
         }
         if !this.recorded.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(mem::take(&mut this.recorded)))));
         }
-        if tape.ended {
+        if state.ended {
             return Poll::Ready(this.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
         }
-        let poll = tape.source.poll_next(cx);
+        let poll = state.source.poll_next(cx);
         match &poll {
-            Poll::Pending => tape.reader_waker = Some(cx.waker().clone()),
-            Poll::Ready(None) => tape.ended = true,
-            Poll::Ready(Some(Err(_))) => tape.copy = None,
+            Poll::Pending => state.reader_waker = Some(cx.waker().clone()),
+            Poll::Ready(None) => state.ended = true,
+            Poll::Ready(Some(Err(_))) => state.copy = None,
             Poll::Ready(Some(Ok(frame))) => {
-                tape.record(frame);
-                tape.ended = frame.is_trailers();
+                state.record(frame);
+                state.ended = frame.is_trailers();
             }
         }
         poll
     }
 
     fn is_end_stream(&self) -> bool {
-        let tape = self.tape.lock();
-        let caught_up = tape.reader == self.number && self.recorded.is_empty() && self.trailers.is_none();
-        caught_up && (tape.ended || tape.source.is_end_stream())
+        let state = self.state.lock();
+        let caught_up = state.reader == self.number && self.recorded.is_empty() && self.trailers.is_none();
+        caught_up && (state.ended || state.source.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        let tape = self.tape.lock();
+        let state = self.state.lock();
         // What the source has left says nothing of a reader that was cut off, and could make its body look whole.
-        if tape.reader != self.number {
+        if state.reader != self.number {
             SizeHint::new()
         } else {
-            preceded_by(self.recorded.len(), &tape.source.size_hint())
+            preceded_by(self.recorded.len(), &state.source.size_hint())
         }
     }
 }

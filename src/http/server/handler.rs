@@ -1,15 +1,13 @@
 //! The edges of a protected handler: the request body on the way in, and its errors on the way out.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use http::Request;
+use http::{Request, Response};
 use pin_project_lite::pin_project;
-use tower_service::Service;
 
 use crate::http::body::watch_upload;
 use crate::http::{Body, CallOptions, FromBody, Rules};
-use crate::middleware::dispatch::Dispatch;
 use crate::{BoxError, Error, ErrorKind};
 
 /// Puts the body limits on `request`, and lets a breaker see whether the caller stalled it.
@@ -26,49 +24,32 @@ pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: Request<B>
     request.map(B::from_body)
 }
 
-/// Marks a refusal that comes out of the handler as the handler's own failure: the handler has run.
-#[derive(Clone, Debug)]
-pub(crate) struct Handler<S>(pub(crate) S);
-
-impl<S, Req> Service<Req> for Handler<S>
-where
-    S: Service<Req> + Clone,
-    S::Error: Into<BoxError> + 'static,
-{
-    type Response = S::Response;
-    type Error = Error;
-    type Future = HandlerFuture<S, Req>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    #[inline]
-    fn call(&mut self, request: Req) -> Self::Future {
-        HandlerFuture { inner: Dispatch::shared(&mut self.0, request) }
-    }
+/// Marks a refusal or a timeout that comes out of the handler as the handler's own failure: the handler has run.
+#[inline]
+pub(crate) fn from_handler<F>(future: F) -> HandlerFuture<F> {
+    HandlerFuture { future }
 }
 
 pin_project! {
-    pub(crate) struct HandlerFuture<S, Req>
-    where
-        S: Service<Req>,
-    {
+    pub(crate) struct HandlerFuture<F> {
         #[pin]
-        inner: Dispatch<S, Req>,
+        future: F,
     }
 }
 
-impl<S, Req> Future for HandlerFuture<S, Req>
+impl<F, R> Future for HandlerFuture<F>
 where
-    S: Service<Req>,
-    S::Error: Into<BoxError> + 'static,
+    F: Future<Output = Result<Response<R>, Error>>,
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    type Output = Result<S::Response, Error>;
+    type Output = Result<Response<Body>, Error>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mark = |error: Error| if error.kind() == ErrorKind::Inner { error } else { error.outbound() };
-        self.project().inner.poll(cx).map_err(mark)
+        Poll::Ready(match ready!(self.project().future.poll(cx)) {
+            Ok(response) => Ok(response.map(Body::new)),
+            Err(error) if error.kind() == ErrorKind::Inner => Err(error),
+            Err(error) => Err(error.outbound()),
+        })
     }
 }

@@ -7,8 +7,8 @@ mod respond;
 
 pub(crate) use self::caller::CallerWord;
 pub use self::caller::{ByCaller, Caller, Identity};
-pub(crate) use self::handler::{Handler, watch_request_body};
+pub(crate) use self::handler::{from_handler, watch_request_body};
 pub use self::problem::Problem;
 pub(crate) use self::problem::{NeverRan, Rejection};
-pub(crate) use self::respond::advise;
 pub use self::respond::{ErrorResponse, ErrorResponseFuture, ErrorResponseLayer};
+pub(crate) use self::respond::{advise, respond};

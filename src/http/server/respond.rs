@@ -10,10 +10,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::problem::{self, NeverRan, Problem, Returned};
-use crate::context::call::Call;
+use crate::context::call::{self, Call};
 use crate::event::{EventKind, Gauge, Level, Reporter};
 use crate::http::classify::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
-use crate::http::{Body, Http, grpc, request_id};
+use crate::http::{Body, Http, Rules, grpc, request_id};
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{BoxError, Error, Health};
@@ -104,7 +104,8 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (mut call, is_grpc) = (Call::new(request_id(request.headers())), grpc::is_grpc(request.headers()));
+        let mut call = Call::new(request_id(request.headers()));
+        let is_grpc = grpc::is_grpc(request.headers());
         let in_flight = Some(Level::raise(Gauge::InFlight, &self.http.rules().reporter));
         let inner = call.enter(|| Dispatch::shared(&mut self.inner, request));
         ErrorResponseFuture { inner, call, is_grpc, http: self.http.clone(), in_flight }
@@ -140,19 +141,17 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let mut response = ready!(this.call.enter(|| {
-            this.inner
-                .poll(cx)
-                .map(|result| finish(this.http, result.map(|response| response.map(Body::new)), *this.is_grpc))
-        }));
-        *this.in_flight = None;
-        advise(&mut response, this.call.exhausted);
-        Poll::Ready(Ok(response))
+        this.call.enter(|| {
+            let result = ready!(this.inner.poll(cx)).map(|response| response.map(Body::new));
+            *this.in_flight = None;
+            Poll::Ready(Ok(respond(&this.http.rules(), result, *this.is_grpc)))
+        })
     }
 }
 
-fn finish(http: &Http, result: Result<Response<Body>, Error>, is_grpc: bool) -> Response<Body> {
-    let rules = http.rules();
+/// Turns the result of the current call into its response, and reports that the call has ended.
+#[inline]
+pub(crate) fn respond(rules: &Rules, result: Result<Response<Body>, Error>, is_grpc: bool) -> Response<Body> {
     let (mut response, error) = match result {
         Ok(response) => (response, None),
         Err(error) if is_grpc => (problem::grpc_response(&error), Some(error)),
@@ -163,9 +162,9 @@ fn finish(http: &Http, result: Result<Response<Body>, Error>, is_grpc: bool) -> 
     if let (Some(error), Some(hook), false) = (error, &rules.hooks.problem, is_grpc) {
         hook(&mut Problem { error, response: &mut response });
     }
-    rules
-        .reporter
-        .emit(EventKind::Finished { status: Some(response.status().as_u16()), error: error.map(Error::kind) });
+    let finished = EventKind::Finished { status: Some(response.status().as_u16()), error: error.map(Error::kind) };
+    rules.reporter.emit(finished);
+    advise(&mut response, call::with(|call| call.exhausted).unwrap_or(false));
     response
 }
 

@@ -5,21 +5,17 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::Client;
-use super::origin::{OriginLayer, Plan};
+use super::origin::OriginSettings;
+use super::policy::ClientPolicy;
 use crate::dead_letter::Redrive;
 use crate::event::Reporter;
-use crate::http::key::{ByOrigin, Key};
-use crate::http::{BeforeRetry, Exchange, Http, HttpFallback, Outcome, RequestHead, TotalLimit};
+use crate::http::{BeforeRetry, HttpFallback, Outcome, RequestHead};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::policy::config::{NO_STORE, PolicyConfig};
-use crate::policy::control::{Blueprint, Preset, Storage};
-use crate::policy::optional::Optional;
+use crate::policy::preset::{Preset, Storage};
 use crate::policy::{ClientConfig, ClientSnapshot};
 use crate::settings::Section;
-use crate::{
-    Body, BoxError, ChaosConfig, ChaosLayer, ConfigError, Control, DeadLetterConfig, DeadLetterLayer, Error,
-    FallbackLayer, KeyedLayer, TimeoutLayer, Verdict,
-};
+use crate::{Body, BoxError, ConfigError, Control, Error, Verdict};
 
 /// The whole protection for an HTTP client: time limits, and for each origin retries with a budget, the shared
 /// `Retry-After` pause, a circuit breaker and a bulkhead. Settings can add a rate limit, hedging and dead letters.
@@ -45,12 +41,7 @@ use crate::{
 /// Clones are the same policy: they share state, settings, hooks and listeners.
 #[derive(Clone)]
 pub struct ClientLayer {
-    fallback: FallbackLayer<Request<Body>, Response<Body>, Http, Http>,
-    /// `None` if there is no store.
-    dead_letter: Option<DeadLetterLayer<Http, Http>>,
-    total: TimeoutLayer<TotalLimit>,
-    origins: KeyedLayer<Key, OriginLayer, ByOrigin>,
-    blueprint: Arc<Blueprint<OriginLayer>>,
+    pub(super) policy: Arc<ClientPolicy>,
 }
 
 opaque_debug!(ClientLayer);
@@ -80,7 +71,7 @@ impl ClientLayer {
     /// ```
     #[must_use]
     pub fn classify_with(self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) -> Self {
-        self.blueprint.http.set_classifier(classify);
+        self.policy.http.set_classifier(classify);
         self
     }
 
@@ -89,7 +80,7 @@ impl ClientLayer {
     /// Keys appear in events and snapshots, so they must not be secrets.
     #[must_use]
     pub fn key_by(self, key: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
-        self.blueprint.http.set_key_fn(key);
+        self.policy.http.set_key_fn(key);
         self
     }
 
@@ -109,7 +100,7 @@ impl ClientLayer {
     where
         F: Future<Output = Result<BeforeRetry, BoxError>> + Send + 'static,
     {
-        self.blueprint.http.set_before_retry(hook);
+        self.policy.http.set_before_retry(hook);
         self
     }
 
@@ -117,7 +108,7 @@ impl ClientLayer {
     /// [`is_fallback`](crate::http::is_fallback) tells its answers apart, and they carry the call's receipt.
     #[must_use]
     pub fn fallback(self, fallback: HttpFallback) -> Self {
-        self.fallback.set_fallback(fallback);
+        self.policy.http.set_fallback(&fallback);
         self
     }
 
@@ -130,38 +121,38 @@ impl ClientLayer {
         S: Service<Request<Body>, Response = Response<R>, Future: Send> + Clone + Send + Sync + 'static,
         S::Error: Into<BoxError> + 'static,
     {
-        let dead_letter = self.dead_letter.as_ref().ok_or_else(|| ConfigError::at("dead_letter", NO_STORE))?;
+        let dead_letter = self.policy.dead_letter.as_ref().ok_or_else(|| ConfigError::at("dead_letter", NO_STORE))?;
         Ok(dead_letter.redrive(client))
     }
 
     /// Replaces the settings. Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay.
     pub fn set_config(&self, config: ClientConfig) -> Result<(), ConfigError> {
-        self.stage(&config.completed(self.dead_letter.is_some())?);
+        self.stage(&config.completed(self.policy.dead_letter.is_some())?);
         self.refresh();
         Ok(())
     }
 
     /// The state of each origin now.
     pub fn snapshot(&self) -> ClientSnapshot {
-        let origins = self.origins.table().layers().into_iter();
+        let origins = self.policy.origins.table.layers().into_iter();
         ClientSnapshot {
             origins: origins.map(|(key, origin)| (key.as_str().to_owned(), origin.snapshot())).collect(),
-            fallback: self.fallback.is_enabled(),
-            chaos: self.blueprint.shared.is_enabled(),
+            fallback: self.policy.http.rules().fallback().is_some(),
+            chaos: self.policy.chaos.is_enabled(),
         }
     }
 
     /// Gives an order to every origin, those that are first called later too.
     pub fn control(&self, control: Control) {
-        self.blueprint.control_all(self.origins.table(), control);
+        self.policy.origins.control_all(control);
     }
 
     /// Gives an order to one origin, such as `"https://api.example.com"`, or to a key chosen instead of one. It need
-    /// not have been called yet.
+    /// not have been called yet. A host without a scheme stands for its `https` and `http` origins.
     ///
     /// It fails only if the key is new and `max_origins` others all have calls in flight.
     pub fn control_key(&self, key: &str, control: Control) -> Result<(), Error> {
-        self.blueprint.control_key(self.origins.table(), key, control)
+        self.policy.origins.control_key(key, control)
     }
 }
 
@@ -170,50 +161,28 @@ impl Preset for ClientLayer {
     type Config = ClientConfig;
 
     fn from_completed(config: &ClientConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
-        let (plan, http) = (Plan::new(config.resolve()), Http::new(reporter.clone(), |_| {}));
-        let (off, max_origins) = (Section::resolve_or_off(None::<&DeadLetterConfig>), plan.settings.max_origins);
-        let chaos = ChaosLayer::assemble(&ChaosConfig::default().resolve(), http.clone(), reporter.clone());
-        let blueprint = Blueprint::new(plan, chaos, http.clone(), reporter.clone());
-        let layer = Self {
-            fallback: FallbackLayer::assemble(http.clone(), http.clone(), reporter.clone()),
-            dead_letter: storage.map(|storage| {
-                DeadLetterLayer::assemble(storage.queue, off, http.clone(), http.clone(), reporter.clone())
-            }),
-            total: TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter),
-            origins: KeyedLayer::assemble(blueprint.table(max_origins, "max_origins"), ByOrigin(http)),
-            blueprint,
-        };
-        layer.refresh();
-        layer
+        Self { policy: Arc::new(ClientPolicy::new(config.resolve(), reporter, storage)) }
     }
 
     fn stage(&self, config: &ClientConfig) {
-        self.blueprint.plan.store(Arc::new(Plan::new(config.resolve())));
+        self.policy.origins.stage(OriginSettings::new(config.resolve()));
     }
 
     fn refresh(&self) {
-        self.blueprint.refresh(self.origins.table(), |plan| {
-            self.blueprint.http.update(|rules| plan.write_rules(rules));
-            self.origins.table().set_max_keys(plan.settings.max_origins);
-            self.fallback.handle().set_enabled(plan.settings.fallback.resolve().enabled);
-            self.blueprint.shared.handle().apply(&Section::resolve_or_off(plan.settings.chaos.as_ref()).base);
-            if let Some(dead_letter) = &self.dead_letter {
-                dead_letter.handle().apply(Section::resolve_or_off(plan.settings.dead_letter.as_ref()).base);
-            }
-        });
+        self.policy.refresh();
     }
 
     fn is_shared(&self) -> bool {
-        self.origins.is_shared()
+        Arc::strong_count(&self.policy) > 1
     }
 
     fn reporter(&self) -> &Reporter {
-        &self.blueprint.reporter
+        &self.policy.reporter
     }
 
     #[cfg(feature = "redis")]
     fn member(&self) -> Box<dyn crate::fleet::Member> {
-        crate::policy::member::member(&self.origins, &self.blueprint, None)
+        crate::policy::member::member(&self.policy.origins, None)
     }
 }
 
@@ -228,7 +197,6 @@ impl<S> Layer<S> for ClientLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> Client<S> {
-        let timed = (&self.total, &self.origins).layer(Exchange { inner, http: self.blueprint.http.clone() });
-        Client { stack: Optional::lasting(Some(&self.fallback), Optional::lasting(self.dead_letter.as_ref(), timed)) }
+        Client { inner, policy: Arc::clone(&self.policy) }
     }
 }

@@ -5,12 +5,16 @@ mod grpc;
 #[cfg(feature = "grpc")]
 mod grpc_status;
 mod layer;
+mod mailbox;
 mod origin;
+mod pipeline;
+mod policy;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;
 mod service;
+mod transport;
 
 #[cfg(feature = "grpc")]
 pub use self::grpc::{GrpcClient, GrpcFuture};

@@ -1,32 +1,26 @@
-//! The layers that a client keeps for each origin.
+//! The state that a client keeps for each origin.
 
 use std::sync::{Arc, OnceLock};
 
-use tower_layer::Layer;
-
-use crate::breaker::{BreakerHandle, BreakerSettings, CircuitBreaker, Order};
-use crate::bulkhead::Bulkhead;
+use crate::BulkheadLayer;
+use crate::breaker::{Breaker, BreakerHandle, BreakerSettings, Order};
+use crate::budget::{Budget, BudgetSettings};
 use crate::event::Reporter;
-use crate::hedge::HedgeSettings;
-use crate::http::{AttemptLimit, Http, HttpBulkheadSettings, Rules, UntilBodyEnds};
-use crate::pause::{RetryAfter, RetryAfterHandle, RetryAfterSettings};
+use crate::hedge::{HedgeHandle, HedgeSettings, Hedger};
+use crate::http::key::Key;
+use crate::http::{HttpBulkheadSettings, UntilBodyEnds};
+use crate::pause::{Pauses, RetryAfterHandle, RetryAfterSettings};
 use crate::policy::OriginSnapshot;
 use crate::policy::config::ClientSettings;
-use crate::policy::control::{Blueprint, PerKey};
-use crate::policy::optional::Optional;
-use crate::rate_limit::{OneCaller, RateLimitHandle, RateLimitSettings};
-use crate::retry::{Retry, RetrySettings};
+use crate::policy::keys::PerKey;
+use crate::rate_limit::{Limiter, RateLimitHandle, RateLimitSettings};
 use crate::settings::Section;
-use crate::timeout::Timeout;
-use crate::{
-    BulkheadLayer, ChaosLayer, CircuitBreakerLayer, HedgeLayer, RateLimitLayer, RetryAfterLayer, RetryLayer,
-    TimeoutLayer,
-};
+use crate::time::Time;
 
-/// A client policy's settings, in the form that all its origins share.
-pub(in crate::policy) struct Plan {
-    pub(super) settings: ClientSettings,
-    retry: Arc<RetrySettings>,
+/// A client policy's settings, with the sections that each origin takes resolved once for all of them.
+pub(in crate::policy) struct OriginSettings {
+    pub(super) policy: ClientSettings,
+    budget: BudgetSettings,
     hedge: HedgeSettings,
     retry_after: RetryAfterSettings,
     breaker: Arc<BreakerSettings>,
@@ -34,128 +28,119 @@ pub(in crate::policy) struct Plan {
     bulkhead: HttpBulkheadSettings,
 }
 
-impl Plan {
-    pub(super) fn new(settings: ClientSettings) -> Self {
+impl OriginSettings {
+    pub(super) fn new(policy: ClientSettings) -> Self {
         Self {
-            retry: Arc::new(settings.retry.base.resolve()),
-            hedge: Section::resolve_or_off(settings.hedge.as_ref()),
-            retry_after: settings.retry_after.base.resolve(),
-            breaker: Arc::new(settings.breaker.base.resolve()),
-            rate_limit: Section::resolve_or_off(settings.rate_limit.as_ref()),
-            bulkhead: settings.bulkhead.resolve(),
-            settings,
+            budget: policy.retry.base.resolve().budget.resolve(),
+            hedge: Section::resolve_or_off(policy.hedge.as_ref()),
+            retry_after: policy.retry_after.base.resolve(),
+            breaker: Arc::new(policy.breaker.base.resolve()),
+            rate_limit: Section::resolve_or_off(policy.rate_limit.as_ref()),
+            bulkhead: policy.bulkhead.resolve(),
+            policy,
         }
     }
-
-    pub(super) fn write_rules(&self, rules: &mut Rules) {
-        let timeout = self.settings.timeout.resolve();
-        (rules.timeout, rules.attempt_timeout) = (timeout.base, timeout.attempt);
-        rules.retry = self.settings.retry.resolve();
-        rules.one_attempt = !self.retry.enabled || self.retry.max_attempts == 1;
-        rules.retry_after = self.settings.retry_after.resolve();
-        rules.failure_statuses.clone_from(&self.settings.breaker.failure_statuses);
-        rules.dead_letter = Section::resolve_or_off(self.settings.dead_letter.as_ref());
-        rules.chaos_status = self.settings.chaos.as_ref().and_then(|chaos| chaos.status);
-    }
 }
 
-/// Outermost first. A retry and a hedge are outside the rest so that each attempt and copy obeys them. The pause is
-/// outside the breaker so that a waiting call holds no probe slot, and the breaker outside the rate limit and the
-/// bulkhead so that a refusal uses no turn and does not queue.
-pub(in crate::policy) struct OriginLayer {
-    retry: RetryLayer<Http, Http>,
+/// One host's trouble stays its own.
+pub(in crate::policy) struct Origin {
+    /// Pays for retries and for hedges.
+    pub(super) budget: Budget,
+    pub(super) pauses: Arc<Pauses>,
+    pub(super) breaker: Arc<Breaker>,
+    pub(super) bulkhead: BulkheadLayer<UntilBodyEnds>,
     /// This and the rate limit are made when they are first switched on, so that most origins do without.
-    hedge: OnceLock<HedgeLayer<Http, Http>>,
-    pause: RetryAfterLayer<Http, Http>,
-    breaker: CircuitBreakerLayer<Http, UntilBodyEnds>,
-    rate_limit: OnceLock<RateLimitLayer>,
-    bulkhead: BulkheadLayer<UntilBodyEnds>,
-    attempt: TimeoutLayer<AttemptLimit>,
-    chaos: ChaosLayer<Http>,
-    reporter: Reporter,
+    hedger: OnceLock<Arc<Hedger>>,
+    limiter: OnceLock<Arc<Limiter>>,
+    pub(super) reporter: Reporter,
 }
 
-type Limited<S> =
-    Optional<RateLimitLayer, Bulkhead<Timeout<Optional<ChaosLayer<Http>, S>, AttemptLimit>, UntilBodyEnds>>;
-type Attempt<S> = RetryAfter<CircuitBreaker<Limited<S>, Http, UntilBodyEnds>, Http, Http>;
+impl PerKey for Origin {
+    type Settings = OriginSettings;
 
-impl<S> Layer<S> for OriginLayer {
-    type Service = Retry<Optional<HedgeLayer<Http, Http>, Attempt<S>>, Http, Http>;
-
-    #[inline]
-    fn layer(&self, inner: S) -> Self::Service {
-        let inner = Optional::for_one_call(Some(&self.chaos), inner);
-        let limited = Optional::for_one_call(self.rate_limit.get(), (&self.bulkhead, &self.attempt).layer(inner));
-        self.retry.layer(Optional::for_one_call(self.hedge.get(), (&self.pause, &self.breaker).layer(limited)))
-    }
-}
-
-impl PerKey for OriginLayer {
-    type Plan = Plan;
-    type Shared = ChaosLayer<Http>;
-
-    fn build(blueprint: &Blueprint<Self>, order: Option<Order>, reporter: Reporter) -> Self {
-        let (plan, http, reporter) = (&**blueprint.plan.load(), || blueprint.http.clone(), || reporter.clone());
+    fn new(settings: &OriginSettings, order: Option<Order>, reporter: Reporter) -> Self {
         let origin = Self {
-            retry: RetryLayer::assemble(Arc::clone(&plan.retry), http(), http(), reporter()),
-            hedge: OnceLock::new(),
-            pause: RetryAfterLayer::assemble(plan.retry_after.clone(), http(), http(), reporter()),
-            breaker: CircuitBreakerLayer::assemble(Arc::clone(&plan.breaker), order, http(), UntilBodyEnds, reporter()),
-            rate_limit: OnceLock::new(),
-            bulkhead: BulkheadLayer::with_settings(&plan.bulkhead, reporter()),
-            attempt: TimeoutLayer::with_limits(AttemptLimit(http()), reporter()),
-            chaos: blueprint.shared.clone(),
-            reporter: reporter(),
+            budget: Budget::new(settings.budget.clone()),
+            pauses: Pauses::new(settings.retry_after.clone(), reporter.clone()),
+            breaker: Breaker::new(Arc::clone(&settings.breaker), order, reporter.clone()),
+            bulkhead: BulkheadLayer::with_settings(&settings.bulkhead, reporter.clone()),
+            hedger: OnceLock::new(),
+            limiter: OnceLock::new(),
+            reporter,
         };
-        origin.apply_optional(plan);
+        origin.apply_optional(settings);
         origin
     }
 
-    fn apply(&self, plan: &Plan) {
-        self.retry.handle().apply(Arc::clone(&plan.retry));
-        self.pause.handle().apply(plan.retry_after.clone());
-        self.breaker.handle().apply(Arc::clone(&plan.breaker));
-        self.bulkhead.apply(&plan.bulkhead);
-        self.apply_optional(plan);
+    fn apply(&self, settings: &OriginSettings) {
+        self.budget.reconfigure(settings.budget.clone(), Time::now());
+        self.pause_handle().apply(settings.retry_after.clone());
+        self.breaker().apply(Arc::clone(&settings.breaker));
+        self.bulkhead.apply(&settings.bulkhead);
+        self.apply_optional(settings);
+    }
+
+    /// A URL stands for its origin. Other text is a key that the program chose, or a host without its scheme.
+    fn readings(text: &str) -> Vec<Key> {
+        let origin = |url: &str| url.parse().ok().filter(|uri: &http::Uri| uri.scheme().is_some());
+        if let Some(uri) = origin(text) {
+            return vec![Key::origin(&uri)];
+        }
+        let with_scheme = ["https", "http"].map(|scheme| origin(&format!("{scheme}://{text}")));
+        let mut keys = vec![Key::new(text)];
+        keys.extend(with_scheme.iter().flatten().map(Key::origin));
+        keys
     }
 
     fn breaker(&self) -> BreakerHandle {
-        self.breaker.handle()
+        BreakerHandle(Arc::clone(&self.breaker))
     }
 
     fn pause(&self) -> Option<RetryAfterHandle> {
-        Some(self.pause.handle())
+        Some(self.pause_handle())
     }
 
     fn rate_limit(&self) -> Option<RateLimitHandle> {
-        self.rate_limit.get().filter(|layer| layer.is_enabled()).map(RateLimitLayer::handle)
+        self.limiter().cloned().map(RateLimitHandle)
     }
 }
 
-impl OriginLayer {
-    fn apply_optional(&self, plan: &Plan) {
-        let (http, reporter) = (|| self.retry.classifier().clone(), || self.reporter.clone());
-        if plan.hedge.enabled || self.hedge.get().is_some() {
-            let budget = Some(Arc::clone(self.retry.budget()));
-            let hedge =
-                self.hedge.get_or_init(|| HedgeLayer::assemble(plan.hedge.clone(), budget, http(), http(), reporter()));
-            hedge.handle().apply(plan.hedge.clone());
-        }
-        if plan.rate_limit.enabled || self.rate_limit.get().is_some() {
-            let limit =
-                self.rate_limit.get_or_init(|| RateLimitLayer::assemble(&plan.rate_limit, OneCaller, reporter()));
-            limit.handle().apply(&plan.rate_limit);
-        }
+impl Origin {
+    /// The hedge, if it is on.
+    #[inline]
+    pub(super) fn hedger(&self) -> Option<&Arc<Hedger>> {
+        self.hedger.get().filter(|hedger| hedger.is_enabled())
+    }
+
+    /// The rate limit, if it is on.
+    #[inline]
+    pub(super) fn limiter(&self) -> Option<&Arc<Limiter>> {
+        self.limiter.get().filter(|limiter| limiter.is_enabled())
     }
 
     pub(super) fn snapshot(&self) -> OriginSnapshot {
         OriginSnapshot {
-            breaker: self.breaker.handle().snapshot(),
+            breaker: self.breaker().snapshot(),
             bulkhead: self.bulkhead.handle().snapshot(),
-            pause: self.pause.handle().snapshot(),
-            budget: self.retry.handle().budget(),
+            pause: self.pause_handle().snapshot(),
+            budget: self.budget.balance(Time::now()),
             rate_limit: self.rate_limit().map(|limit| limit.snapshot()),
-            hedge: self.hedge.get().filter(|hedge| hedge.is_enabled()).map(|hedge| hedge.handle().snapshot()),
+            hedge: self.hedger().map(|hedger| HedgeHandle(Arc::clone(hedger)).snapshot()),
+        }
+    }
+
+    fn pause_handle(&self) -> RetryAfterHandle {
+        RetryAfterHandle(Arc::clone(&self.pauses))
+    }
+
+    fn apply_optional(&self, settings: &OriginSettings) {
+        if settings.hedge.enabled || self.hedger.get().is_some() {
+            let hedger = self.hedger.get_or_init(|| Arc::new(Hedger::new(settings.hedge.clone())));
+            hedger.reconfigure(settings.hedge.clone());
+        }
+        if settings.rate_limit.enabled || self.limiter.get().is_some() {
+            let limiter = self.limiter.get_or_init(|| Limiter::new(&settings.rate_limit, self.reporter.clone()));
+            RateLimitHandle(Arc::clone(limiter)).apply(&settings.rate_limit);
         }
     }
 }

@@ -1,19 +1,24 @@
 //! [`ClientLayer`] as a reqwest middleware.
 
+use std::future::poll_fn;
 use std::mem;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use http::{Extensions, Request, Response, Uri};
+use http::{Extensions, Request, Response, Uri, Version};
 use http_body::Body as _;
-use reqwest::{ResponseBuilderExt, Url};
+use reqwest::Url;
 use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
-use tower_layer::Layer;
 use tower_service::Service;
 
-use super::ClientLayer;
+use super::transport::Transport;
+use super::{ClientLayer, pipeline};
+use crate::context::pipeline::PipelineContext;
+use crate::context::scope::{Scope, Timed};
 use crate::dead_letter::Redrive;
-use crate::http::{CallDeadline, Redirected};
+use crate::http::{CallDeadline, Incoming, Redirected, Target, request_id};
 use crate::middleware::BoxFuture;
 use crate::sync::Mutex;
 use crate::time::Time;
@@ -56,46 +61,153 @@ impl Middleware for ClientLayer {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<reqwest::Response> {
-        let Ok(uri) = original.url().as_str().parse::<Uri>() else {
-            // reqwest has its own error for a URL that cannot be sent.
-            return next.run(original, extensions).await;
-        };
         let had_body = original.body().is_some();
-        let mut request = Request::new(original.body_mut().take().map(from_reqwest).unwrap_or_default());
-        *request.method_mut() = original.method().clone();
-        *request.uri_mut() = uri.clone();
-        *request.headers_mut() = mem::take(original.headers_mut());
-        // For key functions and hooks, as well as for `CallOptions`.
-        *request.extensions_mut() = extensions.clone();
+        let request = take_request(&mut original, extensions);
+        let chain = Chain::new(next, original, had_body);
 
-        let rest = Rest { next, husk: original, uri, had_body, last: Mutex::default() };
-        let result = self.layer(&rest).call(request).await;
+        let result = {
+            let mut context = pin!(PipelineContext::new(request_id(request.headers())));
+            let mut call = pin!(pipeline::run(&self.policy, &chain, request, context.started()));
+            poll_fn(|cx| context.as_mut().poll(cx, |cx| call.as_mut().poll(cx))).await
+        };
 
-        let last = mem::take(&mut *rest.last.lock());
         if let Some(handle) = extensions.get::<AttemptsHandle>() {
-            let attempts = result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.extensions()));
+            let attempts =
+                result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
             *handle.0.lock() = Some(attempts);
         }
-        extensions.extend(last.extensions);
+        let Chain { url, mut last_extensions, .. } = chain;
+        extensions.extend(mem::take(last_extensions.get_mut()));
         match result {
-            Ok(response) => Ok(to_reqwest_response(response, last.url.unwrap_or_else(|| rest.husk.url().clone()))),
+            Ok(response) => Ok(response.into_reqwest(url)),
             Err(error) => Err(to_reqwest_error(error)),
         }
     }
 }
 
+/// Moves the headers and the body out of `original`. The URI is left unset, since the [`Chain`] has the URL.
+#[inline]
+fn take_request(original: &mut reqwest::Request, extensions: &Extensions) -> Request<Body> {
+    let mut request = Request::new(original.body_mut().take().map(Body::from_reqwest).unwrap_or_default());
+    *request.method_mut() = original.method().clone();
+    mem::swap(request.headers_mut(), original.headers_mut());
+    // For key functions and hooks, as well as for `CallOptions`.
+    *request.extensions_mut() = extensions.clone();
+    request
+}
+
+/// The rest of the middleware chain, as the transport of one call.
+struct Chain<'a> {
+    next: Next<'a>,
+    /// The caller's request without its headers and body, until the first attempt takes it.
+    original: Mutex<Option<reqwest::Request>>,
+    /// What later attempts are made from.
+    url: Url,
+    version: Version,
+    timeout: Option<Duration>,
+    had_body: bool,
+    /// The extensions as the latest attempt left them, for the middleware before ours.
+    last_extensions: Mutex<Extensions>,
+}
+
+impl<'a> Chain<'a> {
+    #[inline]
+    fn new(next: Next<'a>, original: reqwest::Request, had_body: bool) -> Self {
+        Self {
+            next,
+            url: original.url().clone(),
+            version: original.version(),
+            timeout: original.timeout().copied(),
+            had_body,
+            original: Mutex::new(Some(original)),
+            last_extensions: Mutex::default(),
+        }
+    }
+
+    /// Makes reqwest's request for one attempt, and returns the extensions that go with it.
+    #[inline]
+    fn build(&self, request: Request<Body>) -> Result<(reqwest::Request, Extensions), Error> {
+        let (head, body) = request.into_parts();
+        let mut attempt = self.original.lock().take().unwrap_or_else(|| self.new_request());
+        // A hook may have pointed the request somewhere else.
+        if head.uri.scheme().is_some() && head.uri != *without_fragment(&self.url) {
+            *attempt.url_mut() = head.uri.to_string().parse().map_err(Error::new)?;
+        }
+        *attempt.method_mut() = head.method;
+        *attempt.headers_mut() = head.headers;
+        if self.had_body || !body.is_end_stream() {
+            *attempt.body_mut() = Some(body.into_reqwest());
+        }
+        Ok((attempt, head.extensions))
+    }
+
+    fn new_request(&self) -> reqwest::Request {
+        let mut request = reqwest::Request::new(http::Method::GET, self.url.clone());
+        *request.version_mut() = self.version;
+        if self.timeout.is_some() {
+            *request.timeout_mut() = self.timeout;
+        }
+        request
+    }
+
+    async fn run(&self, request: Request<Body>) -> Result<Incoming, Error> {
+        let (attempt, mut extensions) = self.build(request)?;
+        let changed_url = (*attempt.url() != self.url).then(|| Box::new(attempt.url().clone()));
+        // The request's own `timeout` is the caller's choice, unlike the client's.
+        let deadline = self.timeout.map(|timeout| Time::now().plus(timeout));
+
+        let result = self.next.clone().run(attempt, &mut extensions).await;
+        if !extensions.is_empty() {
+            *self.last_extensions.lock() = extensions;
+        }
+        let mut response = match result {
+            Ok(response) => response,
+            Err(error) if deadline.is_some_and(|deadline| Time::now() >= deadline) => {
+                return Err(Error::new(error).excused());
+            }
+            Err(error) => return Err(Error::new(error)),
+        };
+        // Only a failure's verdict depends on it.
+        if !response.status().is_success() {
+            let requested = changed_url.as_deref().unwrap_or(&self.url);
+            let redirected = without_fragment(response.url()) != without_fragment(requested);
+            response.extensions_mut().insert(Redirected(redirected));
+        }
+        if let Some(deadline) = deadline {
+            response.extensions_mut().insert(CallDeadline(deadline));
+        }
+        Ok(response.into())
+    }
+}
+
+impl Transport for Chain<'_> {
+    #[inline]
+    fn target<'a>(&'a self, uri: &'a Uri) -> Target<'a> {
+        if uri.scheme().is_some() { Target::Uri(uri) } else { Target::Url(&self.url) }
+    }
+
+    #[inline]
+    fn send(&self, request: Request<Body>, scope: Scope) -> impl Future<Output = Result<Incoming, Error>> + Send {
+        Timed::new(scope, self.run(request))
+    }
+}
+
+fn without_fragment(url: &Url) -> &str {
+    url.as_str().split('#').next().unwrap_or_default()
+}
+
 impl ClientLayer {
     /// Like [`redrive`](Self::redrive), for a reqwest client. Its default headers and its other middleware apply.
     pub fn redrive_reqwest(&self, client: ClientWithMiddleware) -> Result<Redrive<Request<Body>>, ConfigError> {
-        self.redrive(Whole(client))
+        self.redrive(ClientService(client))
     }
 }
 
 /// A client with all its middleware, as a service.
 #[derive(Clone)]
-struct Whole(ClientWithMiddleware);
+struct ClientService(ClientWithMiddleware);
 
-impl Service<Request<Body>> for Whole {
+impl Service<Request<Body>> for ClientService {
     type Response = Response<reqwest::Body>;
     type Error = Error;
     type Future = BoxFuture<'static, Result<Self::Response, Error>>;
@@ -105,112 +217,13 @@ impl Service<Request<Body>> for Whole {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let (client, mut extensions) = (self.0.clone(), mem::take(request.extensions_mut()));
+        let client = self.0.clone();
+        let mut extensions = mem::take(request.extensions_mut());
         Box::pin(async move {
-            let request = reqwest::Request::try_from(request.map(to_reqwest))?;
+            let request = reqwest::Request::try_from(request.map(Body::into_reqwest))?;
             Ok(client.execute_with_extensions(request, &mut extensions).await?.into())
         })
     }
-}
-
-/// The rest of the middleware chain, as a service.
-struct Rest<'a> {
-    next: Next<'a>,
-    /// The original request without its headers and body. It keeps the parsed URL, and reqwest's private options.
-    husk: reqwest::Request,
-    uri: Uri,
-    had_body: bool,
-    last: Mutex<Last>,
-}
-
-/// What the latest attempt left behind.
-#[derive(Default)]
-struct Last {
-    extensions: Extensions,
-    url: Option<Url>,
-}
-
-impl<'a> Service<Request<Body>> for &'a Rest<'_> {
-    type Response = Response<reqwest::Body>;
-    type Error = Error;
-    type Future = BoxFuture<'a, Result<Self::Response, Error>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
-        Box::pin(self.send(request))
-    }
-}
-
-impl Rest<'_> {
-    async fn send(&self, request: Request<Body>) -> Result<Response<reqwest::Body>, Error> {
-        let (mut head, body) = request.into_parts();
-        let mut attempt = self.husk.try_clone().expect("the husk has no body");
-        if head.uri != self.uri {
-            *attempt.url_mut() = head.uri.to_string().parse().map_err(Error::new)?;
-        }
-        *attempt.method_mut() = head.method;
-        *attempt.headers_mut() = head.headers;
-        *attempt.body_mut() = (self.had_body || !body.is_end_stream()).then(|| to_reqwest(body));
-
-        // The request's own `timeout` is the caller's choice, unlike the client's.
-        let deadline = self.husk.timeout().map(|&timeout| Time::now().plus(timeout));
-        let result = self.next.clone().run(attempt, &mut head.extensions).await;
-        let url = result.as_ref().ok().map(|response| response.url().clone());
-        *self.last.lock() = Last { extensions: head.extensions, url };
-        match result {
-            Ok(response) => {
-                // Only a failure's verdict depends on it.
-                let redirected = (!response.status().is_success()).then(|| !same_resource(response.url(), &head.uri));
-                let mut response = Response::from(response);
-                if let Some(redirected) = redirected {
-                    response.extensions_mut().insert(Redirected(redirected));
-                }
-                if let Some(deadline) = deadline {
-                    response.extensions_mut().insert(CallDeadline(deadline));
-                }
-                Ok(response)
-            }
-            Err(error) if deadline.is_some_and(|deadline| Time::now() >= deadline) => Err(Error::new(error).excused()),
-            Err(error) => Err(Error::new(error)),
-        }
-    }
-}
-
-fn same_resource(url: &Url, uri: &Uri) -> bool {
-    url.as_str().split('#').next().is_some_and(|url| *uri == *url)
-}
-
-fn from_reqwest(body: reqwest::Body) -> Body {
-    if body.as_bytes().is_none() {
-        return Body::new(body);
-    }
-    // A body in memory yields all its bytes as its first frame, at once and without a copy.
-    let frame = std::pin::pin!(body).poll_frame(&mut Context::from_waker(std::task::Waker::noop()));
-    match frame {
-        Poll::Ready(Some(Ok(frame))) => frame.into_data().map(Body::from).unwrap_or_default(),
-        _ => Body::empty(),
-    }
-}
-
-/// Bytes stay bytes, because reqwest follows a 307 or 308 only with a body that it can send again.
-fn to_reqwest(body: Body) -> reqwest::Body {
-    body.in_memory().cloned().map_or_else(|| reqwest::Body::wrap(body), reqwest::Body::from)
-}
-
-fn to_reqwest_response(response: Response<Body>, url: Url) -> reqwest::Response {
-    let mut response = response.map(to_reqwest);
-    // The URL can be given back only through a builder.
-    let mut builder = Response::builder();
-    if let Some(extensions) = builder.extensions_mut() {
-        mem::swap(extensions, response.extensions_mut());
-    }
-    if let Some(extensions) = builder.url(url).extensions_mut() {
-        mem::swap(extensions, response.extensions_mut());
-    }
-    response.into()
 }
 
 fn to_reqwest_error(error: Error) -> reqwest_middleware::Error {

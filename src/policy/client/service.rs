@@ -1,24 +1,23 @@
+//! The client preset as a Tower service.
+
+use std::marker::PhantomData;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::origin::OriginLayer;
-use crate::context::call::Call;
-use crate::event::{EventKind, Gauge, Level, Reporter};
-use crate::http::key::{ByOrigin, Key};
-use crate::http::{Exchange, Http, TotalLimit, grpc, request_id};
-use crate::keyed::Keyed;
-use crate::middleware::macros::opaque_debug;
-use crate::policy::optional::Optional;
-use crate::timeout::Timeout;
-use crate::{Attempts, Body, BoxError, DeadLetterLayer, Error, FallbackLayer};
-
-type Timed<S> = Timeout<Keyed<Exchange<S>, Key, OriginLayer, ByOrigin>, TotalLimit>;
-type Stack<S> =
-    Optional<FallbackLayer<Request<Body>, Response<Body>, Http, Http>, Optional<DeadLetterLayer<Http, Http>, Timed<S>>>;
+use super::mailbox::{Instruction, Mailbox};
+use super::pipeline;
+use super::policy::ClientPolicy;
+use crate::context::pipeline::{Pipeline, PipelineContext};
+use crate::context::scope::{Scope, Timed};
+use crate::http::{Incoming, request_id};
+use crate::middleware::dispatch::Dispatch;
+use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::{Body, BoxError, Error};
 
 /// An HTTP client under a [`ClientLayer`](super::ClientLayer).
 ///
@@ -26,30 +25,14 @@ type Stack<S> =
 /// is readied for each attempt, under the call's deadline.
 #[derive(Clone)]
 pub struct Client<S> {
-    pub(super) stack: Stack<S>,
+    pub(super) inner: S,
+    pub(super) policy: Arc<ClientPolicy>,
 }
 
 opaque_debug!(Client<S>);
 
 impl<S> Client<S> {
-    /// Gets a reference to the inner service.
-    pub fn get_ref(&self) -> &S {
-        &self.exchange().inner
-    }
-
-    /// Gets a mutable reference to the inner service.
-    pub fn get_mut(&mut self) -> &mut S {
-        &mut self.stack.inner.inner.get_mut().get_mut().inner
-    }
-
-    /// Consumes `self`, returning the inner service.
-    pub fn into_inner(self) -> S {
-        self.stack.inner.inner.into_inner().into_inner().inner
-    }
-
-    fn exchange(&self) -> &Exchange<S> {
-        self.stack.inner.inner.get_ref().get_ref()
-    }
+    inner_accessors!();
 }
 
 impl<S, B, R> Service<Request<B>> for Client<S>
@@ -71,14 +54,46 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut request = request.map(Body::new);
-        grpc::fix_deadline(&mut request);
-        let reporter = self.exchange().http.rules().reporter.clone();
-        let in_flight = Some(Level::raise(Gauge::InFlight, &reporter));
-        let mut call = Call::new(request_id(request.headers()));
-        // Every layer of the stack down to the exchange is always ready.
-        ClientFuture { inner: call.enter(|| self.stack.call(request)), call, reporter, in_flight }
+        let mut context = PipelineContext::new(request_id(request.headers()));
+        let mailbox = Arc::new(Mailbox::default());
+        let mut pipeline = new_pipeline(&self.policy, &mailbox, request.map(Body::new), &context);
+        let mut inner = self.inner.clone();
+        let first = context.start(|cx| {
+            pipeline.start(cx);
+            match mailbox.next_instruction()? {
+                (_, Instruction::Send(request, scope)) => Some(send(&mut inner, request, scope)),
+                (_, Instruction::Cancel) => None,
+            }
+        });
+        ClientFuture { first, copies: Vec::new(), pipeline, mailbox, inner, context, body: PhantomData }
     }
+}
+
+/// Not generic, so that the pipeline is compiled once, in this crate.
+fn new_pipeline(
+    policy: &Arc<ClientPolicy>,
+    mailbox: &Arc<Mailbox>,
+    request: Request<Body>,
+    context: &PipelineContext,
+) -> Pipeline<Result<Response<Body>, Error>> {
+    let policy = Arc::clone(policy);
+    let mailbox = Arc::clone(mailbox);
+    let started = context.started();
+    Pipeline::new(async move { pipeline::run(&policy, &*mailbox, request, started).await.map(Incoming::into_http) })
+}
+
+/// One request to the inner service, under its deadline.
+type InFlight<S> = Timed<Dispatch<S, Request<Body>>>;
+
+#[inline]
+fn send<S>(inner: &mut S, request: Request<Body>, mut scope: Scope) -> InFlight<S>
+where
+    S: Service<Request<Body>, Error: Into<BoxError> + 'static> + Clone,
+{
+    let entered = scope.enter_without_timer();
+    let sent = Dispatch::shared(inner, request);
+    drop(entered);
+    Timed::new(scope, sent)
 }
 
 pin_project! {
@@ -94,11 +109,17 @@ pin_project! {
         R: 'static,
         R::Error: Into<BoxError>,
     {
+        // The request of the mailbox's first slot, and those of the others. They are dropped before the pipeline, which
+        // holds their permits.
         #[pin]
-        inner: <Stack<S> as Service<Request<Body>>>::Future,
-        call: Call,
-        reporter: Reporter,
-        in_flight: Option<Level>,
+        first: Option<InFlight<S>>,
+        copies: Vec<Option<Pin<Box<InFlight<S>>>>>,
+        pipeline: Pipeline<Result<Response<Body>, Error>>,
+        mailbox: Arc<Mailbox>,
+        inner: S,
+        #[pin]
+        context: PipelineContext,
+        body: PhantomData<fn() -> R>,
     }
 }
 
@@ -119,15 +140,75 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        this.call.enter(|| {
-            let result = ready!(this.inner.poll(cx));
-            *this.in_flight = None;
-            let (attempts, status, error) = match &result {
-                Ok(response) => (Attempts::of(response.extensions()), Some(response.status().as_u16()), None),
-                Err(error) => (error.attempts(), None, Some(error.kind())),
+        let mut requests = Requests { first: this.first, copies: this.copies, mailbox: this.mailbox };
+        let result = ready!(this.context.poll(cx, |cx| {
+            loop {
+                requests.post_answers(cx);
+                let poll = this.pipeline.poll(cx);
+                if poll.is_ready() || !requests.follow_instructions(this.inner) {
+                    return poll;
+                }
+            }
+        }));
+        // A copy that lost is cancelled now, however long the caller keeps this future.
+        requests.first.set(None);
+        requests.copies.clear();
+        Poll::Ready(result)
+    }
+}
+
+/// The requests in flight, each under the number of its slot in the mailbox.
+struct Requests<'a, S: Service<Request<Body>>> {
+    first: Pin<&'a mut Option<InFlight<S>>>,
+    copies: &'a mut Vec<Option<Pin<Box<InFlight<S>>>>>,
+    mailbox: &'a Mailbox,
+}
+
+impl<S, R> Requests<'_, S>
+where
+    S: Service<Request<Body>, Response = Response<R>, Error: Into<BoxError> + 'static> + Clone,
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    /// Polls each request, and hands the pipeline the answers of those that have ended.
+    #[inline]
+    fn post_answers(&mut self, cx: &mut Context<'_>) {
+        for number in 0..=self.copies.len() {
+            let in_flight = match number {
+                0 => self.first.as_mut().as_pin_mut(),
+                _ => self.copies[number - 1].as_mut().map(Pin::as_mut),
             };
-            this.reporter.emit_at(Some(attempts.count().max(1)), EventKind::Finished { status, error });
-            Poll::Ready(result.map_err(Error::outbound))
-        })
+            if let Some(Poll::Ready(result)) = in_flight.map(|in_flight| in_flight.poll(cx)) {
+                self.replace(number, None);
+                self.mailbox.answer(number, result.map(|response| response.map(Body::new)));
+            }
+        }
+    }
+
+    /// Sends and cancels what the pipeline has asked for. Returns whether there is a new request to poll.
+    #[inline]
+    fn follow_instructions(&mut self, inner: &mut S) -> bool {
+        let mut has_sent = false;
+        while let Some((number, instruction)) = self.mailbox.next_instruction() {
+            match instruction {
+                Instruction::Cancel => self.replace(number, None),
+                Instruction::Send(request, scope) => {
+                    self.replace(number, Some(send(inner, request, scope)));
+                    has_sent = true;
+                }
+            }
+        }
+        has_sent
+    }
+
+    #[inline]
+    fn replace(&mut self, number: usize, request: Option<InFlight<S>>) {
+        if number == 0 {
+            self.first.set(request);
+            return;
+        }
+        if self.copies.len() < number {
+            self.copies.resize_with(number, || None);
+        }
+        self.copies[number - 1] = request.map(Box::pin);
     }
 }

@@ -1,34 +1,23 @@
 use std::sync::Arc;
 
-use http::{Request, Response};
 use tower_layer::Layer;
 
 use super::Server;
-use super::route::{Plan, RouteLayer};
+use super::policy::ServerPolicy;
+use super::route::RouteSettings;
 use crate::event::Reporter;
-use crate::http::idempotency::OncePerKeyLayer;
-use crate::http::key::{ByRoute, Key};
-use crate::http::server::Handler;
-use crate::http::{
-    ByCaller, ErrorResponseLayer, Http, HttpFallback, Outcome, Problem, RequestHead, TotalLimit, UntilBodyEnds,
-};
+use crate::http::{HttpFallback, Outcome, Problem, RequestHead};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::policy::config::PolicyConfig;
-use crate::policy::control::{Blueprint, Preset, Storage};
-use crate::policy::optional::Optional;
+use crate::policy::keys::PerKey;
+use crate::policy::preset::{Preset, Storage};
 use crate::policy::{ServerConfig, ServerSnapshot};
 use crate::settings::Section;
-use crate::{
-    Body, BulkheadLayer, ConfigError, Control, Error, ErrorKind, FallbackLayer, KeyedLayer, RateLimitLayer,
-    TimeoutLayer, Verdict,
-};
-
-/// Callers choose gRPC methods, and perhaps keys, so routes are bounded too.
-const MAX_ROUTES: u32 = 10_000;
+use crate::{ConfigError, Control, Error, ErrorKind, Verdict};
 
 /// The whole protection for HTTP and gRPC routes: a time limit and a bulkhead. Settings can add a circuit breaker for
 /// each route, a rate limit for each caller, and [idempotency keys](crate::IdempotencyLayer). Its errors become
-/// [responses](ErrorResponseLayer), so it needs no `HandleErrorLayer`.
+/// [responses](crate::http::ErrorResponseLayer), so it needs no `HandleErrorLayer`.
 ///
 /// ```
 /// # #[cfg(feature = "axum")] {
@@ -46,14 +35,7 @@ const MAX_ROUTES: u32 = 10_000;
 /// Clones are the same policy: they share state, settings, hooks and listeners.
 #[derive(Clone)]
 pub struct ServerLayer {
-    fallback: FallbackLayer<Request<Body>, Response<Body>, Http, Http>,
-    rate_limit: RateLimitLayer<ByCaller>,
-    /// `None` if there is no store.
-    idempotency: Option<OncePerKeyLayer>,
-    total: TimeoutLayer<TotalLimit>,
-    routes: KeyedLayer<Key, RouteLayer, ByRoute>,
-    bulkhead: BulkheadLayer<UntilBodyEnds>,
-    blueprint: Arc<Blueprint<RouteLayer>>,
+    policy: Arc<ServerPolicy>,
 }
 
 opaque_debug!(ServerLayer);
@@ -70,7 +52,7 @@ impl ServerLayer {
     /// verdict.
     #[must_use]
     pub fn classify_with(self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) -> Self {
-        self.blueprint.http.set_classifier(classify);
+        self.policy.http.set_classifier(classify);
         self
     }
 
@@ -80,14 +62,14 @@ impl ServerLayer {
     /// Keys appear in events and snapshots, so they must not be secrets.
     #[must_use]
     pub fn key_by(self, key: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
-        self.blueprint.http.set_key_fn(key);
+        self.policy.http.set_key_fn(key);
         self
     }
 
     /// Lets `hook` change each error response, and see the error behind it. It is not called for gRPC requests.
     #[must_use]
     pub fn error_response(self, hook: impl Fn(&mut Problem<'_>) + Send + Sync + 'static) -> Self {
-        self.blueprint.http.set_problem_hook(hook);
+        self.policy.http.set_problem_hook(hook);
         self
     }
 
@@ -105,41 +87,42 @@ impl ServerLayer {
                 None => !failed.verdict().is_permanent() && !matches!(failed.status(), Some(400..500)),
             });
         }
-        self.fallback.set_fallback(fallback);
+        self.policy.http.set_fallback(&fallback);
         self
     }
 
     /// Replaces the settings. Breaker states and timers, permits, hooks and listeners all stay.
     pub fn set_config(&self, config: ServerConfig) -> Result<(), ConfigError> {
-        self.stage(&config.completed(self.idempotency.is_some())?);
+        self.stage(&config.completed(self.policy.idempotency.is_some())?);
         self.refresh();
         Ok(())
     }
 
     /// The state of the bulkhead and of each route's breaker now.
     pub fn snapshot(&self) -> ServerSnapshot {
-        let routes = self.routes.table().layers().into_iter();
-        let breakers = routes.map(|(key, route)| (key.as_str().to_owned(), route.breaker.handle().snapshot()));
+        let ServerPolicy { http, rate_limit, routes, bulkhead, .. } = &*self.policy;
+        let routes = routes.table.layers().into_iter();
+        let breakers = routes.map(|(key, route)| (key.as_str().to_owned(), route.breaker().snapshot()));
         ServerSnapshot {
-            bulkhead: self.bulkhead.handle().snapshot(),
+            bulkhead: bulkhead.handle().snapshot(),
             breakers: breakers.collect(),
-            rate_limit: self.rate_limit.is_enabled().then(|| self.rate_limit.handle().snapshot()),
-            fallback: self.fallback.is_enabled(),
+            rate_limit: rate_limit.is_enabled().then(|| rate_limit.handle().snapshot()),
+            fallback: http.rules().fallback().is_some(),
         }
     }
 
     /// Gives an order to every route, those that are first called later too. A route can be forced open even if the
     /// policy has no breaker.
     pub fn control(&self, control: Control) {
-        self.blueprint.control_all(self.routes.table(), control);
+        self.policy.routes.control_all(control);
     }
 
     /// Gives an order to one route, written as in a snapshot: `"GET /orders/{id}"`, or `"/shop.Orders/Get"` for gRPC.
-    /// It need not have been called yet.
+    /// It need not have been called yet. A path without a method stands for that path with any method.
     ///
     /// It fails only if the route is new and 10,000 others all have requests in flight.
     pub fn control_key(&self, key: &str, control: Control) -> Result<(), Error> {
-        self.blueprint.control_key(self.routes.table(), key, control)
+        self.policy.routes.control_key(key, control)
     }
 }
 
@@ -148,51 +131,28 @@ impl Preset for ServerLayer {
     type Config = ServerConfig;
 
     fn from_completed(config: &ServerConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
-        let (plan, http) = (Plan::new(config.resolve()), Http::new(reporter.clone(), |_| {}));
-        let rate_limit = Section::resolve_or_off(plan.settings.rate_limit.as_ref());
-        let idempotency = Section::resolve_or_off(plan.settings.idempotency.as_ref());
-        let bulkhead = BulkheadLayer::with_settings(&plan.bulkhead, reporter.clone());
-        let blueprint = Blueprint::new(plan, (), http.clone(), reporter.clone());
-        let layer = Self {
-            fallback: FallbackLayer::assemble(http.clone(), http.clone(), reporter.clone()),
-            rate_limit: RateLimitLayer::with_settings(&rate_limit, http.clone()),
-            idempotency: storage.map(|storage| OncePerKeyLayer::new(storage.keys, idempotency, http.clone())),
-            total: TimeoutLayer::with_limits(TotalLimit(http.clone()), reporter),
-            routes: KeyedLayer::assemble(blueprint.table(MAX_ROUTES, "routes"), ByRoute(http)),
-            bulkhead,
-            blueprint,
-        };
-        layer.refresh();
-        layer
+        Self { policy: Arc::new(ServerPolicy::new(config.resolve(), reporter, storage)) }
     }
 
     fn stage(&self, config: &ServerConfig) {
-        self.blueprint.plan.store(Arc::new(Plan::new(config.resolve())));
+        self.policy.routes.stage(RouteSettings::new(config.resolve()));
     }
 
     fn refresh(&self) {
-        self.blueprint.refresh(self.routes.table(), |plan| {
-            self.blueprint.http.update(|rules| plan.write_rules(rules));
-            self.bulkhead.apply(&plan.bulkhead);
-            self.fallback.handle().set_enabled(plan.settings.fallback.resolve().enabled);
-            self.rate_limit.apply(&Section::resolve_or_off(plan.settings.rate_limit.as_ref()));
-            if let Some(idempotency) = &self.idempotency {
-                idempotency.apply(Section::resolve_or_off(plan.settings.idempotency.as_ref()));
-            }
-        });
+        self.policy.refresh();
     }
 
     fn is_shared(&self) -> bool {
-        self.routes.is_shared()
+        Arc::strong_count(&self.policy) > 1
     }
 
     fn reporter(&self) -> &Reporter {
-        &self.blueprint.reporter
+        &self.policy.reporter
     }
 
     #[cfg(feature = "redis")]
     fn member(&self) -> Box<dyn crate::fleet::Member> {
-        crate::policy::member::member(&self.routes, &self.blueprint, Some(self.rate_limit.handle()))
+        crate::policy::member::member(&self.policy.routes, Some(&self.policy.rate_limit.limiter))
     }
 }
 
@@ -205,13 +165,8 @@ impl Default for ServerLayer {
 impl<S> Layer<S> for ServerLayer {
     type Service = Server<S>;
 
-    /// The time limit is outside the queue, so that a caller's deadline covers its wait too. It is inside idempotency,
-    /// so that it still bounds a handler whose client has left.
     #[inline]
     fn layer(&self, inner: S) -> Server<S> {
-        let timed = (&self.total, &self.routes, &self.bulkhead).layer(Handler(inner));
-        let limited = Optional::lasting(Some(&self.rate_limit), Optional::lasting(self.idempotency.as_ref(), timed));
-        let respond = ErrorResponseLayer::with_rules(self.blueprint.http.clone());
-        Server { stack: respond.layer(Optional::lasting(Some(&self.fallback), limited)) }
+        Server { inner, policy: Arc::clone(&self.policy) }
     }
 }

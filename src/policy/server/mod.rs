@@ -1,6 +1,8 @@
 //! The server preset.
 
 mod layer;
+mod pipeline;
+mod policy;
 mod route;
 mod service;
 

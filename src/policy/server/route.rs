@@ -1,65 +1,52 @@
-//! The layer that a server keeps for each route.
+//! The state that a server keeps for each route.
 
 use std::sync::Arc;
 
-use tower_layer::Layer;
-
-use crate::CircuitBreakerLayer;
-use crate::breaker::{BreakerHandle, BreakerSettings, CircuitBreaker, Order};
+use crate::breaker::{Breaker, BreakerHandle, BreakerSettings, Order};
 use crate::event::Reporter;
-use crate::http::{Http, HttpBulkheadSettings, Rules, UntilBodyEnds};
+use crate::http::key::Key;
 use crate::policy::config::ServerSettings;
-use crate::policy::control::{Blueprint, PerKey};
+use crate::policy::keys::PerKey;
 use crate::settings::Section;
 
-/// A server policy's settings, in the form that all its routes share.
-pub(in crate::policy) struct Plan {
-    pub(super) settings: ServerSettings,
+/// A server policy's settings, with the section that each route takes resolved once for all of them.
+pub(in crate::policy) struct RouteSettings {
+    pub(super) policy: ServerSettings,
     breaker: Arc<BreakerSettings>,
-    failure_statuses: Option<Vec<u16>>,
-    pub(super) bulkhead: HttpBulkheadSettings,
 }
 
-impl Plan {
-    pub(super) fn new(settings: ServerSettings) -> Self {
-        let breaker = Section::resolve_or_off(settings.breaker.as_ref());
-        let (bulkhead, failure_statuses) = (settings.bulkhead.resolve(), breaker.failure_statuses);
-        Self { breaker: Arc::new(breaker.base), failure_statuses, bulkhead, settings }
-    }
-
-    pub(super) fn write_rules(&self, rules: &mut Rules) {
-        rules.timeout = self.settings.timeout.resolve();
-        rules.failure_statuses.clone_from(&self.failure_statuses);
+impl RouteSettings {
+    pub(super) fn new(policy: ServerSettings) -> Self {
+        Self { breaker: Arc::new(Section::resolve_or_off(policy.breaker.as_ref()).base), policy }
     }
 }
 
-pub(in crate::policy) struct RouteLayer {
-    pub(super) breaker: CircuitBreakerLayer<Http, UntilBodyEnds>,
+pub(in crate::policy) struct Route {
+    pub(super) breaker: Arc<Breaker>,
 }
 
-impl<S> Layer<S> for RouteLayer {
-    type Service = CircuitBreaker<S, Http, UntilBodyEnds>;
+impl PerKey for Route {
+    type Settings = RouteSettings;
 
-    #[inline]
-    fn layer(&self, inner: S) -> Self::Service {
-        self.breaker.layer(inner)
-    }
-}
-
-impl PerKey for RouteLayer {
-    type Plan = Plan;
-    type Shared = ();
-
-    fn build(blueprint: &Blueprint<Self>, order: Option<Order>, reporter: Reporter) -> Self {
-        let (settings, http) = (Arc::clone(&blueprint.plan.load().breaker), &blueprint.http);
-        Self { breaker: CircuitBreakerLayer::assemble(settings, order, http.clone(), UntilBodyEnds, reporter) }
+    fn new(settings: &RouteSettings, order: Option<Order>, reporter: Reporter) -> Self {
+        Self { breaker: Breaker::new(Arc::clone(&settings.breaker), order, reporter) }
     }
 
-    fn apply(&self, plan: &Plan) {
-        self.breaker.handle().apply(Arc::clone(&plan.breaker));
+    fn apply(&self, settings: &RouteSettings) {
+        self.breaker().apply(Arc::clone(&settings.breaker));
+    }
+
+    /// A path without a method is a gRPC method, or else stands for that path with any method.
+    fn readings(text: &str) -> Vec<Key> {
+        let mut keys = vec![Key::new(text)];
+        if text.starts_with('/') {
+            let methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
+            keys.extend(methods.map(|method| Key::new(&format!("{method} {text}"))));
+        }
+        keys
     }
 
     fn breaker(&self) -> BreakerHandle {
-        self.breaker.handle()
+        BreakerHandle(Arc::clone(&self.breaker))
     }
 }

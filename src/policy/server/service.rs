@@ -1,52 +1,35 @@
+//! The server preset as a Tower service.
+
 use std::convert::Infallible;
+use std::marker::PhantomData;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::route::RouteLayer;
-use crate::bulkhead::Bulkhead;
-use crate::http::idempotency::OncePerKeyLayer;
-use crate::http::key::{ByRoute, Key};
-use crate::http::server::{Handler, watch_request_body};
-use crate::http::{ByCaller, ErrorResponse, FromBody, Http, TotalLimit, UntilBodyEnds};
-use crate::keyed::Keyed;
-use crate::middleware::macros::opaque_debug;
-use crate::policy::optional::Optional;
-use crate::timeout::Timeout;
-use crate::{Body, BoxError, FallbackLayer, RateLimitLayer};
-
-type Timed<S> = Timeout<Keyed<Bulkhead<Handler<S>, UntilBodyEnds>, Key, RouteLayer, ByRoute>, TotalLimit>;
-type Limited<S> = Optional<RateLimitLayer<ByCaller>, Optional<OncePerKeyLayer, Timed<S>>>;
-type Stack<S> = ErrorResponse<Optional<FallbackLayer<Request<Body>, Response<Body>, Http, Http>, Limited<S>>>;
+use super::pipeline;
+use super::policy::ServerPolicy;
+use crate::context::pipeline::{Pipeline, PipelineContext};
+use crate::http::{FromBody, request_id};
+use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::{Body, BoxError};
 
 /// A handler or router under a [`ServerLayer`](super::ServerLayer).
 ///
 /// It is always ready: the inner service is readied once a request is admitted, under its deadline.
 #[derive(Clone)]
 pub struct Server<S> {
-    pub(super) stack: Stack<S>,
+    pub(super) inner: S,
+    pub(super) policy: Arc<ServerPolicy>,
 }
 
 opaque_debug!(Server<S>);
 
 impl<S> Server<S> {
-    /// Gets a reference to the inner service.
-    pub fn get_ref(&self) -> &S {
-        &self.stack.get_ref().inner.inner.inner.get_ref().get_ref().get_ref().0
-    }
-
-    /// Gets a mutable reference to the inner service.
-    pub fn get_mut(&mut self) -> &mut S {
-        &mut self.stack.get_mut().inner.inner.inner.get_mut().get_mut().get_mut().0
-    }
-
-    /// Consumes `self`, returning the inner service.
-    pub fn into_inner(self) -> S {
-        self.stack.into_inner().inner.inner.inner.into_inner().into_inner().into_inner().0
-    }
+    inner_accessors!();
 }
 
 impl<S, B, R> Service<Request<B>> for Server<S>
@@ -67,8 +50,11 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let request = watch_request_body(&self.stack.http.rules(), request);
-        ServerFuture { inner: self.stack.call(request) }
+        let mut context = PipelineContext::new(request_id(request.headers()));
+        let policy = Arc::clone(&self.policy);
+        let mut pipeline = Pipeline::new(pipeline::run(policy, self.inner.clone(), request, context.started()));
+        context.start(|cx| pipeline.start(cx));
+        ServerFuture { pipeline, context, types: PhantomData }
     }
 }
 
@@ -89,8 +75,10 @@ pin_project! {
         R: 'static,
         R::Error: Into<BoxError>,
     {
+        pipeline: Pipeline<Response<Body>>,
         #[pin]
-        inner: <Stack<S> as Service<Request<B>>>::Future,
+        context: PipelineContext,
+        types: PhantomData<fn(S, B) -> R>,
     }
 }
 
@@ -112,6 +100,7 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().inner.poll(cx)
+        let this = self.project();
+        this.context.poll(cx, |cx| this.pipeline.poll(cx)).map(Ok)
     }
 }

@@ -32,6 +32,7 @@ mod key_limits;
 mod keys;
 mod leases;
 mod messages;
+mod nested;
 mod processes;
 mod redrive;
 mod schema;

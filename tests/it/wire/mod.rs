@@ -1,8 +1,10 @@
 //! The presets over real sockets.
 
 mod bodies;
+mod booking;
 mod callers;
 mod chain;
+mod earlier_attempts;
 mod extras;
 mod grpc;
 mod hints;

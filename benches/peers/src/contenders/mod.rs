@@ -5,6 +5,7 @@ mod seatbelt;
 mod seawall;
 mod tower;
 mod tower_resilience;
+mod whole_client;
 mod wrappers;
 
 use std::time::Duration;
@@ -28,5 +29,6 @@ pub fn all() -> Vec<Case> {
     cases.extend(seatbelt::cases());
     cases.extend(wrappers::cases());
     cases.extend(reqwest_stub::cases());
+    cases.extend(whole_client::cases());
     cases
 }

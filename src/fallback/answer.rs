@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use tower_service::Service;
 
+use super::Standby;
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::opaque_debug;
-use crate::{BoxError, ErrorKind, Verdict};
+use crate::receipt::{Stored, may_be_kept};
+use crate::{BoxError, Error, ErrorKind, Verdict};
 
-pub(super) type Answering<Res> = BoxFuture<'static, Result<Res, BoxError>>;
+pub(crate) type Answering<Res> = BoxFuture<'static, Result<Res, BoxError>>;
 type Condition<Req> = dyn Fn(&Failed<Req>) -> bool + Send + Sync;
 
 /// What a [`FallbackLayer`](super::FallbackLayer) or a preset answers when a call fails.
@@ -73,10 +75,31 @@ impl<Req, Res> Fallback<Req, Res> {
         Self { condition: Some(Arc::new(condition)), ..self }
     }
 
-    /// Starts on the answer, if this is a failure to step in for.
-    pub(super) fn start(&self, failed: Failed<Req>, safe_to_resend: bool) -> Option<Answering<Res>> {
-        let wanted = self.condition.as_ref().map_or(!failed.verdict.is_permanent(), |condition| condition(&failed));
-        (wanted && (safe_to_resend || !self.resends)).then(|| (self.answer)(failed))
+    /// Starts on the answer to a call that ended with `verdict`, if that is a failure to step in for. `error` is
+    /// `None` if the call got a response, and `stored` is its receipt.
+    pub(crate) fn start(
+        &self,
+        standby: Standby<Req>,
+        verdict: Verdict,
+        error: Option<&Error>,
+        stored: Option<&Stored>,
+    ) -> Option<Answering<Res>> {
+        if verdict.is_success() {
+            return None;
+        }
+        let failed = Failed { request: standby.request, verdict, kind: error.map(Error::kind) };
+        let wanted = match &self.condition {
+            Some(condition) => condition(&failed),
+            None => !verdict.is_permanent(),
+        };
+        let may_have_run = verdict.may_have_run() || error.is_some_and(Error::ran_earlier);
+        // A dead letter will be redriven, so another service would run it a second time.
+        let is_kept = stored.is_some_and(may_be_kept);
+        let safe_to_resend = standby.whole && !is_kept && (standby.repeatable || !may_have_run);
+        if !wanted || (self.resends && !safe_to_resend) {
+            return None;
+        }
+        Some((self.answer)(failed))
     }
 }
 

@@ -1,0 +1,54 @@
+//! A call that a preset's breaker has let through.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Breaker, Pass, Recorded};
+use crate::context::deadline::Deadline;
+use crate::time::Time;
+use crate::{Error, Verdict};
+
+/// Frees the call's probe slot if it is dropped with no result.
+pub(crate) struct Admitted<'a> {
+    breaker: &'a Arc<Breaker>,
+    /// `None` if the result is not to be counted.
+    pass: Option<Pass>,
+}
+
+impl<'a> Admitted<'a> {
+    /// Asks `breaker` to let a call through.
+    #[inline]
+    pub(crate) fn by(breaker: &'a Arc<Breaker>, deadline: &Deadline) -> Result<Self, Error> {
+        let pass = breaker.admit(|| *deadline)?;
+        Ok(Self { breaker, pass })
+    }
+
+    /// Whether the breaker wants to know the call's result.
+    #[inline]
+    pub(crate) fn is_counted(&self) -> bool {
+        self.pass.is_some()
+    }
+
+    /// Leaves time spent in our own queues out of the call's duration.
+    pub(crate) fn excuse(&mut self, wait: Duration) {
+        if let Some(pass) = &mut self.pass {
+            pass.excuse(wait);
+        }
+    }
+
+    /// Counts the call's result. If it is a success and `has_body`, returns the means to take that back.
+    #[inline]
+    pub(crate) fn record(mut self, verdict: &Verdict, has_body: bool, now: Time) -> Option<Recorded> {
+        let entry = self.breaker.record(self.pass.take()?, verdict, now)?;
+        has_body.then(|| Recorded { breaker: Arc::clone(self.breaker), entry })
+    }
+}
+
+impl Drop for Admitted<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(pass) = self.pass {
+            self.breaker.release(pass);
+        }
+    }
+}

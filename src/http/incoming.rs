@@ -1,0 +1,130 @@
+//! A response on its way through the client preset, in whichever form its client library gave it.
+
+use http::{Extensions, Response};
+
+use super::body::Guards;
+use super::{Body, ResponseHead};
+
+pub(crate) struct Incoming {
+    response: Form,
+    /// They go into the body only when the response leaves the preset, so one that is retried is never rebuilt.
+    pub(crate) guards: Guards,
+}
+
+enum Form {
+    Http(Response<Body>),
+    #[cfg(feature = "reqwest")]
+    Reqwest(reqwest::Response),
+}
+
+impl From<Response<Body>> for Incoming {
+    #[inline]
+    fn from(response: Response<Body>) -> Self {
+        Self { response: Form::Http(response), guards: Guards::default() }
+    }
+}
+
+impl Incoming {
+    #[inline]
+    pub(crate) fn head(&self) -> ResponseHead<'_> {
+        match &self.response {
+            Form::Http(response) => ResponseHead::of(response),
+            #[cfg(feature = "reqwest")]
+            Form::Reqwest(response) => ResponseHead {
+                status: response.status(),
+                headers: response.headers(),
+                extensions: response.extensions(),
+            },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn extensions_mut(&mut self) -> &mut Extensions {
+        match &mut self.response {
+            Form::Http(response) => response.extensions_mut(),
+            #[cfg(feature = "reqwest")]
+            Form::Reqwest(response) => response.extensions_mut(),
+        }
+    }
+
+    /// Whether some of its body is still to come from the peer.
+    #[inline]
+    pub(crate) fn is_streaming(&self) -> bool {
+        match &self.response {
+            Form::Http(response) => response.body().in_memory().is_none(),
+            #[cfg(feature = "reqwest")]
+            Form::Reqwest(response) => response.content_length() != Some(0),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn into_http(self) -> Response<Body> {
+        let response = match self.response {
+            Form::Http(response) => response,
+            #[cfg(feature = "reqwest")]
+            Form::Reqwest(response) => with_reqwest::to_http(response),
+        };
+        self.guards.attach(response)
+    }
+}
+
+#[cfg(feature = "reqwest")]
+mod with_reqwest {
+    use std::mem;
+
+    use http::Response;
+    use reqwest::{ResponseBuilderExt, Url};
+
+    use super::{Body, Form, Guards, Incoming};
+
+    /// In a converted response's extensions, the URL that it came from.
+    #[derive(Clone)]
+    struct FinalUrl(Url);
+
+    impl From<reqwest::Response> for Incoming {
+        #[inline]
+        fn from(response: reqwest::Response) -> Self {
+            Self { response: Form::Reqwest(response), guards: Guards::default() }
+        }
+    }
+
+    impl Incoming {
+        /// `requested` is the request's URL. A response that was made up on this side is said to come from there.
+        #[inline]
+        pub(crate) fn into_reqwest(self, requested: Url) -> reqwest::Response {
+            match self.response {
+                Form::Reqwest(response) if self.guards.is_empty() => response,
+                // reqwest has no way to wrap a response's body in place.
+                Form::Reqwest(response) => {
+                    let url = if *response.url() == requested { requested } else { response.url().clone() };
+                    let guarded = self.guards.around(Response::from(response));
+                    with_url(guarded.map(reqwest::Body::wrap), url)
+                }
+                Form::Http(response) => {
+                    let mut response = self.guards.attach(response);
+                    let url = response.extensions_mut().remove().map_or(requested, |FinalUrl(url)| url);
+                    with_url(response.map(Body::into_reqwest), url)
+                }
+            }
+        }
+    }
+
+    pub(super) fn to_http(mut response: reqwest::Response) -> Response<Body> {
+        let url = response.url().clone();
+        response.extensions_mut().insert(FinalUrl(url));
+        Response::from(response).map(Body::new)
+    }
+
+    /// reqwest takes a response's URL only from a builder, so the extensions are passed through one.
+    #[inline]
+    fn with_url(mut response: Response<reqwest::Body>, url: Url) -> reqwest::Response {
+        let mut builder = Response::builder();
+        if let Some(extensions) = builder.extensions_mut() {
+            mem::swap(extensions, response.extensions_mut());
+        }
+        if let Some(extensions) = builder.url(url).extensions_mut() {
+            mem::swap(extensions, response.extensions_mut());
+        }
+        response.into()
+    }
+}

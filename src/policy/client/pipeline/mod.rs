@@ -1,0 +1,130 @@
+//! What happens to one call through a client, from the outside in.
+//!
+//! | File | Covers |
+//! |---|---|
+//! | This one | The whole call: its dead letter, its fallback, and the report of how it ended |
+//! | [`retries`] | The deadline, the origin, and one round after another until one settles the call |
+//! | [`round`] | One attempt, and the copies that are sent beside it when it is slow |
+//! | [`attempt`] | One request: sending it, classifying its result, and telling the origin |
+//! | [`admission`] | What holds a request back: a pause, the breaker, the rate limit and the bulkhead |
+
+mod admission;
+mod attempt;
+mod retries;
+mod round;
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use http::Request;
+
+use super::policy::ClientPolicy;
+use super::transport::Transport;
+use crate::classify::judge_with;
+use crate::context::pipeline::first_poll;
+use crate::dead_letter::Start;
+use crate::event::{EventKind, Gauge, Level};
+use crate::fallback::Standby;
+use crate::http::{Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
+use crate::time::Time;
+use crate::{Attempts, Body, DeadLetterLayer, Error, Verdict};
+
+/// What stays the same throughout one call.
+struct Call<'a, T> {
+    policy: &'a ClientPolicy,
+    /// Loaded once, so that a reload never changes a call half-way.
+    rules: &'a Rules,
+    transport: &'a T,
+}
+
+/// A result, and what it means.
+struct Classified {
+    result: Result<Incoming, Error>,
+    verdict: Verdict,
+}
+
+/// Makes the call that began at `started`.
+pub(super) async fn run<T: Transport>(
+    policy: &ClientPolicy,
+    transport: &T,
+    mut request: Request<Body>,
+    started: Time,
+) -> Result<Incoming, Error> {
+    let rules = policy.http.load();
+    let call = Call { policy, rules: &rules, transport };
+    let _in_flight = Level::raise(Gauge::InFlight, &policy.reporter);
+
+    grpc::fix_deadline(&mut request);
+    if rules.reads_uri() {
+        *request.uri_mut() = transport.target(request.uri()).to_uri().unwrap_or_default();
+    }
+    let standby = rules.fallback().and_then(|_| rules.standby(&request)).map(Box::new);
+
+    // The rare steps are boxed, so that they add nothing to the size of every call.
+    let mut ended = match policy.dead_letter.as_ref().filter(|_| rules.dead_letter.base.enabled) {
+        Some(dead_letter) => Box::pin(call.send_or_keep(dead_letter, request)).await,
+        None => call.send(request, started).await,
+    };
+    // It answers last, after the request is safely stored.
+    if let Some(standby) = standby.filter(|_| !ended.verdict.is_success()) {
+        ended.result = Box::pin(call.fall_back(*standby, ended.result, ended.verdict)).await;
+    }
+
+    call.report(&ended.result);
+    ended.result.map_err(Error::outbound)
+}
+
+impl<T: Transport> Call<'_, T> {
+    /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
+    async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, request: Request<Body>) -> Classified {
+        let opening = match dead_letter.start(request) {
+            Start::Skipped(request) => return self.send(request, Time::now()).await,
+            Start::Opening(opening) => opening,
+        };
+        first_poll().await;
+        let (request, mut recorded) = opening.await;
+        let mut ended = match request {
+            Ok(request) => {
+                let mut sending = pin!(self.send(request, Time::now()));
+                poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await
+            }
+            Err(refusal) => self.failed(refusal),
+        };
+        let closing = recorded.close(&ended.result, &ended.verdict);
+        if let Some(stored) = closing.await {
+            match ended.result {
+                Ok(ref mut response) => set_receipt(response.extensions_mut(), stored),
+                Err(error) => ended.result = Err(error.with_stored(stored)),
+            }
+        }
+        ended
+    }
+
+    async fn fall_back(
+        &self,
+        standby: Standby<Request<Body>>,
+        failure: Result<Incoming, Error>,
+        verdict: Verdict,
+    ) -> Result<Incoming, Error> {
+        fallback::stand_in(self.rules, standby, failure.map(Incoming::into_http), verdict).await.map(Incoming::from)
+    }
+
+    fn report(&self, result: &Result<Incoming, Error>) {
+        let finished = match result {
+            Ok(response) => EventKind::Finished { status: Some(response.head().status.as_u16()), error: None },
+            Err(error) => EventKind::Finished { status: None, error: Some(error.kind()) },
+        };
+        if self.policy.reporter.is_heard(&finished) {
+            let attempts =
+                result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
+            self.policy.reporter.emit_at(Some(attempts.count().max(1)), finished);
+        }
+    }
+
+    /// Classifies an error that arose on this side, outside any attempt.
+    fn failed(&self, error: Error) -> Classified {
+        let classify = || self.rules.classify(&Note::NONE, Err(&error));
+        let verdict = judge_with(classify, Some(&error), || false);
+        Classified { result: Err(error), verdict }
+    }
+}

@@ -1,0 +1,68 @@
+//! What all the calls of one client policy share, and how settings are applied to it.
+
+use std::sync::Arc;
+
+use super::origin::{Origin, OriginSettings};
+use crate::chaos::ErrorsOnly;
+use crate::event::Reporter;
+use crate::http::{Http, Rules};
+use crate::policy::config::ClientSettings;
+use crate::policy::keys::Keys;
+use crate::policy::preset::Storage;
+use crate::settings::Section;
+use crate::{ChaosConfig, ChaosLayer, DeadLetterConfig, DeadLetterLayer};
+
+pub(super) struct ClientPolicy {
+    /// The settings and hooks that a call loads when it starts.
+    pub(super) http: Http,
+    pub(super) origins: Arc<Keys<Origin>>,
+    /// `None` if there is no store.
+    pub(super) dead_letter: Option<DeadLetterLayer<Http, Http>>,
+    pub(super) chaos: ChaosLayer,
+    pub(super) reporter: Reporter,
+}
+
+impl ClientPolicy {
+    pub(super) fn new(settings: ClientSettings, reporter: Reporter, storage: Option<Storage>) -> Self {
+        let http = Http::new(reporter.clone(), |_| {});
+        let max_origins = settings.max_origins;
+        let dead_letter = storage.map(|storage| {
+            let off = Section::resolve_or_off(None::<&DeadLetterConfig>);
+            DeadLetterLayer::assemble(storage.queue, off, http.clone(), http.clone(), reporter.clone())
+        });
+        let policy = Self {
+            origins: Keys::new(OriginSettings::new(settings), max_origins, "max_origins", &reporter),
+            chaos: ChaosLayer::assemble(&ChaosConfig::default().resolve(), ErrorsOnly, reporter.clone()),
+            http,
+            dead_letter,
+            reporter,
+        };
+        policy.refresh();
+        policy
+    }
+
+    /// Puts the settings that were staged last in force.
+    pub(super) fn refresh(&self) {
+        self.origins.refresh(|OriginSettings { policy: settings, .. }| {
+            self.http.update(|rules| write_rules(settings, rules));
+            self.origins.table.set_max_keys(settings.max_origins);
+            self.chaos.handle().apply(&Section::resolve_or_off(settings.chaos.as_ref()).base);
+            if let Some(dead_letter) = &self.dead_letter {
+                dead_letter.handle().apply(Section::resolve_or_off(settings.dead_letter.as_ref()).base);
+            }
+        });
+    }
+}
+
+fn write_rules(settings: &ClientSettings, rules: &mut Rules) {
+    let timeout = settings.timeout.resolve();
+    rules.timeout = timeout.base;
+    rules.attempt_timeout = timeout.attempt;
+    rules.retry = settings.retry.resolve();
+    rules.one_attempt = !rules.retry.base.enabled || rules.retry.base.max_attempts == 1;
+    rules.retry_after = settings.retry_after.resolve();
+    rules.failure_statuses.clone_from(&settings.breaker.failure_statuses);
+    rules.dead_letter = Section::resolve_or_off(settings.dead_letter.as_ref());
+    rules.fallback_enabled = settings.fallback.resolve().enabled;
+    rules.chaos_status = settings.chaos.as_ref().and_then(|chaos| chaos.status);
+}

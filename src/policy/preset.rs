@@ -1,0 +1,32 @@
+//! What a registry needs of either preset.
+
+use crate::dead_letter::Queue;
+use crate::event::Reporter;
+use crate::http::KeyStore;
+
+pub(super) trait Preset: Clone {
+    /// Its table in the settings file.
+    const SIDE: &str;
+    type Config;
+
+    fn from_completed(config: &Self::Config, reporter: Reporter, storage: Option<Storage>) -> Self;
+
+    /// Sets the settings that `refresh` applies. It emits no event, so it may be called under a lock.
+    fn stage(&self, config: &Self::Config);
+
+    fn refresh(&self);
+
+    /// Whether a clone of it, or a service made from it, exists.
+    fn is_shared(&self) -> bool;
+
+    fn reporter(&self) -> &Reporter;
+
+    #[cfg(feature = "redis")]
+    fn member(&self) -> Box<dyn crate::fleet::Member>;
+}
+
+/// A policy's part of the store.
+pub(super) struct Storage {
+    pub(super) queue: Queue,
+    pub(super) keys: KeyStore,
+}

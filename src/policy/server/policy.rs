@@ -1,0 +1,64 @@
+//! What all the requests of one server policy share, and how settings are applied to it.
+
+use std::sync::Arc;
+
+use super::route::{Route, RouteSettings};
+use crate::event::Reporter;
+use crate::http::idempotency::OncePerKeyLayer;
+use crate::http::{ByCaller, Http, Rules, UntilBodyEnds};
+use crate::policy::config::ServerSettings;
+use crate::policy::keys::Keys;
+use crate::policy::preset::Storage;
+use crate::settings::Section;
+use crate::{BulkheadLayer, RateLimitLayer};
+
+/// Callers choose gRPC methods, and perhaps keys, so routes are bounded too.
+const MAX_ROUTES: u32 = 10_000;
+
+pub(super) struct ServerPolicy {
+    /// The settings and hooks that a request loads when it arrives.
+    pub(super) http: Http,
+    pub(super) rate_limit: RateLimitLayer<ByCaller>,
+    /// `None` if there is no store.
+    pub(super) idempotency: Option<OncePerKeyLayer>,
+    pub(super) routes: Arc<Keys<Route>>,
+    /// One for all routes, since they share one machine.
+    pub(super) bulkhead: BulkheadLayer<UntilBodyEnds>,
+    pub(super) reporter: Reporter,
+}
+
+impl ServerPolicy {
+    pub(super) fn new(settings: ServerSettings, reporter: Reporter, storage: Option<Storage>) -> Self {
+        let http = Http::new(reporter.clone(), |_| {});
+        let rate_limit = Section::resolve_or_off(settings.rate_limit.as_ref());
+        let idempotency = Section::resolve_or_off(settings.idempotency.as_ref());
+        let policy = Self {
+            rate_limit: RateLimitLayer::with_settings(&rate_limit, http.clone()),
+            idempotency: storage.map(|storage| OncePerKeyLayer::new(storage.keys, idempotency, http.clone())),
+            bulkhead: BulkheadLayer::with_settings(&settings.bulkhead.resolve(), reporter.clone()),
+            routes: Keys::new(RouteSettings::new(settings), MAX_ROUTES, "routes", &reporter),
+            http,
+            reporter,
+        };
+        policy.refresh();
+        policy
+    }
+
+    /// Puts the settings that were staged last in force.
+    pub(super) fn refresh(&self) {
+        self.routes.refresh(|RouteSettings { policy: settings, .. }| {
+            self.http.update(|rules| write_rules(settings, rules));
+            self.bulkhead.apply(&settings.bulkhead.resolve());
+            self.rate_limit.apply(&Section::resolve_or_off(settings.rate_limit.as_ref()));
+            if let Some(idempotency) = &self.idempotency {
+                idempotency.apply(Section::resolve_or_off(settings.idempotency.as_ref()));
+            }
+        });
+    }
+}
+
+fn write_rules(settings: &ServerSettings, rules: &mut Rules) {
+    rules.timeout = settings.timeout.resolve();
+    rules.failure_statuses = Section::resolve_or_off(settings.breaker.as_ref()).failure_statuses;
+    rules.fallback_enabled = settings.fallback.resolve().enabled;
+}
