@@ -24,10 +24,6 @@ impl ByteBudget {
         Self { blocks: Arc::new(Semaphore::new(capacity)), capacity }
     }
 
-    pub(crate) fn has_size(&self, bytes: usize) -> bool {
-        self.capacity == blocks(bytes)
-    }
-
     pub(crate) async fn acquire(&self, bytes: usize) -> BytePermit {
         let permit = Arc::clone(&self.blocks).acquire_many_owned(self.share(bytes)).await;
         BytePermit(permit.expect("the semaphore is never closed"))

@@ -65,6 +65,8 @@ pub enum StoreErrorKind {
     BadUrl,
     /// A later version of seawall has written to the store.
     NewerSchema,
+    /// A record could not be withdrawn, because it is being sent, may have run, or is gone.
+    TooLate,
 }
 
 impl StoreError {

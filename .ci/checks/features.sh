@@ -9,3 +9,8 @@ done
 if cargo tree --edges normal --prefix none | grep -E '^(sqlx|libsqlite3|redis|rustls|native-tls|openssl|clap)'; then
   exit 1
 fi
+
+# A program whose rustls uses ring gets no second provider from us.
+if cargo tree --edges normal --prefix none --features postgres-ring | grep -E '^aws-lc'; then
+  exit 1
+fi

@@ -1,5 +1,7 @@
 //! A call that may become a dead letter. The dead letter layer and the client preset both go through these steps.
 
+use std::time::Duration;
+
 use super::pack::Limits;
 use super::pending::{Ending, PendingRecord};
 use super::{DeadLetterLayer, Pack, Packing};
@@ -19,7 +21,8 @@ pub(crate) enum Start<Req> {
 }
 
 impl<P, C> DeadLetterLayer<P, C> {
-    pub(crate) fn start<Req>(&self, request: Req) -> Start<P::Request>
+    /// `time_limit` is the call's own, if the caller knows it. It shortens the wait for the store.
+    pub(crate) fn start<Req>(&self, request: Req, time_limit: Duration) -> Start<P::Request>
     where
         P: Pack<Req>,
     {
@@ -31,7 +34,7 @@ impl<P, C> DeadLetterLayer<P, C> {
             Packing::Started(packing) => packing,
         };
         let keeps_permanent = self.pack.keeps_permanent();
-        let opening = PendingRecord::open(self.desk.clone(), settings, packing);
+        let opening = PendingRecord::open(self.desk.clone(), settings, packing, time_limit);
         Start::Opening(Box::pin(async move {
             let (request, record) = opening.await;
             (request, RecordedCall { record, keeps_permanent })

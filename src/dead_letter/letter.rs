@@ -44,9 +44,24 @@ pub struct Letter {
     pub(crate) redrives: u32,
     pub(crate) created_at: SystemTime,
     pub(crate) updated_at: SystemTime,
-    pub(crate) age: Duration,
+    /// By the database's clock.
+    pub(crate) read_at: SystemTime,
+    pub(crate) timing: Timing,
     pub(crate) history: History,
     pub(crate) content: Content,
+}
+
+/// What decides when a record is sent.
+#[derive(Clone)]
+pub(crate) struct Timing {
+    /// It was enqueued, and not kept after a failure.
+    pub(crate) enqueued: bool,
+    /// When it was stored, first due or requeued. `max_age` counts from here.
+    pub(crate) starts_at: SystemTime,
+    pub(crate) not_before: Option<SystemTime>,
+    pub(crate) backoff_until: Option<SystemTime>,
+    /// An earlier record has the same ordering key.
+    pub(crate) is_blocked: bool,
 }
 
 /// Where a [`Letter`] stands.
@@ -57,7 +72,7 @@ pub enum Status {
     InFlight,
     /// It waits for a redrive, or is being redriven.
     Pending,
-    /// It failed for good, or too often, and is redriven only on request.
+    /// It failed for good, too often or for too long, and is redriven only on request.
     Parked,
 }
 
@@ -123,6 +138,16 @@ impl Letter {
         self.updated_at
     }
 
+    /// When a background redrive will next send it, which may be in the past. `None` if no time will bring that about:
+    /// it is parked or in flight, needs force, or waits for an earlier record with its ordering key.
+    pub fn due_at(&self) -> Option<SystemTime> {
+        let needs_force = self.may_have_run() && !self.is_repeatable();
+        if self.status != Status::Pending || needs_force || self.timing.is_blocked {
+            return None;
+        }
+        [Some(self.updated_at), self.timing.not_before, self.timing.backoff_until].into_iter().max().flatten()
+    }
+
     /// Its last 50 attempts, oldest first.
     pub fn attempts(&self) -> &[Attempt] {
         &self.history.attempts
@@ -131,6 +156,16 @@ impl Letter {
     /// The body of an HTTP request, or the JSON of any other message.
     pub fn body(&self) -> &[u8] {
         &self.content.body
+    }
+
+    /// The time from when it was stored until it was read.
+    pub(crate) fn age(&self) -> Duration {
+        self.read_at.duration_since(self.created_at).unwrap_or_default()
+    }
+
+    /// The age that `max_age` limits, when it was read.
+    pub(crate) fn scheduled_age(&self) -> Duration {
+        self.read_at.duration_since(self.timing.starts_at).unwrap_or_default()
     }
 }
 
@@ -157,4 +192,26 @@ pub struct QueueStats {
     /// The age of the oldest pending record. Serialized as `oldest_age_ms`.
     #[cfg_attr(feature = "config", serde(rename = "oldest_age_ms", serialize_with = "crate::time::as_millis"))]
     pub oldest_age: Option<Duration>,
+}
+
+/// What `Store::requeue` did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct RequeueReport {
+    /// The records that are pending again.
+    pub requeued: u64,
+    /// Those of them that may have run and are not repeatable, and so are sent only by force.
+    pub needing_force: u64,
+}
+
+/// What `Store::import` did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ImportReport {
+    /// The records that were added.
+    pub imported: u64,
+    /// The records whose ids the store held already.
+    pub skipped: u64,
 }

@@ -22,16 +22,20 @@
 //!
 //! A request that fails or is refused is stored before its caller hears of it, and the caller gets a
 //! [`Receipt`](crate::Receipt) or the reason why there is none. A permanent failure is *parked*: it is redriven only on
-//! request, and holds up no other record. Records never expire.
+//! request, and holds up no other record. No record is ever dropped for its age.
+//!
+//! [`DeadLetterLayer::enqueue`] stores a request without trying it first, at once or for later. A [`Batch`] commits
+//! several enqueues and withdrawals together.
 //!
 //! With `write_ahead`, the record is made before the first attempt and removed after a definite answer, so a crash or a
 //! dropped call loses nothing. The call holds a lease on it meanwhile, so a [`Redrive`] cannot race it.
 
 mod call;
 mod config;
+mod enqueue;
 mod filter;
 mod future;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 mod json;
 mod layer;
 mod letter;
@@ -45,15 +49,16 @@ mod watchdog;
 mod writer;
 
 pub(crate) use self::call::Start;
-pub use self::config::DeadLetterConfig;
 pub(crate) use self::config::DeadLetterSettings;
+pub use self::config::{DeadLetterConfig, RedriveConfig};
+pub use self::enqueue::{Batch, Enqueue, Enqueued, Withdraw};
 pub use self::filter::Filter;
 pub use self::future::ResponseFuture;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 pub use self::json::Json;
 pub use self::layer::{DeadLetterHandle, DeadLetterLayer};
-pub(crate) use self::letter::Content;
-pub use self::letter::{Letter, QueueStats, Status};
+pub(crate) use self::letter::{Content, Timing};
+pub use self::letter::{ImportReport, Letter, QueueStats, RequeueReport, Status};
 pub(crate) use self::pack::{Carry, Limits, Pack, Packed, Packing, Unpack};
 pub use self::queue::Queue;
 pub use self::redrive::{Fate, Redrive, RedriveReport, RedriveTask};

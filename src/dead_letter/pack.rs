@@ -21,6 +21,11 @@ pub trait Pack<Req> {
     /// Starts to copy the request. `limits` is `None` if nothing is to be kept.
     fn pack(&self, request: Req, limits: Option<Limits<'_>>) -> Packing<Self::Request>;
 
+    /// Starts to copy a request that is enqueued. It is skipped only if it could never be sent from a record.
+    fn pack_to_enqueue(&self, request: Req, limits: Limits<'_>) -> Packing<Self::Request> {
+        self.pack(request, Some(limits))
+    }
+
     /// Whether a permanent failure is parked, or left to the caller alone.
     fn keeps_permanent(&self) -> bool;
 }

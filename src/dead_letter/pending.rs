@@ -23,6 +23,9 @@ use crate::{Error, ErrorKind, Receipt, StoreError};
 /// How long a call waits to read from a store that is stuck. SQLite can be read while it is locked.
 const READ_TIMEOUT_WHILE_STUCK: Duration = Duration::from_millis(100);
 
+/// A time limit shorter than this does not shorten the wait for the store, which would cost such calls their records.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+
 pub(super) enum Ending {
     /// There is nothing to keep.
     Answered,
@@ -36,6 +39,8 @@ pub(super) struct PendingRecord {
     pub(super) journal: Arc<Journal>,
     queue: Arc<SharedQueue>,
     settings: Arc<DeadLetterSettings>,
+    /// How long the store may hold up a call that has not failed.
+    max_wait: Duration,
     /// The copy of the request, or why it cannot be kept.
     record: Result<Arc<NewRecord>, StoreError>,
     /// Set from the first write until the last one is ordered.
@@ -54,6 +59,7 @@ impl PendingRecord {
         queue: Arc<SharedQueue>,
         settings: Arc<DeadLetterSettings>,
         packing: BoxFuture<'static, Packed<Req>>,
+        time_limit: Duration,
     ) -> (Result<Req, Error>, Self) {
         queue.watch_depth();
         let Packed { request, content, flaw } = packing.await;
@@ -63,7 +69,8 @@ impl PendingRecord {
             None => Ok(Arc::new(NewRecord::new(&queue.queue, settings.max_records, content))),
             Some(flaw) => Err(flaw),
         };
-        let deadline = Time::now().plus(settings.store_timeout);
+        let max_wait = settings.store_timeout.min(time_limit.max(SHORTEST_WAIT));
+        let deadline = Time::now().plus(max_wait);
         let is_behind = match ordering_key {
             Some(key) => has_backlog(&queue, key, deadline).await,
             None => false,
@@ -72,6 +79,7 @@ impl PendingRecord {
             journal,
             queue,
             settings,
+            max_wait,
             record,
             writer: None,
             is_written_ahead: false,
@@ -114,15 +122,14 @@ impl PendingRecord {
 
     /// Removes or completes the record. Yields what to tell the caller, if the call failed.
     pub(super) async fn close(mut self, ending: Ending) -> Option<Stored> {
-        let deadline = Time::now().plus(self.settings.store_timeout);
         match ending {
             Ending::Answered => {
-                self.remove(deadline).await;
+                self.remove(Time::now().plus(self.max_wait)).await;
                 None
             }
             Ending::Failed { parked, wait } => {
                 let state = State { parked, wait, history: self.journal.history(), ..State::default() };
-                let stored = self.keep(state, deadline).await;
+                let stored = self.keep(state, Time::now().plus(self.settings.store_timeout)).await;
                 self.is_closed = true;
                 self.outlives_call = may_be_kept(&stored);
                 Some(stored)
@@ -229,7 +236,7 @@ async fn has_backlog(queue: &SharedQueue, ordering_key: String, deadline: Time) 
     let first = if queue.watchdog.is_stuck() {
         within(limit.min(READ_TIMEOUT_WHILE_STUCK), first).await
     } else {
-        queue.watchdog.wait(limit, limit, first).await
+        queue.watchdog.wait(limit, queue.settings.load_full().store_timeout, first).await
     };
     match first.flatten() {
         Ok(first) => !first.is_empty(),

@@ -1,4 +1,5 @@
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tower_service::Service;
 
@@ -35,7 +36,7 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        match self.layer.start(request) {
+        match self.layer.start(request, Duration::MAX) {
             Start::Skipped(request) => ResponseFuture::passing(Dispatch::shared(&mut self.inner, request)),
             Start::Opening(opening) => {
                 ResponseFuture::keeping(self.inner.clone(), opening, self.layer.classifier.clone())

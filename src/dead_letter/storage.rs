@@ -1,13 +1,16 @@
-//! What dead letters need of a database.
+//! What dead letters need of a database. Each method is atomic, and what it writes is durable when it returns.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::{Content, Filter, Letter, QueueStats};
+use crate::StoreError;
 use crate::context::journal::{History, Protocol};
 use crate::lease::StoreFuture;
 
-/// Each method is atomic, and what it writes is durable when it returns.
-pub(crate) trait Letters: Send + Sync {
+pub(crate) trait Letters: Records + DueRecords + Batches + Send + Sync {}
+
+/// Making, leasing, reading and removing records.
+pub(crate) trait Records {
     /// Makes a record at revision 0, unless its id exists or the queue holds `max_records`. Returns whether it did.
     fn insert<'a>(&'a self, record: &'a NewRecord, state: &'a State) -> StoreFuture<'a, bool>;
 
@@ -18,11 +21,10 @@ pub(crate) trait Letters: Send + Sync {
 
     fn remove<'a>(&'a self, id: &'a str) -> StoreFuture<'a, ()>;
 
-    /// The oldest record that could be leased now.
-    fn next_due<'a>(&'a self, due: &'a Due) -> StoreFuture<'a, Option<Letter>>;
-
     /// Leases `letter`, marks it "may have run" and counts a redrive, unless it has changed since it was read.
     fn lease<'a>(&'a self, letter: &'a Letter, length: Duration) -> StoreFuture<'a, Option<Lease>>;
+
+    fn get(&self, position: i64) -> StoreFuture<'_, Option<Letter>>;
 
     /// Up to `limit` records after `position`, oldest first.
     fn list<'a>(&'a self, filter: &'a Filter, position: i64, limit: u32) -> StoreFuture<'a, Vec<Letter>>;
@@ -36,6 +38,51 @@ pub(crate) trait Letters: Send + Sync {
     /// One queue, or all that have records. It costs the same however deep they are.
     fn stats<'a>(&'a self, queue: Option<&'a str>) -> StoreFuture<'a, Vec<QueueStats>>;
 }
+
+/// Finding what a redrive should send.
+///
+/// A record's lease, wait and back-off are its *timers*. The methods that go by target see a record only once
+/// `expire_timers` has cleared the timers that hold it, and so cost nothing for records that are not due.
+pub(crate) trait DueRecords {
+    /// The time until the next timer of a pending record ends: zero if one has.
+    fn next_timer<'a>(&'a self, queue: &'a str) -> StoreFuture<'a, Option<Duration>>;
+
+    /// Clears some of the timers that have ended. Without `force`, it parks the enqueued records among them that need
+    /// force, whose sender was killed for example.
+    fn expire_timers<'a>(&'a self, queue: &'a str, force: bool) -> StoreFuture<'a, Vec<Expired>>;
+
+    /// The targets that may have due records, the one with the oldest first.
+    fn due_targets<'a>(&'a self, due: &'a Due) -> StoreFuture<'a, Vec<String>>;
+
+    /// Up to `limit` due records after the position `after`, oldest first.
+    fn candidates<'a>(
+        &'a self,
+        due: &'a Due,
+        target: Option<&'a str>,
+        after: i64,
+        limit: u32,
+    ) -> StoreFuture<'a, Vec<Candidate>>;
+
+    /// The next record with the ordering key of `letter`, if it is due.
+    fn successor<'a>(&'a self, due: &'a Due, letter: &'a Letter) -> StoreFuture<'a, Option<Candidate>>;
+
+    /// Hides some blocked records after the position `after` from background redrives, until their turn comes.
+    fn defer_blocked<'a>(&'a self, queue: &'a str, target: &'a str, after: i64) -> StoreFuture<'a, ()>;
+}
+
+/// Changing several records at once.
+pub(crate) trait Batches {
+    /// Returns the id of each enqueued record. For a key that is taken, that is the earlier record's.
+    fn commit(&self, changes: Vec<Change>) -> StoreFuture<'_, Vec<String>>;
+
+    /// Makes a page of parked records after the position `after` pending. `None` if there is none.
+    fn requeue<'a>(&'a self, filter: &'a Filter, after: i64) -> StoreFuture<'a, Option<RequeuedPage>>;
+
+    /// Adds the records whose ids are new, and returns how many.
+    fn import(&self, letters: LetterSource) -> StoreFuture<'_, u64>;
+}
+
+pub(crate) type LetterSource = Box<dyn Iterator<Item = Result<Letter, StoreError>> + Send>;
 
 pub(crate) struct NewRecord {
     pub(crate) id: String,
@@ -64,8 +111,10 @@ pub(crate) struct State {
     pub(crate) parked: bool,
     pub(crate) redrives: u32,
     pub(crate) history: History,
-    /// What the peer asked for. No redrive comes sooner.
+    /// What the peer or the enqueuer asked for. No redrive comes sooner.
     pub(crate) wait: Duration,
+    /// The same as a time. It replaces `wait`.
+    pub(crate) not_before: Option<SystemTime>,
     /// No background redrive comes sooner.
     pub(crate) backoff: Duration,
 }
@@ -75,10 +124,40 @@ pub(crate) struct State {
 pub(crate) struct Due {
     pub(crate) filter: Filter,
     pub(crate) protocol: Protocol,
-    pub(crate) after_position: i64,
     pub(crate) force: bool,
     pub(crate) in_background: bool,
-    /// Nothing is removed, so a record counts as out of its successor's way if it could be sent.
     pub(crate) dry_run: bool,
-    pub(crate) skipped_targets: Vec<String>,
+}
+
+/// A due record, without its content.
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    pub(crate) position: i64,
+    pub(crate) revision: i64,
+    pub(crate) target: String,
+    /// An earlier record has the same ordering key.
+    pub(crate) is_blocked: bool,
+}
+
+/// A record with a timer that has ended.
+pub(crate) struct Expired {
+    pub(crate) position: i64,
+    pub(crate) target: String,
+    pub(crate) is_parked: bool,
+}
+
+pub(crate) enum Change {
+    Enqueue { record: Box<NewRecord>, state: State, key: Option<EnqueueKey> },
+    Withdraw { queue: String, id: String },
+}
+
+pub(crate) struct EnqueueKey {
+    pub(crate) key: String,
+    pub(crate) ttl: Duration,
+}
+
+pub(crate) struct RequeuedPage {
+    pub(crate) last_position: i64,
+    pub(crate) requeued: u64,
+    pub(crate) needing_force: u64,
 }

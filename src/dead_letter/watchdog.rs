@@ -13,8 +13,8 @@ use crate::sync::Mutex;
 use crate::time::Time;
 use crate::{StoreError, StoreErrorKind};
 
-/// A call that gives up after less than this, for a short deadline of its own, proves nothing of the store.
-const SHORTEST_STALL: Duration = Duration::from_secs(1);
+/// A call that had less than this left to wait, or half of `store_timeout`, proves nothing of the store.
+const SHORTEST_STALL: Duration = Duration::from_millis(500);
 
 /// The store is *stuck* from when a call has waited in vain while no write succeeded, until a write succeeds.
 pub(super) struct Watchdog {
@@ -81,9 +81,8 @@ impl Watchdog {
             Err(late) => late,
         };
         let mut state = self.state.lock();
-        let stalled_for = Time::now().since(state.last_success.max(started));
         // A store that is only slow has finished other calls' writes meanwhile.
-        if state.last_success > started || stalled_for < store_timeout.min(SHORTEST_STALL) {
+        if state.last_success > started || limit < (store_timeout / 2).min(SHORTEST_STALL) {
             return Err(late);
         }
         state.is_stuck = true;

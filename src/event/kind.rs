@@ -94,12 +94,20 @@ pub enum EventKind {
     Reprocessed {
         /// The record's id.
         id: String,
+        /// The status of its last response, if it got one.
+        status: Option<u16>,
+        /// What came of its last attempt, in words.
+        outcome: String,
     },
     /// A dead letter was set aside, and is redriven only on request.
     #[non_exhaustive]
     Parked {
         /// The record's id.
         id: String,
+        /// The status of its last response, if it got one.
+        status: Option<u16>,
+        /// What came of its last attempt, in words.
+        outcome: String,
     },
     /// A dead letter that may have run is being redriven so late that the server may have forgotten its key.
     #[non_exhaustive]
@@ -170,8 +178,10 @@ impl fmt::Display for EventKind {
             Self::ChaosInjected { latency, .. } => write!(f, "CHAOS IS ON: delayed a call by {}", pretty(*latency)),
             Self::CallerUnknown { advice } => write!(f, "cannot tell who is calling: {advice}"),
             Self::DeadLettered { receipt } => receipt.fmt(f),
-            Self::Reprocessed { id } => write!(f, "delivered dead letter {}", id.escape_debug()),
-            Self::Parked { id } => write!(f, "parked dead letter {}", id.escape_debug()),
+            Self::Reprocessed { id, .. } => write!(f, "delivered dead letter {}", id.escape_debug()),
+            Self::Parked { id, outcome, .. } => {
+                write!(f, "parked dead letter {}: {}", id.escape_debug(), outcome.escape_debug())
+            }
             Self::StaleKey { id, age } => {
                 let (id, hours) = (id.escape_debug(), age.as_secs() / 3600);
                 write!(f, "dead letter {id} is {hours}h old, so the server may have forgotten its idempotency key")

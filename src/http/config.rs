@@ -24,6 +24,8 @@ section! {
         @into not_run_statuses: Vec<u16> as Statuses = vec![429],
         /// Whether an `Idempotency-Key` makes a request repeatable, and whether to add one. Default: honor.
         idempotency_key: IdempotencyKeys as Word = IdempotencyKeys::Honor,
+        /// The header that carries that key, for a service that calls it something else. Default: idempotency-key.
+        idempotency_header: HeaderName as Header = super::IDEMPOTENCY_KEY,
         /// Paths that are safe to repeat whatever the method, such as a search by POST or a gRPC method. A final `*`
         /// matches any rest. Default: none.
         repeatable_paths: Vec<String> as ListOf<PathPattern> = Vec::new(),

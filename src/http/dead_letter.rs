@@ -86,42 +86,19 @@ where
 
     fn pack(&self, request: Request<B>, limits: Option<Limits<'_>>) -> Packing<Request<Body>> {
         let rules = self.load();
-        let mut request = request.map(Body::new);
-        let Some(Limits(settings)) = limits.filter(|_| rules.keeps(&request)) else { return Packing::Skipped(request) };
-        rules.add_idempotency_key(&mut request);
-        request.extensions_mut().insert(Kept);
-        let DeadLetterSettings { max_body, store_timeout, ordered, .. } = *settings;
-        Packing::Started(Box::pin(async move {
-            let body = Buffering::new(std::mem::take(request.body_mut()), max_body).within(store_timeout).await;
-            let flaw = body.shortfall.as_ref().map(|shortfall| match shortfall {
-                Shortfall::TooLarge => StoreError::over_max_body(max_body),
-                Shortfall::TooSlow => StoreError::unstorable("its body took longer than dead_letter.store_timeout"),
-                Shortfall::Failed(_) => StoreError::unstorable("its body could not be read"),
-            });
-            let head = Head {
-                first_line: format!("{} {}", request.method(), without_userinfo(request.uri())),
-                headers: rules.without_secrets(request.headers()),
-                trailers: body.trailers.as_ref().map(|trailers| rules.without_secrets(trailers)),
-            };
-            let options = CallOptions::of(&request);
-            let target = rules.origin_key(&request, Target::Uri(request.uri())).as_str().to_owned();
-            let content = Content {
-                protocol: Protocol::Http,
-                tenant: options.tenant.as_deref().map(String::from),
-                ordering_key: options
-                    .ordering_key
-                    .as_deref()
-                    .map(String::from)
-                    .or_else(|| ordered.then(|| target.clone())),
-                target,
-                repeatable: rules.is_repeatable(&request),
-                keyed: !request.method().is_idempotent() && head.headers.contains_key(super::IDEMPOTENCY_KEY),
-                head: head.encode(),
-                body: body.data.clone(),
-            };
-            *request.body_mut() = body.into_body();
-            Packed { request, content, flaw }
-        }))
+        let request = request.map(Body::new);
+        match limits {
+            Some(Limits(settings)) if rules.keeps(&request) => copy(rules, request, settings),
+            _ => Packing::Skipped(request),
+        }
+    }
+
+    fn pack_to_enqueue(&self, request: Request<B>, Limits(settings): Limits<'_>) -> Packing<Request<Body>> {
+        let request = request.map(Body::new);
+        if is_conversation(request.headers()) || request.uri().scheme().is_none() {
+            return Packing::Skipped(request);
+        }
+        copy(self.load(), request, settings)
     }
 
     fn keeps_permanent(&self) -> bool {
@@ -129,11 +106,53 @@ where
     }
 }
 
+fn copy(rules: Arc<Rules>, mut request: Request<Body>, settings: &DeadLetterSettings) -> Packing<Request<Body>> {
+    rules.add_idempotency_key(&mut request);
+    request.extensions_mut().insert(Kept);
+    let DeadLetterSettings { max_body, store_timeout, ordered, .. } = *settings;
+    Packing::Started(Box::pin(async move {
+        let body = Buffering::new(std::mem::take(request.body_mut()), max_body).within(store_timeout).await;
+        let flaw = body.shortfall.as_ref().map(|shortfall| match shortfall {
+            Shortfall::TooLarge => StoreError::over_max_body(max_body),
+            Shortfall::TooSlow => StoreError::unstorable("its body took longer than dead_letter.store_timeout"),
+            Shortfall::Failed(_) => StoreError::unstorable("its body could not be read"),
+        });
+        let head = Head {
+            first_line: format!("{} {}", request.method(), without_userinfo(request.uri())),
+            headers: rules.without_secrets(request.headers()),
+            trailers: body.trailers.as_ref().map(|trailers| rules.without_secrets(trailers)),
+        };
+        let options = CallOptions::of(&request);
+        let target = rules.origin_key(&request, Target::Uri(request.uri())).as_str().to_owned();
+        let ordering_key = match &options.ordering_key {
+            Some(key) => Some(key.to_string()),
+            None => ordered.then(|| target.clone()),
+        };
+        let content = Content {
+            protocol: Protocol::Http,
+            tenant: options.tenant.as_deref().map(String::from),
+            ordering_key,
+            target,
+            repeatable: rules.is_repeatable(&request),
+            keyed: !request.method().is_idempotent() && head.headers.contains_key(&rules.retry.idempotency_header),
+            head: head.encode(),
+            body: body.data.clone(),
+        };
+        *request.body_mut() = body.into_body();
+        Packed { request, content, flaw }
+    }))
+}
+
+/// An upgrade or a gRPC call may be a conversation, which cannot be sent again from a record.
+fn is_conversation(headers: &HeaderMap) -> bool {
+    headers.contains_key(UPGRADE) || grpc::is_grpc(headers)
+}
+
 impl Rules {
-    /// An upgrade or a gRPC call may be a conversation, which cannot be sent again from a record.
     fn keeps(&self, request: &Request<Body>) -> bool {
-        let is_conversation = request.headers().contains_key(UPGRADE) || grpc::is_grpc(request.headers());
-        self.dead_letter.methods.contains(request.method()) && !is_conversation && !is_redriven(request.extensions())
+        self.dead_letter.methods.contains(request.method())
+            && !is_conversation(request.headers())
+            && !is_redriven(request.extensions())
     }
 
     fn without_secrets(&self, fields: &HeaderMap) -> HeaderMap {

@@ -5,14 +5,14 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-pub(super) struct Head {
-    pub(super) first_line: String,
-    pub(super) headers: HeaderMap,
-    pub(super) trailers: Option<HeaderMap>,
+pub(crate) struct Head {
+    pub(crate) first_line: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) trailers: Option<HeaderMap>,
 }
 
 impl Head {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let mut stored = format!("{}\n", self.first_line).into_bytes();
         write_fields(&mut stored, &self.headers);
         stored.push(b'\n');
@@ -23,7 +23,7 @@ impl Head {
     }
 
     /// `None` if `stored` is damaged.
-    pub(super) fn decode(stored: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(stored: &[u8]) -> Option<Self> {
         let mut lines = stored.split(|&byte| byte == b'\n');
         let first_line = str::from_utf8(lines.next()?).ok()?.to_owned();
         let headers = read_fields(&mut lines)?;

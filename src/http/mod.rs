@@ -46,7 +46,7 @@ mod dead_letter;
 mod exchange;
 pub(crate) mod fallback;
 pub(crate) mod grpc;
-mod head;
+pub(crate) mod head;
 mod hedge;
 mod hints;
 mod hooks;

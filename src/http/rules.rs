@@ -110,7 +110,7 @@ impl Rules {
     /// Whether `request` has a key that the peer is taken to honour.
     pub(super) fn has_idempotency_key<B>(&self, request: &Request<B>) -> bool {
         self.retry.idempotency_key != IdempotencyKeys::Ignore
-            && request.headers().get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty())
+            && request.headers().get(&self.retry.idempotency_header).is_some_and(|key| !key.is_empty())
     }
 
     /// Whether a hook or a dead letter will be shown a call's `Uri`.
@@ -122,7 +122,7 @@ impl Rules {
     /// Gives `request` an idempotency key, if keys are generated and it needs one.
     pub(crate) fn add_idempotency_key<B>(&self, request: &mut Request<B>) {
         if self.retry.idempotency_key == IdempotencyKeys::Generate && !request.method().is_idempotent() {
-            request.headers_mut().entry(IDEMPOTENCY_KEY).or_insert_with(|| {
+            request.headers_mut().entry(&self.retry.idempotency_header).or_insert_with(|| {
                 HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is plain ASCII")
             });
         }

@@ -1,9 +1,11 @@
 //! The database that holds dead letters and idempotency keys.
 
 mod config;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
+mod export;
+#[cfg(any(feature = "postgres", feature = "postgres-ring"))]
 mod postgres;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -12,7 +14,7 @@ use std::sync::Arc;
 
 pub use self::config::StoreConfig;
 use crate::dead_letter::storage::Letters;
-use crate::dead_letter::{Filter, Letter, Queue, QueueStats};
+use crate::dead_letter::{Filter, ImportReport, Letter, Queue, QueueStats, RequeueReport};
 use crate::http::KeyStore;
 use crate::http::idempotency::storage::Keys;
 use crate::lease::StoreFuture;
@@ -33,9 +35,9 @@ trait Backend: Letters + Keys {
 /// |---|---|---|
 /// | `sqlite://seawall.db` | `sqlite` | A file that only its owner can read. Processes on one machine can share it. |
 /// | `sqlite::memory:` | `sqlite` | For tests: it is gone when the process ends. |
-/// | `postgres://user:password@host/database` | `postgres` | For many machines. Its tables begin with `seawall_`. |
+/// | `postgres://user:password@host/database` | `postgres` or `postgres-ring` | For many machines. Its tables begin with `seawall_`. |
 ///
-/// Opening it brings its tables up to date. A store that a later version has written to is refused. A SQLite store
+/// Opening it brings its tables up to date. A store of a format that this version cannot use is refused. A SQLite store
 /// works for as long as the Tokio runtime that opened it.
 #[derive(Clone)]
 pub struct Store(Arc<dyn Backend>);
@@ -54,7 +56,7 @@ impl Store {
     }
 
     /// A store that connects when it is first used.
-    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(unused_variables))]
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring")), expect(unused_variables))]
     pub(crate) fn unopened(url: &str, create: bool) -> Result<Self, StoreError> {
         let bad_url = |why: &str| Err(StoreError::new(StoreErrorKind::BadUrl, why));
         match url.split_once(':').map(|(scheme, _)| scheme) {
@@ -62,9 +64,9 @@ impl Store {
             Some("sqlite") => Ok(Self(Arc::new(sql::Sql::new(sqlite::Sqlite::new(url, create)?)))),
             #[cfg(not(feature = "sqlite"))]
             Some("sqlite") => bad_url("a SQLite store needs seawall's feature `sqlite`; turn it on in Cargo.toml"),
-            #[cfg(feature = "postgres")]
+            #[cfg(any(feature = "postgres", feature = "postgres-ring"))]
             Some("postgres" | "postgresql") => Ok(Self(Arc::new(sql::Sql::new(postgres::Postgres::new(url, create)?)))),
-            #[cfg(not(feature = "postgres"))]
+            #[cfg(not(any(feature = "postgres", feature = "postgres-ring")))]
             Some("postgres" | "postgresql") => {
                 bad_url("a PostgreSQL store needs seawall's feature `postgres`; turn it on in Cargo.toml")
             }
@@ -112,5 +114,34 @@ impl Store {
                 step => purged += step,
             }
         }
+    }
+
+    /// Makes the parked records that `filter` picks pending again. Their redrives and their age count from zero, and
+    /// they keep their ids, their attempts and their places in their orders.
+    pub async fn requeue(&self, filter: &Filter) -> Result<RequeueReport, StoreError> {
+        let mut report = RequeueReport::default();
+        let mut after = 0;
+        while let Some(page) = self.0.requeue(filter, after).await? {
+            report.requeued += page.requeued;
+            report.needing_force += page.needing_force;
+            after = page.last_position;
+        }
+        Ok(report)
+    }
+
+    /// Adds the records in `lines`, which has the JSON of one [`Letter`] on each line, as `seawall dlq export` writes
+    /// it. Records whose ids the store holds are skipped, and `max_records` does not apply.
+    ///
+    /// It is one transaction: after a bad line, which the error names, nothing has been added. `lines` is read with
+    /// blocking calls while that transaction is open, and in SQLite other writers wait for it.
+    #[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
+    pub async fn import(&self, lines: impl std::io::BufRead + Send + 'static) -> Result<ImportReport, StoreError> {
+        use std::sync::atomic::{AtomicU64, Ordering};
+
+        let read = Arc::new(AtomicU64::new(0));
+        let counter = Arc::clone(&read);
+        let letters = export::read_lines(lines).inspect(move |_| _ = counter.fetch_add(1, Ordering::Relaxed));
+        let imported = self.0.import(Box::new(letters.fuse())).await?;
+        Ok(ImportReport { imported, skipped: read.load(Ordering::Relaxed) - imported })
     }
 }

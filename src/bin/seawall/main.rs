@@ -34,7 +34,7 @@ enum Command {
     Simulate(simulate::Args),
     /// Search for the breaker, retry and bulkhead settings that do best in your scenarios.
     Tune(tune::Args),
-    /// List, redrive, export or purge dead letters.
+    /// List, redrive, requeue, export, import or purge dead letters.
     Dlq(dlq::Args),
 }
 

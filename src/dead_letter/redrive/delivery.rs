@@ -1,131 +1,230 @@
-//! Sends one leased record, and writes down what came of it.
+//! Leases one record, sends it, and writes down what came of it.
+//!
+//! Two tasks do that. The one that sends can be cancelled, and can panic in a user's handler. The one that writes always
+//! runs to its end, so a record is given back at once whatever happens to the other.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
+use super::schedule::{LONGEST_DELAY, Schedule};
 use super::{Fate, Redrive, Sent};
 use crate::context::journal::Journal;
 use crate::dead_letter::queue::SharedQueue;
-use crate::dead_letter::storage::{Lease, State};
+use crate::dead_letter::storage::{Candidate, Lease, State};
 use crate::dead_letter::{Attempt, Letter, Status};
 use crate::event::EventKind;
-use crate::lease::{renew_until, retry_write, stopped};
-use crate::random;
-use crate::time::scale;
+use crate::lease::{renew_until, retry_write};
+use crate::time::Time;
 use crate::{Error, StoreError, Verdict};
 
 /// How long servers commonly remember an idempotency key.
 const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// Also caps a wait hint, so that an absurd one cannot bury a record.
-const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 const UNAUTHORIZED: u16 = 401;
+const UNFINISHED: &str = "the process that last redrove it did not finish";
 
-pub(super) struct Delivered {
+/// A delivery that has ended.
+pub(super) struct Delivery {
+    /// The record as it was read, with this attempt added.
     pub(super) letter: Letter,
     pub(super) fate: Fate,
-    /// Other records for the same peer would fare no better now.
-    pub(super) holds_target: bool,
+    /// Whether the peer answered at all. `None` if nothing reached it.
+    pub(super) answered: Option<bool>,
+    /// Other records for the same peer would fare no better now. It holds the peer's wait hint, or zero.
+    pub(super) hold: Option<Duration>,
+    /// When the record is due again, if it is still pending.
+    pub(super) due_in: Option<Duration>,
+}
+
+/// What the writing task hands to the sending one.
+struct Leased {
+    letter: Letter,
+    journal: Arc<Journal>,
+    reply: oneshot::Sender<Sent>,
 }
 
 pub(super) fn is_stale(letter: &Letter) -> bool {
-    letter.content.keyed && letter.may_have_run() && letter.age > KEY_LIFETIME
+    letter.content.keyed && letter.may_have_run() && letter.age() > KEY_LIFETIME
 }
 
-pub(super) async fn deliver<Req>(
+/// Starts both tasks, the sending one in `sends`. `on_end` gets `None` if the record could not be leased.
+pub(super) fn start<Req: Send + 'static>(
     redrive: Arc<Redrive<Req>>,
-    letter: Letter,
-    lease: Lease,
-) -> Result<Delivered, StoreError> {
-    let desk = &redrive.desk;
-    let journal = Journal::new(redrive.protocol, Some(Arc::clone(&desk.queue)), letter.history.clone());
-    let (tell, ended) = oneshot::channel();
-    let (was_parked, redrives) = (letter.status == Status::Parked, letter.redrives);
-    let interval = redrive.options.interval;
-    let keeper =
-        Keeper { desk: Arc::clone(desk), journal: Arc::clone(&journal), lease, was_parked, redrives, interval };
-    // In a task of its own, so that a run which is dropped gives its records back at once.
-    let keeper = tokio::spawn(keeper.run(ended));
-
-    if is_stale(&letter) {
-        desk.reporter.emit(EventKind::StaleKey { id: letter.id.clone(), age: letter.age });
-    }
-    let sent = send(&redrive, &letter, journal).await;
-    let holds_target = sent.refused || sent.verdict.wait().is_some();
-    drop(tell.send(sent));
-    Ok(Delivered { letter, fate: keeper.await.map_err(stopped)??, holds_target })
+    candidate: Candidate,
+    sends: &mut JoinSet<()>,
+    on_end: impl FnOnce(Result<Option<Box<Delivery>>, StoreError>) + Send + 'static,
+) {
+    let (leased_sender, leased) = oneshot::channel();
+    tokio::spawn({
+        let redrive = Arc::clone(&redrive);
+        async move { on_end(lease_and_record(&redrive, &candidate, leased_sender).await) }
+    });
+    sends.spawn(async move {
+        if let Ok(Leased { letter, journal, reply }) = leased.await {
+            _ = reply.send(send(&redrive, &letter, journal).await);
+        }
+    });
 }
 
 async fn send<Req>(redrive: &Redrive<Req>, letter: &Letter, journal: Arc<Journal>) -> Sent {
-    let unsent = |outcome: String, verdict: Verdict| {
-        journal.push(Attempt::new(&outcome, false));
+    let unsent = |outcome: &str, verdict: Verdict| {
+        journal.push(Attempt::new(outcome, false));
         Sent { verdict, refused: !verdict.is_permanent() }
     };
     // A record that kills its process is never settled, and would otherwise be sent for ever.
-    if letter.is_abandoned
-        && letter.status != Status::Parked
-        && letter.redrives >= redrive.desk.settings.load().max_redrives
-    {
-        return unsent("the process that last redrove it did not finish".into(), Verdict::permanent());
+    let settings = redrive.desk.settings.load_full();
+    let is_used_up = letter.redrives >= settings.max_redrives || letter.scheduled_age() >= settings.max_age;
+    if letter.is_abandoned && letter.redrives > 0 && letter.status != Status::Parked && is_used_up {
+        return unsent(UNFINISHED, Verdict::permanent());
+    }
+    if is_stale(letter) {
+        redrive.desk.reporter.emit(EventKind::StaleKey { id: letter.id.clone(), age: letter.age() });
     }
     let mut request = match (redrive.unpack)(letter) {
         Ok(request) => request,
-        Err(error) => return unsent(format!("the record cannot be read: {error}"), Verdict::permanent()),
+        Err(error) => return unsent(&format!("the record cannot be read: {error}"), Verdict::permanent()),
     };
     for hook in &redrive.hooks {
         request = match hook(letter, request).await.map_err(|error| Error::from(error).summary()) {
             Ok(request) => request,
-            Err(error) => return unsent(format!("no fresh credentials: {error}"), Verdict::deferred()),
+            Err(error) => return unsent(&format!("no fresh credentials: {error}"), Verdict::deferred()),
         };
     }
     (redrive.send)(request, journal).await
 }
 
-struct Keeper {
-    desk: Arc<SharedQueue>,
-    journal: Arc<Journal>,
-    lease: Lease,
-    was_parked: bool,
-    /// Those before this one.
-    redrives: u32,
-    interval: Duration,
+async fn lease_and_record<Req>(
+    redrive: &Redrive<Req>,
+    candidate: &Candidate,
+    leased: oneshot::Sender<Leased>,
+) -> Result<Option<Box<Delivery>>, StoreError> {
+    let queue = &redrive.desk;
+    let letters = &queue.letters;
+    let lease_length = queue.settings.load().lease;
+    let letter = letters.get(candidate.position).await?;
+    let read_at = Time::now();
+    // Another process may have been quicker.
+    let Some(mut letter) = letter.filter(|letter| letter.revision == candidate.revision) else { return Ok(None) };
+    let Some(lease) = letters.lease(&letter, lease_length).await? else { return Ok(None) };
+
+    let journal = Journal::new(redrive.protocol, Some(Arc::clone(&queue.queue)), letter.history.clone());
+    let (reply, sent) = oneshot::channel();
+    if leased.send(Leased { letter: letter.clone(), journal: Arc::clone(&journal), reply }).is_err() {
+        // It was cancelled before anything was sent, so the record goes back as it was.
+        let parked = letter.status == Status::Parked;
+        let state = State { parked, redrives: letter.redrives, history: letter.history, ..State::default() };
+        return retry_write(|| letters.settle(&lease, &state)).await.map(|_| None);
+    }
+    let sent = renew_until(lease_length, sent, || letters.renew(&lease, lease_length)).await;
+    let sent = sent.unwrap_or_else(|| {
+        journal.push(Attempt::new("the redrive was cancelled", true));
+        Sent { verdict: Verdict::deferred(), refused: false }
+    });
+    let history = journal.history();
+    letter.history.attempts = history.attempts;
+
+    let delivery = if sent.verdict.is_success() {
+        record_success(queue, letter).await?
+    } else {
+        let age = letter.scheduled_age().saturating_add(Time::now().since(read_at));
+        let failure = Failure { sent, age, may_have_run: history.may_have_run };
+        record_failure(redrive, letter, &lease, failure).await?
+    };
+    Ok(Some(Box::new(delivery)))
 }
 
-impl Keeper {
-    async fn run(self, ended: oneshot::Receiver<Sent>) -> Result<Fate, StoreError> {
-        let (letters, settings, id) = (&self.desk.letters, self.desk.settings.load_full(), self.lease.id.clone());
-        let sent = renew_until(settings.lease, ended, || letters.renew(&self.lease, settings.lease)).await;
-        let Sent { verdict, refused } = sent.unwrap_or_else(|| {
-            self.journal.push(Attempt::new("the redrive was cancelled", true));
-            Sent { verdict: Verdict::deferred(), refused: false }
-        });
-        if verdict.is_success() {
-            retry_write(|| letters.remove(&id)).await?;
-            self.desk.reporter.emit(EventKind::Reprocessed { id });
-            return Ok(Fate::Delivered);
-        }
-        // A wrong token says nothing about the record, and must not park a whole queue.
-        let counts = !refused && verdict.status != Some(UNAUTHORIZED);
-        let redrives = self.redrives.saturating_add(counts.into());
-        let parks = counts && (verdict.is_permanent() || redrives >= settings.max_redrives);
-        let backoff = scale(self.interval, f64::from(self.redrives).exp2()).min(MAX_BACKOFF);
-        let state = State {
-            in_flight: None,
-            parked: parks || self.was_parked,
-            redrives,
-            history: self.journal.history(),
-            wait: verdict.wait().unwrap_or_default().min(MAX_BACKOFF),
-            backoff: random::stretch(backoff, backoff, Duration::MAX),
-        };
-        let parked_now = retry_write(|| letters.settle(&self.lease, &state)).await? && parks && !self.was_parked;
-        if parked_now {
-            self.desk.reporter.emit(EventKind::Parked { id });
-        }
-        Ok(match (parked_now, refused) {
-            (true, _) => Fate::Parked,
-            (false, true) => Fate::Refused,
-            (false, false) => Fate::Failed,
-        })
+async fn record_success(queue: &SharedQueue, mut letter: Letter) -> Result<Delivery, StoreError> {
+    retry_write(|| queue.letters.remove(&letter.id)).await?;
+    // The journal has words only for failures and statuses.
+    if let Some(attempt) = letter.history.attempts.last_mut().filter(|attempt| attempt.status.is_none()) {
+        attempt.outcome = "delivered".to_owned();
     }
+    let (status, outcome) = last_answer(&letter);
+    queue.reporter.emit(EventKind::Reprocessed { id: letter.id.clone(), status, outcome });
+    Ok(Delivery { letter, fate: Fate::Delivered, answered: Some(true), hold: None, due_in: None })
+}
+
+struct Failure {
+    sent: Sent,
+    /// The age that `max_age` limits.
+    age: Duration,
+    /// Whether this attempt or an earlier one may have run.
+    may_have_run: bool,
+}
+
+async fn record_failure<Req>(
+    redrive: &Redrive<Req>,
+    letter: Letter,
+    lease: &Lease,
+    Failure { sent: Sent { verdict, refused }, age, may_have_run }: Failure,
+) -> Result<Delivery, StoreError> {
+    let queue = &redrive.desk;
+    let settings = queue.settings.load_full();
+    let schedule = Schedule::new(&redrive.options, &settings);
+
+    // A refusal or a wrong token says nothing about the record, and must not park a whole queue.
+    let counts = !refused && verdict.status != Some(UNAUTHORIZED);
+    let redrives = letter.redrives.saturating_add(counts.into());
+    let is_used_up = counts && (verdict.is_permanent() || redrives >= settings.max_redrives);
+    // Nobody waits for the result of an enqueued request, so parking it is how its sender hears.
+    let is_unsafe_to_repeat = letter.timing.enqueued && may_have_run && !letter.is_repeatable();
+    let parks = is_used_up || is_unsafe_to_repeat || age >= settings.max_age;
+    let was_parked = letter.status == Status::Parked;
+
+    let mut backoff = schedule.backoff(letter.redrives);
+    if !counts {
+        backoff = backoff.max(schedule.uncounted_backoff(age));
+    }
+    // The last try comes when the greatest age is reached.
+    if age < settings.max_age {
+        backoff = backoff.min(settings.max_age - age);
+    }
+    let wait = verdict.wait().unwrap_or_default().min(LONGEST_DELAY);
+    let mut state = State {
+        parked: parks || was_parked,
+        redrives,
+        history: letter.history.clone(),
+        wait,
+        backoff,
+        ..State::default()
+    };
+    state.history.may_have_run = may_have_run;
+    let is_settled = retry_write(|| queue.letters.settle(lease, &state)).await?;
+
+    let fate = if is_settled && parks && !was_parked {
+        announce_parked(queue, &letter);
+        Fate::Parked
+    } else if refused {
+        Fate::Refused
+    } else {
+        Fate::Failed
+    };
+    // Behind a refused record that was too old there may be many more, and refusals cost the peer nothing.
+    let holds = if refused { fate != Fate::Parked } else { verdict.wait().is_some() };
+    Ok(Delivery {
+        letter,
+        fate,
+        answered: (!refused).then_some(verdict.status.is_some() || verdict.is_permanent()),
+        hold: holds.then_some(wait),
+        due_in: (!state.parked).then_some(wait.max(backoff)),
+    })
+}
+
+/// For a record that was parked because an attempt that nobody recorded may have run.
+pub(super) fn announce_unfinished(queue: &SharedQueue, letter: &mut Letter) {
+    if letter.is_abandoned {
+        letter.history.attempts.push(Attempt::new(UNFINISHED, true));
+    }
+    announce_parked(queue, letter);
+}
+
+fn announce_parked(queue: &SharedQueue, letter: &Letter) {
+    let (status, outcome) = last_answer(letter);
+    queue.reporter.emit(EventKind::Parked { id: letter.id.clone(), status, outcome });
+}
+
+fn last_answer(letter: &Letter) -> (Option<u16>, String) {
+    letter.attempts().last().map(|attempt| (attempt.status, attempt.outcome.clone())).unwrap_or_default()
 }

@@ -1,17 +1,23 @@
 //! Sends dead letters again.
 
 mod delivery;
-mod pass;
+mod inbox;
+mod origins;
+mod schedule;
+mod scheduler;
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinHandle;
 use tower_service::Service;
 
-use self::pass::Pass;
+use self::inbox::Message;
+pub(super) use self::inbox::wake_redrives;
+use self::scheduler::Scheduler;
 use super::queue::SharedQueue;
 use super::{Filter, Letter, Unpack};
 use crate::classify::judge;
@@ -19,7 +25,6 @@ use crate::context::journal::{Journal, Protocol};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::opaque_debug;
-use crate::random;
 use crate::{BoxError, Classify, Error, Rate, StoreError, Verdict};
 
 type Sender<Req> = dyn Fn(Req, Arc<Journal>) -> BoxFuture<'static, Sent> + Send + Sync;
@@ -32,11 +37,14 @@ struct Sent {
     refused: bool,
 }
 
-/// Sends the records of one queue again, oldest first. Made by a dead letter layer's or a client policy's `redrive`.
+/// Sends the records of one queue again. Made by a dead letter layer's or a client policy's `redrive`.
 ///
 /// Delivery is at least once: a record is leased, sent, and removed only after a success. It keeps its id and its
 /// idempotency key. A failure holds up only the records with the same ordering key, and a refusal or a wait hint only
-/// those for the same origin. Any number of processes may redrive one queue.
+/// those for the same origin. Origins take turns, and each one's records go oldest first. Any number of processes may
+/// redrive one queue.
+///
+/// Its schedule comes from [`RedriveConfig`](super::RedriveConfig), which can be reloaded. The methods here override it.
 #[must_use = "nothing is sent until `run` or `spawn`"]
 pub struct Redrive<Req> {
     desk: Arc<SharedQueue>,
@@ -48,23 +56,30 @@ pub struct Redrive<Req> {
     options: Options,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Options {
     filter: Filter,
     rate: Option<Rate>,
-    concurrency: usize,
+    concurrency: Option<usize>,
+    per_origin: Option<usize>,
     force: bool,
     dry_run: bool,
-    interval: Duration,
+    interval: Option<Duration>,
 }
 
 opaque_debug!(Redrive<Req>);
 
 impl<Req> Clone for Redrive<Req> {
     fn clone(&self) -> Self {
-        let Self { desk, hooks, send, observer, options, .. } = self;
-        let (hooks, observer, options) = (hooks.clone(), observer.clone(), options.clone());
-        Self { desk: Arc::clone(desk), hooks, send: Arc::clone(send), observer, options, ..*self }
+        Self {
+            desk: Arc::clone(&self.desk),
+            protocol: self.protocol,
+            unpack: self.unpack,
+            hooks: self.hooks.clone(),
+            send: Arc::clone(&self.send),
+            observer: self.observer.clone(),
+            options: self.options.clone(),
+        }
     }
 }
 
@@ -77,7 +92,8 @@ impl<Req: Send + 'static> Redrive<Req> {
         C: Classify<Req, S::Response, Note: Send> + Send + Sync + 'static,
     {
         let send = move |request, journal: Arc<Journal>| -> BoxFuture<'static, Sent> {
-            let (classifier, note) = (Arc::clone(&classifier), classifier.note(&request));
+            let classifier = Arc::clone(&classifier);
+            let note = classifier.note(&request);
             let sent = journal.enter(|| Dispatch::owned(service.clone(), request));
             Box::pin(async move {
                 let mut sent = pin!(sent);
@@ -87,9 +103,6 @@ impl<Req: Send + 'static> Redrive<Req> {
                 Sent { verdict, refused: result.is_err_and(|error: Error| error.attempts().count() == 0) }
             })
         };
-        let interval = Duration::from_secs(5);
-        let options =
-            Options { filter: Filter::new(), rate: None, concurrency: 1, force: false, dry_run: false, interval };
         Self {
             desk,
             protocol: P::PROTOCOL,
@@ -97,7 +110,7 @@ impl<Req: Send + 'static> Redrive<Req> {
             hooks: Vec::new(),
             send: Arc::new(send),
             observer: None,
-            options,
+            options: Options::default(),
         }
     }
 
@@ -107,15 +120,22 @@ impl<Req: Send + 'static> Redrive<Req> {
         self
     }
 
-    /// Sends at most at this rate. Default: as fast as answers come.
+    /// Sends at most at this rate. Default: `redrive.rate`.
     pub fn rate(mut self, rate: Rate) -> Self {
         self.options.rate = Some(rate);
         self
     }
 
-    /// Sends up to this many records at once, and still one at a time for each ordering key. Default: 1.
+    /// Sends up to this many records at once, and still one at a time for each ordering key. One origin may
+    /// have all of them, unless a limit for each origin is given too. Default: `redrive.concurrency`.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
-        self.options.concurrency = concurrency.max(1);
+        self.options.concurrency = Some(concurrency.max(1));
+        self
+    }
+
+    /// Sends up to this many records at once to one origin. Default: `redrive.per_origin`.
+    pub fn per_origin(mut self, limit: usize) -> Self {
+        self.options.per_origin = Some(limit.max(1));
         self
     }
 
@@ -132,13 +152,15 @@ impl<Req: Send + 'static> Redrive<Req> {
     }
 
     /// Sets how often a [spawned](Self::spawn) redrive looks for records. A record that has failed waits this long,
-    /// doubled with each further failure, up to an hour. Default: 5s.
+    /// doubled with each further failure, up to an hour. Default: it looks every second, and waits by
+    /// `redrive.delays`.
     pub fn interval(mut self, interval: Duration) -> Self {
-        self.options.interval = interval.max(Duration::from_millis(1));
+        self.options.interval = Some(interval.max(Duration::from_millis(1)));
         self
     }
 
-    /// Calls `observer` with each record that it is done with: to show progress, say.
+    /// Calls `observer` with each record that it is done with. The last of the record's attempts is the one that
+    /// was just made.
     pub fn on_fate(mut self, observer: impl Fn(&Letter, Fate) + Send + Sync + 'static) -> Self {
         self.observer = Some(Arc::new(observer));
         self
@@ -152,30 +174,23 @@ impl<Req: Send + 'static> Redrive<Req> {
         self
     }
 
-    /// Goes through the queue once, and tries each record at most once. If it is dropped, no record is lost.
+    /// Tries each record at most once. It waits for no back-off, but leaves out the records that have a time or a wait
+    /// hint to keep. If it is dropped, no record is lost.
     pub async fn run(&self) -> Result<RedriveReport, StoreError> {
-        Pass::new(self, false).run().await
+        Scheduler::new(self.clone(), false).run_once().await
     }
 
-    /// Keeps redriving in the background until the returned guard is dropped.
+    /// Keeps redriving in the background until the returned guard is stopped or dropped.
     ///
     /// # Panics
     ///
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> RedriveTask {
-        const SLOWEST: u32 = 12;
-
-        RedriveTask(tokio::spawn(async move {
-            let mut slowdown = 1;
-            loop {
-                let report = Pass::new(&self, true).run().await.map_err(|error| self.desk.report(error));
-                let is_stuck =
-                    report.map_or(true, |report| report.delivered == 0 && report.failed + report.refused > 0);
-                slowdown = if is_stuck { SLOWEST.min(slowdown * 2) } else { 1 };
-                let wait = self.options.interval.saturating_mul(slowdown);
-                tokio::time::sleep(random::stretch(wait, wait, Duration::MAX)).await;
-            }
-        }))
+        let queue = Arc::clone(&self.desk.queue);
+        let scheduler = Scheduler::new(self, true);
+        let inbox = scheduler.sender.clone();
+        inbox::subscribe(&queue, &inbox);
+        RedriveTask { task: tokio::spawn(scheduler.run_until_stopped()), inbox }
     }
 }
 
@@ -187,7 +202,7 @@ pub enum Fate {
     Delivered,
     /// It failed, and stays.
     Failed,
-    /// It failed for good or once too often, and was parked.
+    /// It failed for good, once too often or for too long, and was parked.
     Parked,
     /// It was turned away on this side, by an open breaker for example. That does not use up a redrive.
     Refused,
@@ -216,13 +231,49 @@ pub struct RedriveReport {
     pub needing_force: u64,
 }
 
-/// Keeps a [`Redrive`] running until it is dropped.
+impl RedriveReport {
+    fn add(&mut self, fate: Fate, is_stale: bool) {
+        self.stale += u64::from(is_stale);
+        match fate {
+            Fate::Delivered => self.delivered += 1,
+            Fate::Failed => self.failed += 1,
+            Fate::Parked => self.parked += 1,
+            Fate::Refused => self.refused += 1,
+            Fate::WouldSend => self.would_send += 1,
+        }
+    }
+}
+
+/// Keeps a [`Redrive`] running. Dropping it cancels the requests under way, which then may have run.
 #[derive(Debug)]
 #[must_use = "redriving stops when this is dropped; bind it with `let _redrive = ...`"]
-pub struct RedriveTask(JoinHandle<()>);
+pub struct RedriveTask {
+    task: JoinHandle<RedriveReport>,
+    inbox: UnboundedSender<Message>,
+}
+
+impl RedriveTask {
+    /// Starts no further request, gives those under way `grace` to end, and cancels the rest. When the future ends, what
+    /// came of each is in the store. The report covers the task's whole life, and leaves `needing_force` at 0.
+    ///
+    /// # Panics
+    ///
+    /// If an [observer](Redrive::on_fate) has panicked.
+    pub fn stop(mut self, grace: Duration) -> impl Future<Output = RedriveReport> + Send {
+        _ = self.inbox.send(Message::Stop { grace });
+        async move {
+            match (&mut self.task).await {
+                Ok(report) => report,
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                // Its runtime has shut down.
+                Err(_) => RedriveReport::default(),
+            }
+        }
+    }
+}
 
 impl Drop for RedriveTask {
     fn drop(&mut self) {
-        self.0.abort();
+        self.task.abort();
     }
 }

@@ -27,7 +27,8 @@ section! {
         /// The largest request that may carry a key, and the largest response that is kept. Default: 1MiB.
         max_body: usize as Size = 1 << 20,
         /// The most bytes that the bodies of keyed requests hold in memory together. Further requests wait unread, and
-        /// get 503 if no room comes. Unset: 256MiB.
+        /// get 503 if no room comes. Unset: `max_body` for each permit of the policy's bulkhead and 32MiB more, or
+        /// 256MiB if there is no bulkhead.
         max_buffered: usize as Size,
         /// The handler's statuses that free the key, so that the request runs if it is sent again. 408, 429 and 5xx
         /// always do. Default: 401, 403, 407, 421, 425.

@@ -5,16 +5,15 @@ use arc_swap::ArcSwap;
 use http::StatusCode;
 use tower_layer::Layer;
 
+use super::memory::BodyMemory;
 use super::{IdempotencyConfig, IdempotencySettings, KeyStore, OncePerKey};
-use crate::byte_budget::ByteBudget;
+use crate::bulkhead::BulkheadSettings;
 use crate::event::{EventKind, Reporter};
 use crate::http::server::Rejection;
 use crate::http::{ErrorResponse, ErrorResponseLayer, Http};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
 use crate::{ConfigError, Error, ErrorKind, StoreError};
-
-const MAX_BUFFERED: usize = 256 << 20;
 
 /// Runs a request once for each caller, method, path and `Idempotency-Key`, and answers duplicates with the stored
 /// response. A server policy has it too, by settings.
@@ -64,7 +63,7 @@ impl IdempotencyLayer {
 
     /// Replaces the settings of this layer and of the services made from it, for requests that come from now on.
     pub fn set_config(&self, config: IdempotencyConfig) -> Result<(), ConfigError> {
-        config.checked().map(|settings| self.0.apply(settings))
+        config.checked().map(|settings| self.0.apply(settings, None))
     }
 
     reporting_methods!();
@@ -91,7 +90,7 @@ opaque_debug!(OncePerKeyLayer);
 pub(super) struct Shared {
     pub(super) keys: KeyStore,
     pub(super) settings: ArcSwap<IdempotencySettings>,
-    pub(super) buffered_bytes: ArcSwap<ByteBudget>,
+    pub(super) memory: ArcSwap<BodyMemory>,
     http: Http,
     reporter: Reporter,
 }
@@ -99,15 +98,16 @@ pub(super) struct Shared {
 impl OncePerKeyLayer {
     pub(crate) fn new(keys: KeyStore, settings: IdempotencySettings, http: Http) -> Self {
         let reporter = http.rules().reporter.clone();
-        let buffered_bytes = ArcSwap::from_pointee(ByteBudget::new(settings.max_buffered.unwrap_or(MAX_BUFFERED)));
-        Self(Arc::new(Shared { keys, settings: ArcSwap::from_pointee(settings), buffered_bytes, http, reporter }))
+        let memory = ArcSwap::from_pointee(BodyMemory::new(&settings, None));
+        Self(Arc::new(Shared { keys, settings: ArcSwap::from_pointee(settings), memory, http, reporter }))
     }
 
-    pub(crate) fn apply(&self, settings: IdempotencySettings) {
-        let max_buffered = settings.max_buffered.unwrap_or(MAX_BUFFERED);
-        // Requests under way keep their share of the old budget.
-        if !self.0.buffered_bytes.load().has_size(max_buffered) {
-            self.0.buffered_bytes.store(Arc::new(ByteBudget::new(max_buffered)));
+    /// `bulkhead` is the one that keyed requests go through next, if it is known.
+    pub(crate) fn apply(&self, settings: IdempotencySettings, bulkhead: Option<&BulkheadSettings>) {
+        let memory = BodyMemory::new(&settings, bulkhead);
+        // Requests under way keep their share of the old budget, so it is replaced only if it has changed.
+        if !self.0.memory.load().has_limits_of(&memory) {
+            self.0.memory.store(Arc::new(memory));
         }
         self.0.settings.store(Arc::new(settings));
     }

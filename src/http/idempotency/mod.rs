@@ -3,6 +3,7 @@
 mod claim;
 mod config;
 mod layer;
+mod memory;
 mod run;
 mod service;
 pub(crate) mod storage;

@@ -83,8 +83,7 @@ async fn read_body(shared: &Shared, body: Body) -> Result<(Buffered, BytePermit)
         return Err(too_large());
     }
     let largest = size.upper().unwrap_or(u64::MAX).min(max_body as u64) as usize;
-    let budget = shared.buffered_bytes.load_full();
-    let Ok(mut memory) = tokio::time::timeout(shared.body_timeout(), budget.acquire(largest)).await else {
+    let Some(mut memory) = shared.memory.load_full().reserve(largest, shared.body_timeout()).await else {
         return Err(shared.reporter().refuse(Error::refusal(ErrorKind::Idempotency, "idempotency.max_buffered", None)));
     };
     let body = Buffering::new(body, max_body).within(shared.body_timeout()).await;

@@ -1,5 +1,6 @@
 //! The client preset.
 
+mod dead_letters;
 #[cfg(feature = "grpc")]
 mod grpc;
 #[cfg(feature = "grpc")]

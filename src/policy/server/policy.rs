@@ -51,7 +51,8 @@ impl ServerPolicy {
             self.bulkhead.apply(&settings.bulkhead.resolve());
             self.rate_limit.apply(&Section::resolve_or_off(settings.rate_limit.as_ref()));
             if let Some(idempotency) = &self.idempotency {
-                idempotency.apply(Section::resolve_or_off(settings.idempotency.as_ref()));
+                let bulkhead = settings.bulkhead.resolve().base;
+                idempotency.apply(Section::resolve_or_off(settings.idempotency.as_ref()), Some(&bulkhead));
             }
         });
     }

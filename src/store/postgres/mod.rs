@@ -6,11 +6,12 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 use tokio::sync::OnceCell;
 
-use super::sql::{Engine, Rows, Statement, failed, schema};
+use super::sql::schema::{self, Scripts};
+use super::sql::{Dialect, Engine, Fetch, Returned, Rows, Statement, Steps, failed, run_steps};
 use crate::lease::{StoreFuture, within};
 use crate::{StoreError, StoreErrorKind};
 
-const FORMATS: [&str; 1] = [include_str!("1.sql")];
+const SCRIPTS: Scripts = Scripts { format_1: include_str!("1.sql"), format_2: include_str!("2.sql") };
 const MAX_CONNECTIONS: u32 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Our statements rely on this level: at a stricter one, concurrent writers fail where they should wait.
@@ -98,28 +99,36 @@ impl Postgres {
     }
 
     async fn migrate(&self, transaction: &mut PgConnection) -> Result<(), StoreError> {
-        let exists = sqlx::query_scalar("SELECT to_regclass('seawall_letters') IS NOT NULL");
-        let exists: bool = exists.fetch_one(&mut *transaction).await.map_err(failed)?;
-        if !self.create && !exists {
+        if !self.create && !has_table(transaction, "seawall_letters").await? {
             let database = self.options.get_database().unwrap_or_default();
             return Err(schema::no_store(format_args!("the database {database:?}")));
         }
         // The migrator needs the right to make tables even when it has none to make.
-        let format = sqlx::query_scalar::<_, Option<i64>>("SELECT max(version) FROM seawall_migrations");
-        if exists && format.fetch_one(&mut *transaction).await.map_err(failed)? == Some(FORMATS.len() as i64) {
+        if has_table(transaction, "seawall_schedules").await?
+            && sqlx::query(schema::IS_UP_TO_DATE).fetch_optional(&mut *transaction).await.map_err(failed)?.is_some()
+        {
             return Ok(());
         }
         sqlx::query(LOCK_MIGRATIONS).execute(&mut *transaction).await.map_err(failed)?;
-        schema::migrate(transaction, &FORMATS).await
+        schema::migrate(transaction, &SCRIPTS).await
     }
 }
 
-async fn fetch(connection: &mut PgConnection, statement: &Statement) -> Result<Rows, StoreError> {
-    let rows = statement.query().fetch_all(connection).await.map_err(failed)?;
-    Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
+async fn has_table(connection: &mut PgConnection, table: &str) -> Result<bool, StoreError> {
+    sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").bind(table).fetch_one(connection).await.map_err(failed)
+}
+
+impl Fetch for PgConnection {
+    fn fetch_rows<'a>(&'a mut self, statement: &'a Statement) -> StoreFuture<'a, Rows> {
+        Box::pin(async {
+            let rows = statement.query().fetch_all(self).await.map_err(failed)?;
+            Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
+        })
+    }
 }
 
 impl Engine for Postgres {
+    const DIALECT: Dialect = Dialect::Postgres;
     const NOW: &str = "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)";
 
     fn ready(&self) -> StoreFuture<'_, ()> {
@@ -131,10 +140,10 @@ impl Engine for Postgres {
             let Open { pool, route } = self.open().await?;
             if *route == Route::Direct {
                 let mut connection = pool.acquire().await.map_err(failed)?;
-                return fetch(&mut connection, &statement).await;
+                return connection.fetch_rows(&statement).await;
             }
             let mut transaction = pool.begin_with(BEGIN).await.map_err(failed)?;
-            let rows = fetch(&mut transaction, &statement).await?;
+            let rows = transaction.fetch_rows(&statement).await?;
             transaction.commit().await.map_err(failed)?;
             Ok(rows)
         })
@@ -143,5 +152,15 @@ impl Engine for Postgres {
     /// PostgreSQL groups commits by itself.
     fn write(&self, statement: Statement) -> StoreFuture<'_, Rows> {
         self.read(statement)
+    }
+
+    fn transact(&self, steps: Steps) -> StoreFuture<'_, Vec<Returned>> {
+        Box::pin(async move {
+            // It is rolled back if it is dropped.
+            let mut transaction = self.open().await?.pool.begin_with(BEGIN).await.map_err(failed)?;
+            let returned = run_steps(&mut *transaction, steps).await?;
+            transaction.commit().await.map_err(failed)?;
+            Ok(returned)
+        })
     }
 }

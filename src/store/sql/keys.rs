@@ -86,7 +86,7 @@ impl<E: Engine> Keys for Sql<E> {
 
 impl<E: Engine> Sql<E> {
     /// Removes expired keys in the background. They count as absent either way, so a failure can wait for next time.
-    fn sweep_if_due(&self) {
+    pub(super) fn sweep_if_due(&self) {
         let now = Time::now();
         if now < self.next_sweep.load() {
             return;

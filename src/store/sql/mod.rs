@@ -1,18 +1,27 @@
-//! Both stores in SQL that both databases understand. Each operation is one statement, and so is atomic in either.
+//! Both stores in SQL that both databases understand. Each operation is one statement or one transaction.
 
+mod batches;
+pub(super) mod columns;
+mod conditions;
+mod due;
 mod keys;
 mod letters;
 mod row;
 pub(super) mod schema;
 mod statement;
+mod transaction;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use self::conditions::Dialect;
 pub(super) use self::row::Row;
 use self::statement::Binder;
-pub(super) use self::statement::Statement;
+pub(super) use self::statement::{MAX_LABEL, Statement};
+use self::transaction::Step;
+pub(super) use self::transaction::{Fetch, Returned, Steps, run_steps};
 use super::Backend;
+use crate::dead_letter::storage::Letters;
 use crate::lease::{StoreFuture, within};
 use crate::time::{AtomicTime, Time};
 use crate::{StoreError, StoreErrorKind};
@@ -26,6 +35,7 @@ pub(super) type Rows = Vec<Box<dyn Row>>;
 pub(super) trait Engine: Send + Sync + 'static {
     /// An expression for the time in Unix milliseconds. Leases go by the database's clock, which all processes share.
     const NOW: &str;
+    const DIALECT: Dialect;
 
     fn ready(&self) -> StoreFuture<'_, ()>;
 
@@ -33,6 +43,9 @@ pub(super) trait Engine: Send + Sync + 'static {
 
     /// What it writes is durable when it returns.
     fn write(&self, statement: Statement) -> StoreFuture<'_, Rows>;
+
+    /// Commits all of `steps` or none.
+    fn transact(&self, steps: Steps) -> StoreFuture<'_, Vec<Returned>>;
 }
 
 pub(super) struct Sql<E> {
@@ -51,8 +64,14 @@ impl<E: Engine> Sql<E> {
     }
 
     fn write(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'static, Rows> {
-        let (engine, statement) = (Arc::clone(&self.engine), Statement::new(E::NOW, text));
+        let engine = Arc::clone(&self.engine);
+        let statement = Statement::new(E::NOW, text);
         Box::pin(async move { within(LONGEST_STATEMENT, engine.write(statement)).await? })
+    }
+
+    fn transact(&self, steps: Vec<Step>) -> StoreFuture<'_, Vec<Returned>> {
+        let returned = self.engine.transact(Box::new(steps.into_iter().map(Ok)));
+        Box::pin(async { within(LONGEST_STATEMENT, returned).await? })
     }
 
     /// Yields whether the statement returned a row.
@@ -66,6 +85,8 @@ impl<E: Engine> Sql<E> {
         Box::pin(async { rows.await.map(drop) })
     }
 }
+
+impl<E: Engine> Letters for Sql<E> {}
 
 impl<E: Engine> Backend for Sql<E> {
     fn ready(&self) -> StoreFuture<'_, ()> {

@@ -48,6 +48,10 @@ impl dyn Row {
         self.count(column).map(Duration::from_millis)
     }
 
+    pub(super) fn optional_span(&self, column: &str) -> Result<Option<Duration>, StoreError> {
+        self.integer(column)?.map(|_| self.span(column)).transpose()
+    }
+
     pub(super) fn time(&self, column: &str) -> Result<SystemTime, StoreError> {
         self.count(column).map(time)
     }

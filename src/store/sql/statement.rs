@@ -2,14 +2,14 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Database, Encode, Type};
 
 /// Longer names and keys are cut, since PostgreSQL cannot index them. Keys that then coincide are only more ordered.
-const MAX_LABEL: usize = 512;
+pub(in crate::store) const MAX_LABEL: usize = 512;
 /// Stands for "never", and cannot overflow.
 const MAX_MILLIS: u128 = 1 << 50;
 
@@ -84,6 +84,12 @@ impl Binder {
 
     pub(super) fn shared_bytes(&self, bytes: Option<Bytes>) -> String {
         self.bind(Parameter::Bytes(bytes))
+    }
+
+    /// Rounded up, so that nothing is sent early.
+    pub(super) fn time(&self, time: SystemTime) -> String {
+        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        self.integer(millis(since_epoch.saturating_add(Duration::from_nanos(999_999))))
     }
 
     pub(super) fn now(&self) -> String {

@@ -10,11 +10,12 @@ use sqlx::{ConnectOptions, Connection, SqliteConnection, SqlitePool};
 use tokio::sync::OnceCell;
 
 use self::writer::Writer;
-use super::sql::{Engine, Rows, Statement, failed, schema};
+use super::sql::schema::{self, Scripts};
+use super::sql::{Dialect, Engine, Fetch, Returned, Rows, Statement, Steps, failed};
 use crate::lease::{StoreFuture, retry_write};
 use crate::{StoreError, StoreErrorKind};
 
-const FORMATS: [&str; 1] = [include_str!("1.sql")];
+const SCRIPTS: Scripts = Scripts { format_1: include_str!("1.sql"), format_2: include_str!("2.sql") };
 /// How long to wait for another process's write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 const READERS: u32 = 4;
@@ -94,7 +95,7 @@ fn is_in_memory(url: &str) -> bool {
 /// With the write lock held, since sqlx takes none for SQLite and several processes may start at once.
 async fn migrate(connection: &mut SqliteConnection) -> Result<(), StoreError> {
     let mut locked = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
-    schema::migrate(&mut *locked, &FORMATS).await?;
+    schema::migrate(&mut *locked, &SCRIPTS).await?;
     locked.commit().await.map_err(failed)
 }
 
@@ -102,7 +103,14 @@ fn boxed(rows: Vec<SqliteRow>) -> Rows {
     rows.into_iter().map(|row| Box::new(row) as _).collect()
 }
 
+impl Fetch for SqliteConnection {
+    fn fetch_rows<'a>(&'a mut self, statement: &'a Statement) -> StoreFuture<'a, Rows> {
+        Box::pin(async { statement.query().fetch_all(self).await.map(boxed).map_err(failed) })
+    }
+}
+
 impl Engine for Sqlite {
+    const DIALECT: Dialect = Dialect::Sqlite;
     const NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
 
     fn ready(&self) -> StoreFuture<'_, ()> {
@@ -119,6 +127,10 @@ impl Engine for Sqlite {
     }
 
     fn write(&self, statement: Statement) -> StoreFuture<'_, Rows> {
-        Box::pin(async move { self.open().await?.writer.write(statement).await.map(boxed) })
+        Box::pin(async move { self.open().await?.writer.write(statement).await })
+    }
+
+    fn transact(&self, steps: Steps) -> StoreFuture<'_, Vec<Returned>> {
+        Box::pin(async move { self.open().await?.writer.transact(steps).await })
     }
 }

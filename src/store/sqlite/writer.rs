@@ -1,56 +1,123 @@
-//! The one connection that writes. Statements that arrive while it syncs share the next commit.
+//! The one connection that writes. Jobs that arrive while it syncs share the next commit.
 
-use sqlx::sqlite::SqliteRow;
 use sqlx::{Connection, SqliteConnection};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::StoreError;
 use crate::lease::stopped;
-use crate::store::sql::{Statement, failed};
+use crate::store::sql::{Fetch, Returned, Rows, Statement, Steps, failed, run_steps};
 
-const MAX_BATCH: usize = 256;
+const MAX_GROUP: usize = 256;
 
-type Outcome = Result<Vec<SqliteRow>, StoreError>;
-type Job = (Statement, oneshot::Sender<Outcome>);
+type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+
+enum Job {
+    Statement(Statement, Reply<Rows>),
+    Transaction(Steps, Reply<Vec<Returned>>),
+}
+
+/// Answers a job, once it is known whether its group was committed.
+type Answer = Box<dyn FnOnce(Result<(), StoreError>) + Send>;
 
 pub(super) struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
     pub(super) fn start(connection: SqliteConnection) -> Self {
-        let (jobs, queue) = mpsc::channel(MAX_BATCH);
+        let (jobs, queue) = mpsc::channel(MAX_GROUP);
         tokio::spawn(serve(connection, queue));
         Self(jobs)
     }
 
-    pub(super) async fn write(&self, statement: Statement) -> Outcome {
-        let (tell, told) = oneshot::channel();
-        self.0.send((statement, tell)).await.map_err(stopped)?;
-        told.await.map_err(stopped)?
+    pub(super) async fn write(&self, statement: Statement) -> Result<Rows, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        self.0.send(Job::Statement(statement, reply)).await.map_err(stopped)?;
+        answer.await.map_err(stopped)?
+    }
+
+    pub(super) async fn transact(&self, steps: Steps) -> Result<Vec<Returned>, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        self.0.send(Job::Transaction(steps, reply)).await.map_err(stopped)?;
+        answer.await.map_err(stopped)?
+    }
+}
+
+impl Job {
+    fn is_abandoned(&self) -> bool {
+        match self {
+            Self::Statement(_, reply) => reply.is_closed(),
+            Self::Transaction(_, reply) => reply.is_closed(),
+        }
+    }
+
+    fn fail(self, error: StoreError) {
+        match self {
+            Self::Statement(_, reply) => _ = reply.send(Err(error)),
+            Self::Transaction(_, reply) => _ = reply.send(Err(error)),
+        }
     }
 }
 
 async fn serve(mut connection: SqliteConnection, mut queue: mpsc::Receiver<Job>) {
-    let mut batch = Vec::new();
-    while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
-        batch.retain(|(_, tell)| !tell.is_closed());
-        match commit(&mut connection, &batch).await {
-            Ok(outcomes) => batch.drain(..).zip(outcomes).for_each(|((_, tell), outcome)| drop(tell.send(outcome))),
-            Err(error) => batch.drain(..).for_each(|(_, tell)| drop(tell.send(Err(error.clone())))),
+    let mut group = Vec::new();
+    while queue.recv_many(&mut group, MAX_GROUP).await > 0 {
+        group.retain(|job| !job.is_abandoned());
+        if let [Job::Statement(..)] = &group[..]
+            && let Some(Job::Statement(statement, reply)) = group.pop()
+        {
+            _ = reply.send(connection.fetch_rows(&statement).await);
+        } else if !group.is_empty() {
+            commit_group(&mut connection, std::mem::take(&mut group)).await;
         }
     }
     // Closing moves the journal into the file.
-    drop(connection.close().await);
+    _ = connection.close().await;
 }
 
-/// No statement of ours fails for its own content, so one failure is the database's and fails them all.
-async fn commit(connection: &mut SqliteConnection, batch: &[Job]) -> Result<Vec<Outcome>, StoreError> {
-    if let [(only, _)] = batch {
-        return Ok(vec![only.query().fetch_all(connection).await.map_err(failed)]);
+async fn commit_group(connection: &mut SqliteConnection, group: Vec<Job>) {
+    let mut jobs = group.into_iter();
+    let mut answers = Vec::new();
+    let committed = async {
+        let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
+        for job in jobs.by_ref() {
+            run(&mut transaction, job, &mut answers).await?;
+        }
+        transaction.commit().await.map_err(failed)
+    };
+    let committed = committed.await;
+    for answer in answers {
+        answer(committed.clone());
     }
-    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
-    let mut outcomes = Vec::with_capacity(batch.len());
-    for (statement, _) in batch {
-        outcomes.push(Ok(statement.query().fetch_all(&mut *transaction).await.map_err(failed)?));
+    if let Err(error) = committed {
+        jobs.for_each(|job| job.fail(error.clone()));
     }
-    transaction.commit().await.map_err(failed).map(|()| outcomes)
+}
+
+/// An `Err` is the database's own failure, and fails the whole group. No lone statement fails for its content.
+async fn run(connection: &mut SqliteConnection, job: Job, answers: &mut Vec<Answer>) -> Result<(), StoreError> {
+    match job {
+        Job::Statement(statement, reply) => {
+            let rows = connection.fetch_rows(&statement).await;
+            let failure = rows.as_ref().err().cloned();
+            answers.push(answer(reply, rows));
+            failure.map_or(Ok(()), Err)
+        }
+        Job::Transaction(steps, reply) => {
+            // A savepoint, so that it can be undone alone.
+            let mut savepoint = match connection.begin().await.map_err(failed) {
+                Ok(savepoint) => savepoint,
+                Err(error) => {
+                    answers.push(answer(reply, Err(error.clone())));
+                    return Err(error);
+                }
+            };
+            let returned = run_steps(&mut *savepoint, steps).await;
+            let ended = if returned.is_ok() { savepoint.commit().await } else { savepoint.rollback().await };
+            answers.push(answer(reply, returned));
+            ended.map_err(failed)
+        }
+    }
+}
+
+fn answer<T: Send + 'static>(reply: Reply<T>, result: Result<T, StoreError>) -> Answer {
+    Box::new(move |committed| _ = reply.send(result.and_then(|value| committed.map(|()| value))))
 }

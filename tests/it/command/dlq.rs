@@ -124,3 +124,89 @@ async fn a_redrive_to_a_server_that_is_still_down_leaves_a_post_safe_to_send() {
     assert_mentions(dlq(&db, &["redrive"]).await.out, &["1 failed", "1 matching"]);
     assert!(!db.letters().await[0].may_have_run());
 }
+
+#[tokio::test]
+async fn list_says_when_a_record_is_due_and_requeue_brings_a_parked_one_back() {
+    let server = upstream(|n, _| status([400, 200][n])).await;
+    let db = store_with(&[&server.url]).await;
+    let later = request(Method::PUT, &server.url, "");
+    db.caller(HYPER, "").await.layer.enqueue(later).delay(secs(9000)).await.unwrap();
+    assert_mentions(dlq(&db, &["redrive"]).await.out, &["1 parked"]);
+    assert_mentions(dlq(&db, &["list"]).await.out, &["status 400", "in 2h"]);
+    let listed = dlq(&db, &["list", "--json"]).await.json();
+    assert!(listed[0]["due_at"].is_null() && listed[1]["due_at"].is_string());
+
+    assert_mentions(dlq(&db, &["requeue", "--status", "pending"]).await.err, &["only parked"]);
+    assert_eq!(dlq(&db, &["requeue", "--json", "--tenant", "other"]).await.json()["requeued"], 0);
+    assert_mentions(dlq(&db, &["requeue", "--tenant", "acme"]).await.out, &["Requeued 1"]);
+    assert_mentions(dlq(&db, &["redrive"]).await.out, &["1 delivered"]);
+}
+
+#[tokio::test]
+async fn import_makes_the_store_and_reads_what_powershell_saves() {
+    let exported = dlq(&store_with(&["http://a.invalid/"; 3]).await, &["export"]).await.out;
+    let db = Db::sqlite();
+    let bad = scratch(format!("{exported}oops\n"));
+    let refused = dlq(&db, &["import", &bad.path]).await;
+    assert_eq!(refused.code, Some(1));
+    assert_mentions(refused.err, &[&bad.path, "line 4", "nothing was imported"]);
+
+    let utf16 = scratch(Vec::from_iter(format!("\u{feff}{exported}").encode_utf16().flat_map(u16::to_le_bytes)));
+    assert_mentions(dlq(&db, &["import", &utf16.path]).await.out, &["Imported 3 records."]);
+    assert_eq!(dlq(&db, &["import", "--json", &utf16.path]).await.json(), json!({ "imported": 0, "skipped": 3 }));
+    assert_eq!(dlq(&db, &["export"]).await.out, exported);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_worker_finds_new_queues_reloads_its_settings_and_ends_its_requests_on_sigterm() {
+    use std::process::Stdio;
+
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    let arrived = Log::new();
+    let gate = std::sync::Arc::new(tokio::sync::Semaphore::new(0));
+    let url = raw_upstream({
+        let arrived = arrived.clone();
+        let gate = gate.clone();
+        move |_| {
+            arrived.push(());
+            let gate = gate.clone();
+            async move { gate.acquire().await.map_or(Act::Reset, |_| status(200)) }
+        }
+    });
+    let url = url.await;
+    let db = store_with(&[]).await;
+    let config = scratch(db.settings("[client.test]\ntimeout.total = '5m'"));
+    let mut worker = tokio::process::Command::new(env!("CARGO_BIN_EXE_seawall"));
+    worker.args(["dlq", "--store", &db.url, "redrive", "--follow", "--grace", "5m", "--config", &config.path]);
+    let mut worker =
+        worker.env("NO_PROXY", "*").stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut messages = BufReader::new(worker.stderr.take().unwrap()).lines();
+    let mut next_message = async || messages.next_line().await.unwrap().unwrap();
+    assert_mentions(next_message().await, &["Sending records"]);
+
+    let layer = db.caller(HYPER, "").await.layer;
+    for _ in 0..3 {
+        layer.enqueue(request(Method::PUT, &url, "")).await.unwrap();
+    }
+    until(async || arrived.len() == 1).await;
+    std::fs::write(
+        &config.path,
+        db.settings("[client.test]\ntimeout.total = '5m'\ndead_letter.redrive.per_origin = 2"),
+    )
+    .unwrap();
+    assert_mentions(next_message().await, &["New settings"]);
+    until(async || arrived.len() == 2).await;
+
+    let kill = format!("kill -TERM {}", worker.id().unwrap());
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    assert_mentions(next_message().await, &["Stopping"]);
+    gate.add_permits(3);
+    let output = worker.wait_with_output().await.unwrap();
+    assert_eq!((output.status.code(), arrived.len(), db.letters().await.len()), (Some(0), 2, 1));
+    assert_mentions(
+        String::from_utf8(output.stdout).unwrap(),
+        &["test: delivered", "status 200", "test: 2 delivered."],
+    );
+}

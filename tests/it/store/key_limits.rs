@@ -110,12 +110,12 @@ async fn the_key_can_have_another_header() {
     }
 }
 
-/// Sends 300 bodies of 32 KiB to handlers that wait until eight of them run. Returns the statuses, and the most
+/// Sends 300 bodies of `size` bytes to handlers that wait until eight of them run. Returns the statuses, and the most
 /// bodies that had been read and not yet handled.
-async fn flood(toml: &str) -> (Vec<u16>, usize) {
+async fn flood(size: usize, toml: &str) -> (Vec<u16>, usize) {
     let db = Db::sqlite();
-    let layer = server(&db, &format!("bulkhead.max_concurrent = 8\nidempotency.max_body = '32KiB'\n{toml}")).await;
-    let data = Bytes::from(vec![0; 32 << 10]);
+    let layer = server(&db, &format!("bulkhead.max_concurrent = 8\n{toml}")).await;
+    let data = Bytes::from(vec![0; size]);
     let held = Arc::new(AtomicUsize::new(0));
     let peak = AtomicUsize::new(0);
     let read = Log::new();
@@ -155,8 +155,33 @@ async fn flood(toml: &str) -> (Vec<u16>, usize) {
 
 #[tokio::test]
 async fn keyed_bodies_wait_unread_for_memory() {
+    let limits = "idempotency.max_body = '32KiB'\nidempotency.max_buffered = '320KiB'";
     let (statuses, peak) =
-        flood("bulkhead.max_wait = 'off'\ntimeout.total = '10m'\nidempotency.max_buffered = '320KiB'").await;
+        flood(32 << 10, &format!("{limits}\nbulkhead.max_wait = 'off'\ntimeout.total = '10m'")).await;
     assert!(peak <= 20, "{peak} bodies were held at once");
     assert_eq!(statuses, [200; 300]);
+}
+
+#[tokio::test]
+async fn the_bulkhead_bounds_the_memory_of_keyed_bodies() {
+    // 8 MiB for the permits and 32 MiB more hold 45 of these. The others may not wait, and so are refused.
+    let (statuses, peak) =
+        flood(900 << 10, "bulkhead.max_wait = '0s'\nidempotency.store_timeout = '5m'\ntimeout.total = '10m'").await;
+    assert!(peak <= 46, "{peak} bodies were held at once");
+    assert!(statuses.iter().all(|status| matches!(status, 200 | 503)), "{statuses:?}");
+}
+
+#[tokio::test]
+async fn a_client_can_send_its_key_in_another_header() {
+    let server = upstream(|n, _| status([500, 200, 500][n])).await;
+    let client = HYPER.caller("retry.idempotency_key = 'generate'\nretry.idempotency_header = 'X-Dedupe'");
+    assert_eq!(client.post(&server.url).await.unwrap().status(), 200);
+    let seen = server.seen.all();
+    assert_eq!(seen[0].headers["x-dedupe"], seen[1].headers["x-dedupe"]);
+    assert!(!seen[0].headers.contains_key("idempotency-key"));
+
+    // The usual header then means nothing to this server, so it makes no POST repeatable.
+    let client = HYPER.caller("retry.idempotency_header = 'X-Dedupe'");
+    let post = with_header(request(Method::POST, &server.url, ""), "idempotency-key", "k");
+    assert_eq!(attempts(&client.send(post).await.unwrap()).count(), 1);
 }

@@ -26,6 +26,8 @@ macro_rules! on_both_stores {
     };
 }
 
+mod enqueue;
+mod fairness;
 mod faults;
 mod keeping;
 mod key_limits;
@@ -35,8 +37,10 @@ mod messages;
 mod nested;
 mod processes;
 mod redrive;
+mod schedule;
 mod schema;
 mod stuck;
+mod transfer;
 
 use http::{Method, Request, Response};
 use seawall::dead_letter::{Filter, Letter, Redrive};
@@ -118,7 +122,7 @@ impl Db {
         Store::open(&self.url).await.unwrap()
     }
 
-    fn settings(&self, toml: &str) -> String {
+    pub fn settings(&self, toml: &str) -> String {
         format!("store.url = '{}'\n{toml}", self.url)
     }
 

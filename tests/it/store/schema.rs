@@ -6,7 +6,14 @@ use seawall::dead_letter::Status;
 use super::keys::{Api, is_replay};
 use super::*;
 
-on_both_stores!(a_store_of_format_1_opens_whole, a_newer_format_is_refused_by_name, many_can_make_one_store_at_once);
+on_both_stores!(
+    a_store_of_format_1_opens_whole,
+    a_store_of_format_2_opens_whole,
+    a_migration_that_is_cut_short_changes_nothing,
+    the_first_release_can_go_on_using_the_store,
+    a_newer_format_is_refused_by_name,
+    many_can_make_one_store_at_once
+);
 
 /// The fixtures are dumps of stores that format 1 wrote. They never change.
 async fn a_store_of_format_1_opens_whole(db: Db) {
@@ -39,6 +46,54 @@ async fn a_store_of_format_1_opens_whole(db: Db) {
     assert!(receipt(&db.caller(HYPER, "").await.post(&down).await).unwrap().is_ok());
 }
 
+async fn load_fixture(db: &Db, format: u32) {
+    let engine = if db.is_sqlite() { "sqlite" } else { "postgres" };
+    let path = format!("{}/tests/data/format-{format}.{engine}.sql", env!("CARGO_MANIFEST_DIR"));
+    db.raw().await.run(&std::fs::read_to_string(path).unwrap()).await;
+}
+
+/// The fixture has a record that was enqueued with a key for the year 2200, and a parked one.
+async fn a_store_of_format_2_opens_whole(db: Db) {
+    load_fixture(&db, 2).await;
+    let [later, parked] = &db.letters().await[..] else { panic!() };
+    assert_eq!((later.status(), later.body()), (Status::Pending, &b"later"[..]));
+    assert_eq!(later.due_at(), Some(std::time::UNIX_EPOCH + secs(7_258_118_400)));
+    assert_eq!(serde_json::to_value(later).unwrap()["enqueued"], true);
+    assert_eq!((parked.status(), parked.attempts()[0].status), (Status::Parked, Some(400)));
+
+    let client = db.caller(HYPER, "").await;
+    assert_eq!(redrive(&client).run().await.unwrap(), Default::default());
+    let again = client.layer.enqueue(request(Method::PUT, "http://shop.invalid/", "")).key("order-1", secs(1)).await;
+    assert_eq!(again.unwrap().id(), later.id());
+    client.layer.withdraw(later.id()).await.unwrap();
+    let stats = &db.open().await.stats().await.unwrap()[0];
+    assert_eq!((stats.pending, stats.parked), (0, 1));
+}
+
+async fn a_migration_that_is_cut_short_changes_nothing(db: Db) {
+    load_fixture(&db, 1).await;
+    // The migration fails when it comes to this name, after it has made a table and other indexes.
+    db.raw().await.run("CREATE INDEX seawall_letters_due ON seawall_letters (id)").await;
+    assert_mentions(Store::open(&db.url).await.unwrap_err(), &["format 2", "seawall_letters_due"]);
+    db.raw().await.run("DROP INDEX seawall_letters_due").await;
+    assert_eq!(db.letters().await.len(), 2);
+}
+
+/// That release opens a store whose `seawall_migrations` it knows, reads `SELECT letter.*` by the columns that it saw
+/// first, and sends no record before its `wait_until`.
+async fn the_first_release_can_go_on_using_the_store(db: Db) {
+    load_fixture(&db, 1).await;
+    let mut old = db.raw().await;
+    old.run("CREATE TABLE columns_before AS SELECT * FROM seawall_letters").await;
+    let client = db.caller(HYPER, "").await;
+    let later = client.layer.enqueue(request(Method::PUT, "http://shop.invalid/", "")).delay(secs(3600)).await.unwrap();
+    assert_eq!(old.run("INSERT INTO columns_before SELECT * FROM seawall_letters").await, 3);
+    assert_eq!(old.run("UPDATE seawall_migrations SET version = version").await, 1);
+    let not_due = format!("id = '{}' AND wait_until >= created_at + 3600000", later.id());
+    assert_eq!(old.run(&format!("DELETE FROM seawall_letters WHERE {not_due}")).await, 1);
+    assert_eq!(old.run("DELETE FROM seawall_schedules").await, 0);
+}
+
 async fn a_newer_format_is_refused_by_name(db: Db) {
     db.open().await;
     let later = "INSERT INTO seawall_migrations (version, description, success, checksum, execution_time)
@@ -66,6 +121,32 @@ async fn a_role_that_cannot_make_tables_opens_a_store_that_is_up_to_date() {
     let grant = format!("CREATE ROLE {role} LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}");
     db.raw().await.run(&format!("REVOKE CREATE ON SCHEMA public FROM PUBLIC; {grant}")).await;
     assert!(Store::open(&format!("{}?user={role}", db.url)).await.unwrap().stats().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL at SEAWALL_TEST_POSTGRES; .ci/run starts it"]
+async fn a_role_that_could_use_the_store_before_a_migration_can_use_it_after() {
+    let db = Db::postgres().await;
+    load_fixture(&db, 1).await;
+    let role = format!("writer_{}", fastrand::u64(..));
+    let grant = format!("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}");
+    db.raw().await.run(&format!("CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC; {grant}")).await;
+    let url = format!("{}?user={role}", db.url);
+    assert_mentions(Store::open(&url).await.unwrap_err(), &["format 2", "owner"]);
+
+    db.open().await;
+    assert_eq!(Store::open(&url).await.unwrap().requeue(&Filter::new()).await.unwrap().requeued, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL with TLS at SEAWALL_TEST_POSTGRES; .ci/run starts it"]
+async fn a_store_connects_over_tls() {
+    let db = Db::postgres().await;
+    let store = Store::open(&format!("{}?sslmode=require", db.url)).await.unwrap();
+    store.stats().await.unwrap();
+    let encrypted = "SELECT 1 FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
+                     WHERE ssl AND datname = current_database() AND pid <> pg_backend_pid()";
+    assert!(db.raw().await.run(encrypted).await > 0);
 }
 
 #[tokio::test]

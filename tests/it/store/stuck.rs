@@ -4,7 +4,10 @@ use seawall::event::EventKind;
 
 use super::*;
 
-on_both_stores!(a_stuck_store_holds_up_one_call_and_a_bounded_number_of_bytes);
+on_both_stores!(
+    a_call_waits_for_the_store_no_longer_than_its_time_limit,
+    a_stuck_store_holds_up_one_call_and_a_bounded_number_of_bytes
+);
 
 async fn a_stuck_store_holds_up_one_call_and_a_bounded_number_of_bytes(db: Db) {
     // This upstream keeps no bodies.
@@ -50,4 +53,16 @@ async fn a_stuck_store_holds_up_one_call_and_a_bounded_number_of_bytes(db: Db) {
     .await;
     assert_eq!(events.count(|kind: &EventKind| kind.to_string().contains("takes writes again")), 1);
     assert!(receipt(&put(503, 1).await).unwrap().is_ok());
+}
+
+async fn a_call_waits_for_the_store_no_longer_than_its_time_limit(db: Db) {
+    let server = upstream(|_, _| status(200)).await;
+    let client = db.caller(HYPER, "dead_letter.store_timeout = '1h'\ntimeout.total = '20s'").await;
+    let _lock = db.lock().await;
+    let (response, ()) = tokio::join!(client.post(&server.url), async {
+        tokio::time::sleep(ms(100)).await;
+        jump(secs(20)).await;
+        tokio::time::timeout(secs(15), until(async || server.seen.len() == 1)).await.expect("it still waits");
+    });
+    assert_eq!(response.unwrap().status(), 200);
 }

@@ -1,21 +1,23 @@
 //! `seawall dlq`: looks after the dead letters in a store.
 
+mod filter;
+mod follow;
 mod record;
 mod redrive;
 mod sender;
+mod transfer;
 
-use std::fs::OpenOptions;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use seawall::Store;
-use seawall::dead_letter::{Filter, Letter, Status};
+use seawall::dead_letter::{Filter, Letter};
 
+use self::filter::{FilterArgs, StatusArg};
 use self::record::Record;
-use crate::text::{Table, age, json_line, plain, print, print_json, progress_bar};
+use crate::text::{Table, age, print, print_json, progress_bar};
 
 /// Records read at a time. Each may hold a large body.
 const PAGE: u32 = 100;
@@ -58,6 +60,11 @@ enum Command {
     },
     /// Send HTTP records again, and remove those that are delivered. Exits with 3 if any is not.
     Redrive(redrive::Args),
+    /// Make parked records pending again, with their redrives and their age at zero.
+    Requeue {
+        #[command(flatten)]
+        filter: FilterArgs,
+    },
     /// Write whole records as JSON, one to a line.
     Export {
         #[command(flatten)]
@@ -65,6 +72,11 @@ enum Command {
         /// A new file to write, instead of standard output.
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
+    },
+    /// Add the records of an export, all of them or none. Ids that the store holds are skipped.
+    Import {
+        /// What `export` wrote, or - for standard input.
+        file: PathBuf,
     },
     /// Destroy records without delivering them.
     Purge {
@@ -76,68 +88,6 @@ enum Command {
     },
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Filters")]
-struct FilterArgs {
-    /// A record's id. Repeat it for several.
-    #[arg(long)]
-    id: Vec<String>,
-    /// The queue. A policy's queue has the policy's name.
-    #[arg(long, value_name = "NAME")]
-    queue: Option<String>,
-    /// The tenant.
-    #[arg(long, value_name = "NAME")]
-    tenant: Option<String>,
-    /// The ordering key.
-    #[arg(long, value_name = "KEY")]
-    ordering_key: Option<String>,
-    /// Where the record stands.
-    #[arg(long, ignore_case = true)]
-    status: Option<StatusArg>,
-    /// Stored at least this long ago, such as 2h or 7d.
-    #[arg(long, value_name = "AGE", value_parser = parse_age)]
-    older_than: Option<Duration>,
-    /// Stored less than this long ago.
-    #[arg(long, value_name = "AGE", value_parser = parse_age)]
-    newer_than: Option<Duration>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum StatusArg {
-    Pending,
-    Parked,
-    InFlight,
-}
-
-/// In lower case, so that "5M" is five minutes and not five months.
-fn parse_age(text: &str) -> Result<Duration, humantime::DurationError> {
-    crate::duration::parse(&text.to_lowercase())
-}
-
-impl FilterArgs {
-    fn build(&self) -> Filter {
-        self.as_of(Duration::ZERO)
-    }
-
-    /// With ages as they were `ago`.
-    fn as_of(&self, ago: Duration) -> Filter {
-        let then = |age: Option<Duration>| age.map(|age| age.saturating_add(ago)).into_iter();
-        let status = self.status.map(|status| match status {
-            StatusArg::Pending => Status::Pending,
-            StatusArg::Parked => Status::Parked,
-            StatusArg::InFlight => Status::InFlight,
-        });
-        let filter = self.id.iter().fold(Filter::new(), Filter::id);
-        let filter = self.queue.iter().fold(filter, Filter::queue);
-        let filter = self.tenant.iter().fold(filter, Filter::tenant);
-        let filter = self.ordering_key.iter().fold(filter, Filter::ordering_key);
-        let filter = then(self.older_than).fold(filter, Filter::older_than);
-        let filter = then(self.newer_than).fold(filter, Filter::newer_than);
-        status.into_iter().fold(filter, Filter::status)
-    }
-}
-
 /// The exit code for records that are left, which is neither an error (1) nor a misuse (2).
 fn exit_code(records_remain: bool) -> ExitCode {
     if records_remain { ExitCode::from(3) } else { ExitCode::SUCCESS }
@@ -146,15 +96,24 @@ fn exit_code(records_remain: bool) -> ExitCode {
 pub fn run(Args { store, json, command }: Args) -> Result<ExitCode> {
     let url = store.context("name the store with --store URL, as in --store sqlite://seawall.db")?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let store = runtime.block_on(Store::open_existing(&url))?;
+    runtime.block_on(run_command(&url, command, json))
+}
+
+async fn run_command(url: &str, command: Command, json: bool) -> Result<ExitCode> {
+    let open = || Store::open_existing(url);
     match command {
-        Command::List { filter, limit } => runtime.block_on(list(&store, &filter.build(), limit, json))?,
-        Command::Show { id } => runtime.block_on(show(&store, &id, json))?,
-        Command::Export { filter, output } => runtime.block_on(export(&store, &filter.build(), output))?,
-        Command::Purge { filter, yes } => runtime.block_on(purge(&store, &filter, yes, json))?,
-        Command::Redrive(args) => return redrive::run(&runtime, &store, &args, json),
+        Command::List { filter, limit } => list(&open().await?, &filter.build(), limit, json).await?,
+        Command::Show { id } => show(&open().await?, &id, json).await?,
+        Command::Requeue { filter } => requeue(&open().await?, &filter, json).await?,
+        Command::Export { filter, output } => {
+            transfer::export(&open().await?, &filter.build(), output.as_deref()).await?
+        }
+        Command::Import { file } => transfer::import(url, &file, json).await?,
+        Command::Purge { filter, yes } => purge(&open().await?, &filter, yes, json).await?,
+        Command::Redrive(args) => return redrive::run(&open().await?, &args, json).await,
         Command::Stats { queue, fail_if_not_empty } => {
-            return runtime.block_on(stats(&store, queue, json)).map(|depth| exit_code(fail_if_not_empty && depth > 0));
+            let depth = stats(&open().await?, queue, json).await?;
+            return Ok(exit_code(fail_if_not_empty && depth > 0));
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -162,7 +121,8 @@ pub fn run(Args { store, json, command }: Args) -> Result<ExitCode> {
 
 /// Shows `visit` up to `limit` records, a page at a time. Returns how many.
 async fn each(store: &Store, filter: &Filter, limit: u64, mut visit: impl FnMut(&Letter) -> Result<()>) -> Result<u64> {
-    let (mut last, mut seen) = (None, 0);
+    let mut last = None;
+    let mut seen = 0;
     loop {
         let mut page = store.list(filter, last.as_ref(), (limit - seen).min(PAGE.into()) as u32).await?;
         page.iter().try_for_each(&mut visit)?;
@@ -177,7 +137,7 @@ async fn each(store: &Store, filter: &Filter, limit: u64, mut visit: impl FnMut(
 async fn list(store: &Store, filter: &Filter, limit: u32, json: bool) -> Result<()> {
     let mut records = Vec::new();
     let keep = |letter: &Letter| {
-        records.push(Record::without_content(letter));
+        records.push(Record::new(letter));
         Ok(())
     };
     let shown = each(store, filter, limit.into(), keep).await?;
@@ -195,8 +155,8 @@ async fn list(store: &Store, filter: &Filter, limit: u32, json: bool) -> Result<
 
 async fn show(store: &Store, id: &str, json: bool) -> Result<()> {
     let letter = store.list(&Filter::new().id(id.trim()), None, 1).await?.pop();
-    let record = Record::whole(&letter.with_context(|| format!("there is no record {id:?}"))?);
-    if json { print_json(&record) } else { print(record) }
+    let letter = letter.with_context(|| format!("there is no record {id:?}"))?;
+    if json { print_json(&letter) } else { print(record::describe(&letter)) }
 }
 
 /// Returns the records that are pending or parked.
@@ -217,33 +177,18 @@ async fn stats(store: &Store, queue: Option<String>, json: bool) -> Result<u64> 
     Ok(queues.iter().map(|stats| stats.pending + stats.parked).sum())
 }
 
-async fn export(store: &Store, filter: &Filter, output: Option<PathBuf>) -> Result<()> {
-    let sink: Box<dyn Write> = match &output {
-        None => Box::new(io::stdout().lock()),
-        Some(path) => {
-            let mut file = OpenOptions::new();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-            Box::new(
-                file.write(true)
-                    .create_new(true)
-                    .open(path)
-                    .with_context(|| format!("{}: cannot be made", path.display()))?,
-            )
-        }
-    };
-    let (mut sink, progress) = (BufWriter::new(sink), progress_bar(store.count(filter).await?));
-    if output.is_none() && io::stdout().is_terminal() {
-        progress.finish_and_clear();
+async fn requeue(store: &Store, filter: &FilterArgs, json: bool) -> Result<()> {
+    let picks_parked = filter.status.is_none_or(|status| status == StatusArg::Parked);
+    ensure!(picks_parked, "only parked records can be requeued; leave out --status");
+    let report = store.requeue(&filter.build()).await?;
+    match report.needing_force {
+        _ if json => print_json(&report),
+        0 => print(format!("Requeued {} records.", report.requeued)),
+        count => print(format!(
+            "Requeued {} records. {count} of them may have run, and need redrive --force.",
+            report.requeued
+        )),
     }
-    let write = |letter: &Letter| {
-        progress.inc(1);
-        Ok(writeln!(sink, "{}", json_line(&Record::whole(letter))?)?)
-    };
-    let exported = each(store, filter, u64::MAX, write).await?;
-    sink.flush()?;
-    progress.finish_and_clear();
-    output.map_or(Ok(()), |path| print(plain(&format!("Wrote {exported} records to {}.", path.display()))))
 }
 
 async fn purge(store: &Store, filter: &FilterArgs, yes: bool, json: bool) -> Result<()> {
@@ -256,7 +201,8 @@ async fn purge(store: &Store, filter: &FilterArgs, yes: bool, json: bool) -> Res
         let question = format!("Destroy {found} records without delivering them?");
         ensure!(dialoguer::Confirm::new().with_prompt(question).default(false).interact()?, "nothing was destroyed");
     }
-    let (mut purged, progress) = (0, progress_bar(found));
+    let progress = progress_bar(found);
+    let mut purged = 0;
     while let step @ 1.. = store.purge(&agreed(), (found - purged).min(10_000)).await? {
         purged += step;
         progress.inc(step);

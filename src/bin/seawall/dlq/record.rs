@@ -6,14 +6,14 @@ use std::task::{Context, Poll, Waker};
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Body;
 use seawall::dead_letter::Letter;
 use serde::Serialize;
 
 use crate::text::{Table, age, plain};
 
-/// `docs/dead-letters.md` describes these fields.
+/// A record without its content, as `list` has it. `docs/dead-letters.md` describes these fields.
 #[derive(Serialize)]
 pub struct Record {
     id: String,
@@ -29,8 +29,7 @@ pub struct Record {
     attempts: Vec<Attempt>,
     method: Option<String>,
     uri: Option<String>,
-    #[serde(flatten)]
-    content: Option<Content>,
+    due_at: Option<Time>,
 }
 
 #[derive(Serialize)]
@@ -39,21 +38,6 @@ struct Attempt {
     status: Option<u16>,
     outcome: String,
     may_have_run: bool,
-}
-
-#[derive(Serialize)]
-struct Content {
-    headers: Vec<(String, Data)>,
-    body: Data,
-    trailers: Vec<(String, Data)>,
-}
-
-/// Text where the bytes are UTF-8, and otherwise `{"base64": "..."}`.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Data {
-    Text(String),
-    Binary { base64: String },
 }
 
 #[derive(Serialize)]
@@ -69,24 +53,16 @@ impl fmt::Display for Time {
     }
 }
 
-impl Data {
-    fn new(bytes: &[u8]) -> Self {
-        str::from_utf8(bytes)
-            .map_or_else(|_| Self::Binary { base64: BASE64_STANDARD.encode(bytes) }, |text| Self::Text(text.into()))
-    }
-}
-
-impl fmt::Display for Data {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Text(text) => f.write_str(&text.split('\n').map(plain).collect::<Vec<_>>().join("\n")),
-            Self::Binary { base64 } => write!(f, "(base64) {base64}"),
-        }
+/// Bytes that are not UTF-8 are shown in base64.
+fn printable(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) => Vec::from_iter(text.split('\n').map(plain)).join("\n"),
+        Err(_) => format!("(base64) {}", BASE64_STANDARD.encode(bytes)),
     }
 }
 
 impl Record {
-    pub fn without_content(letter: &Letter) -> Self {
+    pub fn new(letter: &Letter) -> Self {
         let request = letter.request();
         let attempt = |attempt: &seawall::dead_letter::Attempt| Attempt {
             at: Time(attempt.at),
@@ -108,33 +84,32 @@ impl Record {
             attempts: letter.attempts().iter().map(attempt).collect(),
             method: request.as_ref().map(|request| request.method().to_string()),
             uri: request.as_ref().map(|request| request.uri().to_string()),
-            content: None,
+            due_at: letter.due_at().map(Time),
         }
     }
 
-    pub fn whole(letter: &Letter) -> Self {
-        let fields = |fields: &HeaderMap| {
-            fields.iter().map(|(name, value)| (name.to_string(), Data::new(value.as_bytes()))).collect()
-        };
-        let (head, body) = letter.request().unwrap_or_default().into_parts();
-        let content = Content {
-            headers: fields(&head.headers),
-            body: Data::new(letter.body()),
-            trailers: fields(&trailers(body)),
-        };
-        Self { content: Some(content), ..Self::without_content(letter) }
+    fn due(&self) -> String {
+        match self.due_at.as_ref().map(|due| due.0.duration_since(SystemTime::now())) {
+            Some(Ok(wait)) if wait.as_secs() > 0 => format!("in {}", age(wait)),
+            Some(_) => "now".into(),
+            None if self.status == "pending" && !self.needs_force() => "after an earlier one".into(),
+            None => "-".into(),
+        }
+    }
+
+    fn needs_force(&self) -> bool {
+        self.may_have_run && !self.repeatable && self.status != "in_flight"
     }
 
     fn standing(&self) -> String {
-        let needs_force = self.may_have_run && !self.repeatable && self.status != "in_flight";
-        format!("{}{}", self.status, if needs_force { ", needs --force" } else { "" })
+        format!("{}{}", self.status, if self.needs_force() { ", needs --force" } else { "" })
     }
 
     fn request_line(&self) -> String {
-        self.method
-            .as_ref()
-            .zip(self.uri.as_ref())
-            .map_or("(a message)".into(), |(method, uri)| plain(&format!("{method} {uri}")))
+        match (&self.method, &self.uri) {
+            (Some(method), Some(uri)) => plain(&format!("{method} {uri}")),
+            _ => "(a message)".into(),
+        }
     }
 }
 
@@ -156,42 +131,46 @@ pub fn table(records: &[Record]) -> Table {
         if text.chars().count() > WIDEST { text.chars().take(WIDEST - 3).chain("...".chars()).collect() } else { text }
     };
     let mut table = Table::of_text();
-    table.push("id", ["queue", "status", "age", "redrives", "request", "last outcome"]);
+    table.push("id", ["queue", "status", "age", "redrives", "due", "request", "last outcome"]);
     for record in records {
         let outcome = record.attempts.last().map_or("-".into(), |attempt| plain(&attempt.outcome));
-        let (stored, redrives) = (age(record.created_at.0.elapsed().unwrap_or_default()), record.redrives.to_string());
-        table.push(
-            &record.id,
-            [plain(&record.queue), record.standing(), stored, redrives, record.request_line(), outcome].map(cut),
-        );
+        let stored = age(record.created_at.0.elapsed().unwrap_or_default());
+        let redrives = record.redrives.to_string();
+        let cells =
+            [plain(&record.queue), record.standing(), stored, redrives, record.due(), record.request_line(), outcome];
+        table.push(&record.id, cells.map(cut));
     }
     table
 }
 
-impl fmt::Display for Record {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let yes_no = |flag| if flag { "yes" } else { "no" }.to_owned();
-        let facts = [
-            ("id", Some(self.id.clone())),
-            ("queue", Some(self.queue.clone())),
-            ("tenant", self.tenant.clone()),
-            ("ordering key", self.ordering_key.clone()),
-            ("status", Some(self.standing())),
-            ("may have run", Some(yes_no(self.may_have_run))),
-            ("repeatable", Some(yes_no(self.repeatable))),
-            ("redrives", Some(self.redrives.to_string())),
-            ("stored", Some(self.created_at.to_string())),
-        ];
-        for (label, value) in facts {
-            value.map_or(Ok(()), |value| writeln!(f, "{label:<13}{}", plain(&value)))?;
-        }
-        for attempt in &self.attempts {
-            writeln!(f, "{:<13}{}  {}", "attempt", attempt.at, plain(&attempt.outcome))?;
-        }
-        write!(f, "\n{}", self.request_line())?;
-        let Some(Content { headers, body, trailers }) = &self.content else { return Ok(()) };
-        headers.iter().try_for_each(|(name, value)| write!(f, "\n{name}: {value}"))?;
-        write!(f, "\n\n{body}")?;
-        trailers.iter().try_for_each(|(name, value)| write!(f, "\n{name}: {value}"))
+/// The whole record as text.
+pub fn describe(letter: &Letter) -> String {
+    let record = Record::new(letter);
+    let yes_no = |flag| if flag { "yes" } else { "no" }.to_owned();
+    let facts = [
+        ("id", Some(record.id.clone())),
+        ("queue", Some(record.queue.clone())),
+        ("tenant", record.tenant.clone()),
+        ("ordering key", record.ordering_key.clone()),
+        ("status", Some(record.standing())),
+        ("may have run", Some(yes_no(record.may_have_run))),
+        ("repeatable", Some(yes_no(record.repeatable))),
+        ("redrives", Some(record.redrives.to_string())),
+        ("stored", Some(record.created_at.to_string())),
+        ("due", record.due_at.as_ref().map(Time::to_string)),
+    ];
+    let mut lines = Vec::new();
+    for (label, value) in facts {
+        lines.extend(value.map(|value| format!("{label:<13}{}", plain(&value))));
     }
+    for attempt in &record.attempts {
+        lines.push(format!("{:<13}{}  {}", "attempt", attempt.at, plain(&attempt.outcome)));
+    }
+    let (head, body) = letter.request().unwrap_or_default().into_parts();
+    let field = |(name, value): (&HeaderName, &HeaderValue)| format!("{name}: {}", printable(value.as_bytes()));
+    lines.extend([String::new(), record.request_line()]);
+    lines.extend(head.headers.iter().map(field));
+    lines.extend([String::new(), printable(letter.body())]);
+    lines.extend(trailers(body).iter().map(field));
+    lines.join("\n")
 }

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::future::ready;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use http::{HeaderMap, HeaderName, Uri};
-use seawall::dead_letter::{Fate, Filter, Letter, RedriveReport, Status};
-use seawall::http::HttpDeadLetterConfig;
-use seawall::{ClientConfig, ClientLayer, DeadLetterLayer, Rate, Settings, Store};
-use tokio::runtime::Runtime;
+use anyhow::{Context, Result, bail, ensure};
+use http::{HeaderMap, HeaderName, Request, Uri};
+use seawall::dead_letter::{Filter, Redrive, RedriveReport, Status};
+use seawall::event::EventKind;
+use seawall::http::{Http, HttpDeadLetterConfig};
+use seawall::{Body, ClientConfig, ClientLayer, DeadLetterLayer, Rate, Settings, Store};
 use toml::{Table, Value};
 use tower_layer::Layer;
 
+use super::filter::parse_duration;
+use super::follow::{follow, warn};
 use super::sender::{self, Sender};
 use super::{FilterArgs, exit_code};
-use crate::settings;
 use crate::text::{plain, print, print_json, progress_bar};
 
 #[derive(clap::Args)]
@@ -24,9 +26,20 @@ pub struct Args {
     /// Send at most at this rate, such as 50/s.
     #[arg(long)]
     rate: Option<Rate>,
-    /// Send up to this many records at once, and still one at a time for each ordering key.
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
-    concurrency: u16,
+    /// Send up to this many records at once, and still one at a time for each ordering key. Without it, the settings
+    /// decide, and by default each origin gets one at a time.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    concurrency: Option<u16>,
+    /// Send up to this many records at once to one origin. Without it, one origin may have all of --concurrency.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    per_origin: Option<u16>,
+    /// Keep running, and send records as they fall due, until SIGTERM or Ctrl-C. It then exits with 0. Changes to the
+    /// settings file apply while it runs.
+    #[arg(long, conflicts_with_all = ["force", "dry_run"])]
+    follow: bool,
+    /// How long the requests under way may take to end, once --follow is told to stop.
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = parse_duration, requires = "follow")]
+    pub grace: Duration,
     /// Also send the records that may have run and are not repeatable, at the risk of running them twice.
     #[arg(long)]
     force: bool,
@@ -39,68 +52,132 @@ pub struct Args {
     credential: Vec<String>,
     /// A settings file. Each queue is sent under the client policy of its name, or else under the defaults.
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     #[command(flatten)]
-    filter: FilterArgs,
+    pub filter: FilterArgs,
 }
 
-pub fn run(runtime: &Runtime, store: &Store, args: &Args, json: bool) -> Result<ExitCode> {
-    let settings = args.config.as_deref().map_or(Ok(Settings::default()), settings::load)?.resolved()?;
-    let credentials = args.credential.chunks(3).map(credential).collect::<Result<Vec<_>>>()?;
-    let mut filter = args.filter.build();
-    if args.filter.id.is_empty() && args.filter.status.is_none() {
-        filter = filter.status(Status::Pending);
-    }
-    let reports = runtime.block_on(redrive_queues(store, args, &filter, &settings, &credentials))?;
-    let left = runtime.block_on(store.count(&filter))?;
+pub async fn run(store: &Store, args: &Args, json: bool) -> Result<ExitCode> {
+    let settings = load_settings(args.config.as_deref()).await?;
+    let job = Job::new(store, args)?;
+    let reports = if args.follow { follow(&job, settings, json).await? } else { job.run_once(&settings).await? };
     if json {
         print_json(&reports)?;
     } else {
-        reports
-            .iter()
-            .try_for_each(|(queue, report)| print(plain(&format!("{queue}: {}.", describe(report, args.dry_run)))))?;
-        print(format!("{left} matching records are left."))?;
+        for (queue, report) in &reports {
+            print(plain(&format!("{queue}: {}.", describe(report, args.dry_run))))?;
+        }
     }
     let stale: u64 = reports.values().map(|report| report.stale).sum();
     if stale > 0 {
-        eprintln!("warning: {stale} records may have run over a day ago, so the server may have forgotten their keys");
+        warn(&format!("{stale} records may have run over a day ago, so the server may have forgotten their keys"));
+    }
+    if args.follow {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let left = store.count(&job.filter).await?;
+    if !json {
+        print(format!("{left} matching records are left."))?;
     }
     let has_failures = reports.values().any(|report| report.failed + report.parked > 0);
     Ok(exit_code(!args.dry_run && (left > 0 || has_failures)))
 }
 
-async fn redrive_queues(
-    store: &Store,
-    args: &Args,
-    filter: &Filter,
-    settings: &Settings,
-    credentials: &[(Uri, HeaderMap)],
-) -> Result<BTreeMap<String, RedriveReport>> {
-    let (mut reports, progress, sender) = (BTreeMap::new(), progress_bar(store.count(filter).await?), Sender::new()?);
-    let queues = store.stats().await?.into_iter().map(|stats| stats.queue);
-    for queue in queues.filter(|queue| args.filter.queue.as_ref().is_none_or(|wanted| wanted == queue)) {
-        let (client, dead_letter) = policy(settings, &queue)?;
-        let progress = progress.clone();
-        let redrive = DeadLetterLayer::for_http(store.queue(&queue), dead_letter)?
-            .classify_with(sender::verdict)
-            .redrive(ClientLayer::new(client)?.classify_with(sender::verdict).layer(sender.clone()))
-            .filter(filter.clone())
-            .concurrency(args.concurrency.into())
-            .force(args.force)
-            .dry_run(args.dry_run)
-            .on_fate(move |_: &Letter, _: Fate| progress.inc(1));
-        let redrive = args.rate.into_iter().fold(redrive, |redrive, rate| redrive.rate(rate));
-        let redrive = credentials.iter().cloned().fold(redrive, |redrive, (origin, headers)| {
-            redrive.credentials(&origin, move |_| ready(Ok(headers.clone())))
-        });
-        reports.insert(queue, redrive.run().await?);
+pub async fn load_settings(path: Option<&Path>) -> Result<Settings> {
+    let settings = match path {
+        Some(path) => Settings::load(path).await?,
+        None => Settings::default(),
+    };
+    Ok(settings.resolved()?)
+}
+
+/// What the flags ask for, in any queue.
+pub struct Job<'a> {
+    pub store: &'a Store,
+    pub args: &'a Args,
+    filter: Filter,
+    credentials: Vec<(Uri, HeaderMap)>,
+    sender: Sender,
+}
+
+impl<'a> Job<'a> {
+    fn new(store: &'a Store, args: &'a Args) -> Result<Self> {
+        let credentials = args.credential.chunks(3).map(credential).collect::<Result<_>>()?;
+        let mut filter = args.filter.build();
+        if args.filter.id.is_empty() && args.filter.status.is_none() {
+            filter = filter.status(Status::Pending);
+        }
+        Ok(Self { store, args, filter, credentials, sender: Sender::new()? })
     }
-    progress.finish_and_clear();
-    Ok(reports)
+
+    /// The wanted queues that have records.
+    pub async fn queues(&self) -> Result<Vec<String>> {
+        let queues = self.store.stats().await?.into_iter().map(|stats| stats.queue);
+        Ok(queues.filter(|queue| self.args.filter.queue.as_ref().is_none_or(|wanted| wanted == queue)).collect())
+    }
+
+    pub fn redrive(&self, policy: &QueuePolicy) -> Redrive<Request<Body>> {
+        let args = self.args;
+        let client = policy.client.layer(self.sender.clone());
+        let mut redrive =
+            policy.dead_letter.redrive(client).filter(self.filter.clone()).force(args.force).dry_run(args.dry_run);
+        if let Some(rate) = args.rate {
+            redrive = redrive.rate(rate);
+        }
+        if let Some(concurrency) = args.concurrency {
+            redrive = redrive.concurrency(concurrency.into());
+        }
+        if let Some(limit) = args.per_origin.or(args.concurrency) {
+            redrive = redrive.per_origin(limit.into());
+        }
+        for (origin, headers) in &self.credentials {
+            let headers = headers.clone();
+            redrive = redrive.credentials(origin, move |_| ready(Ok(headers.clone())));
+        }
+        redrive
+    }
+
+    async fn run_once(&self, settings: &Settings) -> Result<BTreeMap<String, RedriveReport>> {
+        let progress = progress_bar(self.store.count(&self.filter).await?);
+        let mut reports = BTreeMap::new();
+        for queue in self.queues().await? {
+            let policy = QueuePolicy::new(self.store, settings, &queue)?;
+            let progress = progress.clone();
+            let redrive = self.redrive(&policy).on_fate(move |_, _| progress.inc(1));
+            reports.insert(queue, redrive.run().await?);
+        }
+        progress.finish_and_clear();
+        Ok(reports)
+    }
+}
+
+/// The layers that send one queue's records.
+pub struct QueuePolicy {
+    client: ClientLayer,
+    dead_letter: DeadLetterLayer<Http, Http>,
+}
+
+impl QueuePolicy {
+    pub fn new(store: &Store, settings: &Settings, queue: &str) -> Result<Self> {
+        let (client, dead_letter) = configs(settings, queue)?;
+        let dead_letter = DeadLetterLayer::for_http(store.queue(queue), dead_letter)?.classify_with(sender::verdict);
+        let dead_letter = dead_letter.on_event(|event| {
+            if let EventKind::StoreFailed { .. } = event.kind() {
+                warn(&event.to_string());
+            }
+        });
+        Ok(Self { client: ClientLayer::new(client)?.classify_with(sender::verdict), dead_letter })
+    }
+
+    pub fn apply(&self, settings: &Settings, queue: &str) -> Result<()> {
+        let (client, dead_letter) = configs(settings, queue)?;
+        self.client.set_config(client)?;
+        Ok(self.dead_letter.set_http_config(dead_letter)?)
+    }
 }
 
 /// The policy of `queue`, with its dead letter settings apart, and without chaos.
-fn policy(settings: &Settings, queue: &str) -> Result<(ClientConfig, HttpDeadLetterConfig)> {
+fn configs(settings: &Settings, queue: &str) -> Result<(ClientConfig, HttpDeadLetterConfig)> {
     let written = settings.clients().find(|(name, _)| *name == queue);
     let mut policy = written.map_or(Ok(Table::new()), |(_, config)| Table::try_from(config))?;
     policy.remove("chaos");
@@ -109,7 +186,7 @@ fn policy(settings: &Settings, queue: &str) -> Result<(ClientConfig, HttpDeadLet
 }
 
 fn credential(words: &[String]) -> Result<(Uri, HeaderMap)> {
-    let (origin, header, variable) = (&words[0], &words[1], &words[2]);
+    let [origin, header, variable] = words else { bail!("--credential takes an origin, a header and a variable") };
     let uri = origin.parse().ok().filter(|uri: &Uri| uri.scheme().is_some());
     let uri =
         uri.with_context(|| format!("--credential: {origin:?} is not an origin such as https://api.example.com"))?;

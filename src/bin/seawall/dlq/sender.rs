@@ -52,7 +52,8 @@ impl Service<Request<Body>> for Sender {
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let to_reqwest =
             |body: Body| body.as_bytes().map(<[u8]>::to_vec).map_or_else(|| reqwest::Body::wrap(body), Into::into);
-        let (client, request) = (self.0.clone(), reqwest::Request::try_from(request.map(to_reqwest)));
+        let client = self.0.clone();
+        let request = reqwest::Request::try_from(request.map(to_reqwest));
         Box::pin(async move { Ok(client.execute(request?).await?.into()) })
     }
 }

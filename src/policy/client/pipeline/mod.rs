@@ -21,6 +21,7 @@ use http::Request;
 use super::policy::ClientPolicy;
 use super::transport::Transport;
 use crate::classify::judge_with;
+use crate::context::deadline;
 use crate::context::pipeline::first_poll;
 use crate::dead_letter::Start;
 use crate::event::{EventKind, Gauge, Level};
@@ -77,7 +78,9 @@ pub(super) async fn run<T: Transport>(
 impl<T: Transport> Call<'_, T> {
     /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
     async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, request: Request<Body>) -> Classified {
-        let opening = match dead_letter.start(request) {
+        let now = Time::now();
+        let deadline = deadline::current().limited(self.rules.total_limit(&request), now);
+        let opening = match dead_letter.start(request, deadline.at.since(now)) {
             Start::Skipped(request) => return self.send(request, Time::now()).await,
             Start::Opening(opening) => opening,
         };

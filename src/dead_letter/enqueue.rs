@@ -1,0 +1,289 @@
+//! Putting requests into a queue without sending them, and taking them out again.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::queue::SharedQueue;
+use super::redrive::wake_redrives;
+use super::storage::{Change, EnqueueKey, NewRecord, State};
+use super::writer::no_room;
+use super::{Content, DeadLetterLayer, Limits, Pack, Packed, Packing};
+use crate::StoreError;
+use crate::lease::{StoreFuture, stopped, within};
+use crate::middleware::macros::opaque_debug;
+
+impl<P, C> DeadLetterLayer<P, C> {
+    /// Stores `request` without sending it. A [`Redrive`](super::Redrive) delivers it.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")] #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), seawall::BoxError> {
+    /// use std::time::Duration;
+    /// use seawall::{DeadLetterConfig, DeadLetterLayer, Store};
+    ///
+    /// let store = Store::open("sqlite::memory:").await?;
+    /// let emails = DeadLetterLayer::for_errors(store.queue("emails"), DeadLetterConfig::default())?;
+    ///
+    /// let reminder = emails.enqueue("your cart is waiting".to_owned()).delay(Duration::from_secs(3600)).await?;
+    /// // The customer has paid after all.
+    /// emails.withdraw(reminder.id()).await?;
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "sqlite"))] fn main() {}
+    /// ```
+    pub fn enqueue<Req>(&self, request: Req) -> Enqueue
+    where
+        P: Pack<Req>,
+    {
+        let settings = self.desk.settings.load();
+        let packing = self.pack.pack_to_enqueue(request, Limits(&settings));
+        let content = Box::pin(async {
+            let Packing::Started(packing) = packing else {
+                return Err(StoreError::unstorable(
+                    "an upgrade, a gRPC call or a URL with no scheme and host cannot be enqueued",
+                ));
+            };
+            let Packed { content, flaw, .. } = packing.await;
+            flaw.map_or(Ok(content), Err)
+        });
+        Enqueue::new(Ok(Arc::clone(&self.desk)), content)
+    }
+
+    /// Removes the record `id` from this queue, if it has certainly never run.
+    pub fn withdraw(&self, id: &str) -> Withdraw {
+        Withdraw { queue: Ok(Arc::clone(&self.desk)), id: id.to_owned() }
+    }
+}
+
+/// An `Err` if a client policy has no store.
+type QueueOrError = Result<Arc<SharedQueue>, StoreError>;
+
+/// A request on its way into a queue. Await it, or add it to a [`Batch`].
+///
+/// Once it yields `Ok`, the record survives a crash. If it fails with
+/// [`Timeout`](crate::StoreErrorKind::Timeout) or [`Unavailable`](crate::StoreErrorKind::Unavailable), or is dropped,
+/// the record may have been written all the same: give it a [`key`](Self::key), and it is safe to enqueue it again.
+#[must_use = "nothing is stored until this is awaited"]
+pub struct Enqueue {
+    queue: QueueOrError,
+    content: StoreFuture<'static, Content>,
+    state: State,
+    key: Option<EnqueueKey>,
+}
+
+opaque_debug!(Enqueue);
+
+impl Enqueue {
+    fn new(queue: QueueOrError, content: StoreFuture<'static, Content>) -> Self {
+        Self { queue, content, state: State::default(), key: None }
+    }
+
+    pub(crate) fn failed(error: StoreError) -> Self {
+        Self::new(Err(error.clone()), Box::pin(async { Err(error) }))
+    }
+
+    /// It is not sent until `delay` after it is stored. This replaces [`not_before`](Self::not_before).
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.state.wait = delay;
+        self.state.not_before = None;
+        self
+    }
+
+    /// It is not sent before `time`, by the database's clock. This replaces [`delay`](Self::delay).
+    pub fn not_before(mut self, time: SystemTime) -> Self {
+        self.state.not_before = Some(time);
+        self
+    }
+
+    /// For `ttl` from now, enqueueing with the same `key` in the same queue stores nothing and yields this record's id,
+    /// even after it has been delivered or withdrawn. The requests are not compared.
+    pub fn key(mut self, key: impl Into<String>, ttl: Duration) -> Self {
+        self.key = Some(EnqueueKey { key: key.into(), ttl });
+        self
+    }
+
+    async fn into_change(self) -> Result<(Arc<SharedQueue>, Change), StoreError> {
+        let queue = self.queue?;
+        // Most likely a field that was never filled in, which would make one request of many.
+        if self.key.as_ref().is_some_and(|key| key.key.is_empty()) {
+            return Err(StoreError::unstorable("its key is empty"));
+        }
+        let content = self.content.await?;
+        let record = Box::new(NewRecord::new(&queue.queue, queue.settings.load().max_records, content));
+        Ok((queue, Change::Enqueue { record, state: self.state, key: self.key }))
+    }
+}
+
+impl IntoFuture for Enqueue {
+    type Output = Result<Enqueued, StoreError>;
+    type IntoFuture = std::pin::Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async { Ok(Batch::from(self).commit().await?.remove(0)) })
+    }
+}
+
+/// Proof that a request is in the store, or was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Enqueued {
+    id: String,
+    is_duplicate: bool,
+}
+
+impl Enqueued {
+    /// The id of the record.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Whether its [key](Enqueue::key) was taken, so that nothing was stored and the id is the earlier record's.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
+    }
+}
+
+/// The removal of a waiting record. Await it, or add it to a [`Batch`].
+///
+/// `Ok` means that the request has never run, and never will. It fails with
+/// [`TooLate`](crate::StoreErrorKind::TooLate) if the record is being sent, may have run, or is gone.
+#[must_use = "nothing is withdrawn until this is awaited"]
+pub struct Withdraw {
+    queue: QueueOrError,
+    id: String,
+}
+
+opaque_debug!(Withdraw);
+
+impl Withdraw {
+    pub(crate) fn failed(error: StoreError) -> Self {
+        Self { queue: Err(error), id: String::new() }
+    }
+
+    fn into_change(self) -> Result<(Arc<SharedQueue>, Change), StoreError> {
+        let queue = self.queue?;
+        let change = Change::Withdraw { queue: queue.queue.to_string(), id: self.id };
+        Ok((queue, change))
+    }
+}
+
+impl IntoFuture for Withdraw {
+    type Output = Result<(), StoreError>;
+    type IntoFuture = std::pin::Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async { Batch::from(self).commit().await.map(drop) })
+    }
+}
+
+/// Enqueues and withdrawals that commit together or not at all. They may be in any queues of one store.
+///
+/// ```
+/// # async fn example(hotel: seawall::ClientLayer, cancel_id: &str) -> Result<(), seawall::BoxError> {
+/// use seawall::{Body, StoreErrorKind, dead_letter::Batch};
+///
+/// let confirm = http::Request::put("https://hotel.example.com/bookings/7/confirm").body(Body::empty())?;
+/// match Batch::new().with(hotel.withdraw(cancel_id)).with(hotel.enqueue(confirm)).commit().await {
+///     Ok(_) => println!("it will be confirmed"),
+///     Err(error) if error.kind() == StoreErrorKind::TooLate => println!("the cancel has gone out"),
+///     Err(error) => return Err(error.into()),
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Default)]
+#[must_use = "nothing is changed until `commit`"]
+pub struct Batch(Vec<Entry>);
+
+opaque_debug!(Batch);
+
+enum Entry {
+    Enqueue(Enqueue),
+    Withdraw(Withdraw),
+}
+
+impl From<Enqueue> for Batch {
+    fn from(enqueue: Enqueue) -> Self {
+        Self(vec![Entry::Enqueue(enqueue)])
+    }
+}
+
+impl From<Withdraw> for Batch {
+    fn from(withdraw: Withdraw) -> Self {
+        Self(vec![Entry::Withdraw(withdraw)])
+    }
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an [`Enqueue`], a [`Withdraw`], or all of another batch.
+    pub fn with(mut self, changes: impl Into<Self>) -> Self {
+        self.0.extend(changes.into().0);
+        self
+    }
+
+    /// Makes the changes in their order. Yields one [`Enqueued`] for each enqueue, or the first error.
+    ///
+    /// It waits for the `store_timeout` of its first queue at most. See [`Enqueue`] for what a timeout means.
+    pub async fn commit(self) -> Result<Vec<Enqueued>, StoreError> {
+        let mut first_queue = None;
+        let mut changes = Vec::new();
+        let mut arrivals = Vec::new();
+        let mut bytes = 0;
+        for entry in self.0 {
+            let (queue, change) = match entry {
+                Entry::Enqueue(enqueue) => enqueue.into_change().await?,
+                Entry::Withdraw(withdraw) => withdraw.into_change()?,
+            };
+            let first_queue = first_queue.get_or_insert_with(|| Arc::clone(&queue));
+            if !Arc::ptr_eq(&first_queue.letters, &queue.letters) {
+                return Err(StoreError::unstorable("the queues of one batch must come from one `Store` or `Policies`"));
+            }
+            if let Change::Enqueue { record, state, .. } = &change {
+                queue.watch_depth();
+                bytes += record.content.size();
+                let is_due = state.wait.is_zero() && state.not_before.is_none();
+                let due_target = is_due.then(|| record.content.target.clone());
+                arrivals.push(Arrival { id: record.id.clone(), queue, due_target });
+            }
+            changes.push(change);
+        }
+        let Some(queue) = first_queue else { return Ok(Vec::new()) };
+        let store_timeout = queue.settings.load().store_timeout;
+        let Ok(permit) = within(store_timeout, queue.waiting_bytes.acquire(bytes)).await else {
+            return Err(queue.report(no_room()));
+        };
+        // In a task of its own, so that the permit is held for as long as the store holds the records in memory.
+        let task = tokio::spawn({
+            let queue = Arc::clone(&queue);
+            async move {
+                let _permit = permit;
+                let ids = queue.watchdog.observe(queue.letters.commit(changes)).await?;
+                Ok(arrivals.into_iter().zip(ids).map(|(arrival, id)| arrival.announce(id)).collect())
+            }
+        });
+        let committed = within(store_timeout, task).await.and_then(|ended| ended.map_err(stopped)).flatten();
+        // A withdrawal that comes too late is no fault of the store's.
+        committed
+            .map_err(|error| if error.kind() == crate::StoreErrorKind::TooLate { error } else { queue.report(error) })
+    }
+}
+
+/// An enqueued record, to be announced once it is committed.
+struct Arrival {
+    id: String,
+    queue: Arc<SharedQueue>,
+    /// `None` if it has a time to wait for.
+    due_target: Option<String>,
+}
+
+impl Arrival {
+    fn announce(self, stored_id: String) -> Enqueued {
+        let is_duplicate = stored_id != self.id;
+        if !is_duplicate {
+            wake_redrives(&self.queue.queue, self.due_target.as_deref());
+        }
+        Enqueued { id: stored_id, is_duplicate }
+    }
+}

@@ -1,0 +1,354 @@
+//! The loop that finds due records and starts their deliveries, for one pass or in the background.
+//!
+//! It reads the store only from this loop, one query at a time, so what it knows of an origin is never out of step with
+//! itself. Other processes may take any record that it has read: the lease decides.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+use tokio::time::timeout_at;
+
+use super::delivery::{self, Delivery, is_stale};
+use super::inbox::Message;
+use super::origins::{Origins, Slot};
+use super::schedule::Schedule;
+use super::{Fate, Redrive, RedriveReport};
+use crate::StoreError;
+use crate::dead_letter::storage::{Candidate, Due, Letters};
+use crate::dead_letter::{Letter, Status};
+use crate::time::Time;
+
+/// The due records that are read for an origin at a time.
+const PAGE: u32 = 32;
+/// The wait before timers that have ended are looked at again, if another transaction had them locked.
+const LOCKED_TIMER_WAIT: Duration = Duration::from_millis(10);
+/// The one "origin" of a redrive that does not go by target.
+const ALL_TARGETS: &str = "";
+
+pub(super) struct Scheduler<Req> {
+    redrive: Arc<Redrive<Req>>,
+    letters: Arc<dyn Letters>,
+    due: Due,
+    /// Whether origins take turns. Parked records, those named by id and a dry run go simply oldest first.
+    by_target: bool,
+    origins: Origins,
+    /// Without turns, the targets that were refused or asked for a wait.
+    skipped_targets: HashSet<String>,
+    /// The positions of the records that one pass has started, until they are delivered or turn out to have no
+    /// ordering key. Only a successor can come up twice.
+    tried: HashSet<i64>,
+    /// Dropping this cancels the requests under way. Their records are given back by tasks that go on.
+    sends: JoinSet<()>,
+    inbox: UnboundedReceiver<Message>,
+    pub(super) sender: UnboundedSender<Message>,
+    next_send: Time,
+    next_poll: Time,
+    next_timer: Time,
+    report: RedriveReport,
+}
+
+impl<Req: Send + 'static> Scheduler<Req> {
+    pub(super) fn new(redrive: Redrive<Req>, in_background: bool) -> Self {
+        let options = &redrive.options;
+        let mut filter = options.filter.clone().queue(&*redrive.desk.queue);
+        if filter.ids.is_empty() {
+            filter.status.get_or_insert(Status::Pending);
+        }
+        let by_target = filter.ids.is_empty() && filter.status == Some(Status::Pending) && !options.dry_run;
+        let due =
+            Due { filter, protocol: redrive.protocol, force: options.force, in_background, dry_run: options.dry_run };
+        let (sender, inbox) = unbounded_channel();
+        Self {
+            letters: Arc::clone(&redrive.desk.letters),
+            redrive: Arc::new(redrive),
+            due,
+            by_target,
+            origins: Origins::default(),
+            skipped_targets: HashSet::new(),
+            tried: HashSet::new(),
+            sends: JoinSet::new(),
+            inbox,
+            sender,
+            next_send: Time::now(),
+            next_poll: Time::PAST,
+            next_timer: Time::PAST,
+            report: RedriveReport::default(),
+        }
+    }
+
+    /// Tries each record that is due now at most once.
+    pub(super) async fn run_once(mut self) -> Result<RedriveReport, StoreError> {
+        while self.next_timer <= Time::now() {
+            self.expire_timers().await?;
+        }
+        self.find_origins().await?;
+        loop {
+            let next_turn = self.take_turn().await?;
+            if next_turn == Time::NEVER && self.origins.running() == 0 {
+                break;
+            }
+            if let Some(Message::Finished(slot, delivery)) = self.receive(next_turn).await {
+                self.finish(&slot, delivery).await?;
+            }
+        }
+        if !self.due.force {
+            self.report.needing_force = self.letters.count(&self.due.filter, true).await?;
+        }
+        Ok(self.report)
+    }
+
+    /// Sends records as they fall due, until it is told to stop.
+    pub(super) async fn run_until_stopped(mut self) -> RedriveReport {
+        // After a failure of the store, nothing new is started before this.
+        let mut paused_until = Time::PAST;
+        loop {
+            let mut wake_at = paused_until;
+            if Time::now() >= paused_until {
+                wake_at = self.work().await.unwrap_or_else(|error| {
+                    paused_until = self.after_failure(error);
+                    paused_until
+                });
+            }
+            while let Some(message) = self.receive(wake_at).await {
+                wake_at = Time::PAST;
+                match message {
+                    Message::Finished(slot, delivery) => {
+                        if let Err(error) = self.finish(&slot, delivery).await {
+                            paused_until = self.after_failure(error);
+                        }
+                    }
+                    Message::Due(target) => self.origins.wake(self.origin_of(&target)),
+                    Message::TimerSet => self.next_timer = Time::PAST,
+                    Message::Stop { grace } => return self.drain(grace).await,
+                }
+            }
+        }
+    }
+
+    /// Does what is due in the background, and returns when more may be.
+    async fn work(&mut self) -> Result<Time, StoreError> {
+        let now = Time::now();
+        let polls = now >= self.next_poll;
+        if polls || now >= self.next_timer {
+            self.expire_timers().await?;
+        }
+        if polls {
+            self.origins.forget_idle(now);
+            self.find_origins().await?;
+            self.next_poll = Time::now().plus(self.schedule().poll_interval);
+        }
+        let next_hold_ends = self.origins.end_holds(now);
+        let next_turn = self.take_turn().await?;
+        Ok(next_turn.min(next_hold_ends).min(self.next_poll).min(self.next_timer))
+    }
+
+    /// Reports `error`, and returns when to go on.
+    fn after_failure(&mut self, error: StoreError) -> Time {
+        self.redrive.desk.report(error);
+        self.next_poll = Time::PAST;
+        Time::now().plus(self.schedule().poll_interval)
+    }
+
+    /// Waits for the deliveries under way, and cancels those that outlast `grace`.
+    async fn drain(mut self, grace: Duration) -> RedriveReport {
+        let mut deadline = Time::now().plus(grace);
+        while self.origins.running() > 0 {
+            match self.receive(deadline).await {
+                Some(Message::Finished(slot, delivery)) => {
+                    if let Err(error) = self.finish(&slot, delivery).await {
+                        self.redrive.desk.report(error);
+                    }
+                }
+                Some(_) => {}
+                None => {
+                    self.sends.abort_all();
+                    deadline = Time::NEVER;
+                }
+            }
+        }
+        self.report
+    }
+
+    /// `None` if no message has come by `deadline`.
+    async fn receive(&mut self, deadline: Time) -> Option<Message> {
+        if deadline == Time::NEVER {
+            self.inbox.recv().await
+        } else if deadline <= Time::now() {
+            self.inbox.try_recv().ok()
+        } else {
+            timeout_at(deadline.instant(), self.inbox.recv()).await.ok().flatten()
+        }
+    }
+
+    /// Clears some of the timers that have ended, and finds out when to come back.
+    async fn expire_timers(&mut self) -> Result<(), StoreError> {
+        self.next_timer = Time::NEVER;
+        if !self.by_target {
+            return Ok(());
+        }
+        let queue = &self.redrive.desk.queue;
+        let Some(wait) = self.letters.next_timer(queue).await? else { return Ok(()) };
+        if !wait.is_zero() {
+            self.next_timer = Time::now().plus(wait);
+            return Ok(());
+        }
+        let expired = self.letters.expire_timers(queue, self.due.force).await?;
+        self.next_timer = if expired.is_empty() { Time::now().plus(LOCKED_TIMER_WAIT) } else { Time::PAST };
+        for record in expired {
+            if !record.is_parked {
+                // One pass finds its origins afterwards, oldest first.
+                if self.due.in_background {
+                    self.origins.wake(&record.target);
+                }
+            } else if let Some(mut letter) = self.letters.get(record.position).await? {
+                delivery::announce_unfinished(&self.redrive.desk, &mut letter);
+                self.count(&letter, Fate::Parked);
+            }
+        }
+        Ok(())
+    }
+
+    async fn find_origins(&mut self) -> Result<(), StoreError> {
+        if !self.by_target {
+            self.skipped_targets.clear();
+            self.origins.wake(ALL_TARGETS);
+            return Ok(());
+        }
+        for target in self.letters.due_targets(&self.due).await? {
+            self.origins.wake(&target);
+        }
+        Ok(())
+    }
+
+    /// Gives one origin its turn. Returns when the next turn can be: `NEVER` if that depends on a message.
+    async fn take_turn(&mut self) -> Result<Time, StoreError> {
+        let schedule = self.schedule();
+        let Some(origin) = self.origins.next_turn(schedule.limits) else { return Ok(Time::NEVER) };
+        if self.origins.get(&origin).candidates.is_empty() {
+            self.read_page(&origin).await?;
+        }
+        let now = Time::now();
+        let candidates = &mut self.origins.get(&origin).candidates;
+        if !candidates.is_empty() && now < self.next_send {
+            return Ok(self.next_send);
+        }
+        if let Some((_, candidate)) = candidates.pop_first()
+            && self.start(&origin, candidate).await?
+            && let Some(rate) = schedule.rate
+        {
+            // A start that is late is made up for by at most half an interval.
+            let half = rate.interval() / 2;
+            self.next_send = now.max(self.next_send.plus(half)).plus(half);
+        }
+        self.origins.end_turn(&origin);
+        Ok(Time::PAST)
+    }
+
+    async fn read_page(&mut self, origin: &str) -> Result<(), StoreError> {
+        let Some(after) = self.origins.get(origin).unread_after else { return Ok(()) };
+        let target = self.by_target.then_some(origin);
+        let mut page = self.letters.candidates(&self.due, target, after, PAGE).await?;
+        let unread_after = page.last().filter(|_| page.len() == PAGE as usize).map(|last| last.position);
+        if self.due.in_background && page.iter().any(|candidate| candidate.is_blocked) {
+            self.letters.defer_blocked(&self.redrive.desk.queue, origin, after).await?;
+            page.retain(|candidate| !candidate.is_blocked);
+        }
+        page.retain(|candidate| !self.skipped_targets.contains(&candidate.target));
+        let origin = self.origins.get(origin);
+        origin.unread_after = unread_after;
+        origin.candidates.extend(page.into_iter().map(|candidate| (candidate.position, candidate)));
+        Ok(())
+    }
+
+    /// Returns whether a request may go out.
+    async fn start(&mut self, origin: &Arc<str>, candidate: Candidate) -> Result<bool, StoreError> {
+        if self.due.dry_run {
+            if let Some(letter) = self.letters.get(candidate.position).await? {
+                self.count(&letter, Fate::WouldSend);
+            }
+            return Ok(false);
+        }
+        if self.skipped_targets.contains(&candidate.target) {
+            return Ok(false);
+        }
+        if !self.due.in_background && !self.tried.insert(candidate.position) {
+            return Ok(false);
+        }
+        let slot = self.origins.start(origin);
+        let sender = self.sender.clone();
+        let on_end = move |delivery| _ = sender.send(Message::Finished(slot, delivery));
+        delivery::start(Arc::clone(&self.redrive), candidate, &mut self.sends, on_end);
+        Ok(true)
+    }
+
+    async fn finish(
+        &mut self,
+        slot: &Slot,
+        delivery: Result<Option<Box<Delivery>>, StoreError>,
+    ) -> Result<(), StoreError> {
+        while self.sends.try_join_next().is_some() {}
+        let now = Time::now();
+        let answered = delivery.as_ref().ok().and_then(|delivery| delivery.as_ref()?.answered);
+        self.origins.finish(slot, answered, now);
+        let Some(delivery) = delivery? else { return Ok(()) };
+        let Delivery { letter, fate, hold, due_in, .. } = *delivery;
+        self.count(&letter, fate);
+        if fate == Fate::Delivered || letter.ordering_key().is_none() {
+            self.tried.remove(&letter.position);
+        }
+        if let Some(due_in) = due_in {
+            self.next_timer = self.next_timer.min(now.plus(due_in));
+        }
+        match hold {
+            Some(hint) => self.hold(&slot.origin, &letter, hint),
+            None => self.origins.get(&slot.origin).holds_in_a_row = 0,
+        }
+        let makes_way = matches!(fate, Fate::Delivered | Fate::Parked) && letter.status != Status::Parked;
+        if makes_way && letter.ordering_key().is_some() {
+            self.add_successor(&letter).await?;
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, origin: &Arc<str>, letter: &Letter, hint: Duration) {
+        if !self.by_target {
+            self.skipped_targets.insert(letter.content.target.clone());
+        } else if self.due.in_background {
+            let hold = self.schedule().hold(hint, self.origins.get(origin).holds_in_a_row);
+            self.origins.hold(origin, Time::now().plus(hold));
+        } else {
+            self.origins.hold(origin, Time::NEVER);
+        }
+    }
+
+    /// The next record with the ordering key of `letter` was passed over if it was read while `letter` blocked it.
+    async fn add_successor(&mut self, letter: &Letter) -> Result<(), StoreError> {
+        let Some(successor) = self.letters.successor(&self.due, letter).await? else { return Ok(()) };
+        let name = self.origin_of(&successor.target).to_owned();
+        let origin = self.origins.get(&name);
+        if origin.unread_after.is_none_or(|after| successor.position <= after) {
+            origin.candidates.insert(successor.position, successor);
+            self.origins.line_up(&name);
+        }
+        Ok(())
+    }
+
+    fn origin_of<'a>(&self, target: &'a str) -> &'a str {
+        if self.by_target { target } else { ALL_TARGETS }
+    }
+
+    /// Read anew each time, so that a reload applies at once.
+    fn schedule(&self) -> Schedule {
+        Schedule::new(&self.redrive.options, &self.redrive.desk.settings.load())
+    }
+
+    fn count(&mut self, letter: &Letter, fate: Fate) {
+        self.report.add(fate, is_stale(letter));
+        if let Some(observer) = &self.redrive.observer {
+            observer(letter, fate);
+        }
+    }
+}

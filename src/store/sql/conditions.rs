@@ -1,0 +1,93 @@
+//! Conditions on `seawall_letters AS letter`. Flags are written out, so that the planner can use the partial indexes.
+
+use super::Binder;
+use crate::dead_letter::{Filter, Status};
+
+pub(super) const NEEDS_FORCE: &str = "may_have_run = 1 AND repeatable = 0";
+
+/// The two databases must be led to an index in different ways, since neither can be relied on to have statistics.
+#[derive(Clone, Copy)]
+pub(in crate::store) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    pub(super) fn indexed_by(self, index: &str) -> String {
+        match self {
+            Self::Sqlite => format!("INDEXED BY {index}"),
+            Self::Postgres => String::new(),
+        }
+    }
+
+    /// `column = value AND position > after`, for a query that is ordered by both. PostgreSQL would drop an equal
+    /// column from that order, and might then walk the whole table by position.
+    pub(super) fn equal_and_after(self, column: &str, value: &str, after: &str) -> String {
+        match self {
+            Self::Sqlite => format!("{column} = {value} AND position > {after}"),
+            Self::Postgres => format!("({column}, position) > ({value}, {after}) AND {column} <= {value}"),
+        }
+    }
+
+    /// Ends a subquery so that it locks its rows, and leaves out those that another transaction has. SQLite has only
+    /// one writer.
+    pub(super) fn lock_or_skip(self, strength: &str) -> String {
+        match self {
+            Self::Sqlite => String::new(),
+            Self::Postgres => format!("FOR {strength} SKIP LOCKED"),
+        }
+    }
+
+    /// An unparked record with the same ordering key comes before this one.
+    pub(super) fn is_blocked(self, lock: &str) -> String {
+        let index = self.indexed_by("seawall_letters_order");
+        let same_key = self.equal_and_after("ordering_key", "letter.ordering_key", "0");
+        format!(
+            "(letter.parked = 0 AND letter.ordering_key IS NOT NULL AND COALESCE(letter.position > (
+                SELECT position FROM seawall_letters AS earlier {index}
+                WHERE queue = letter.queue AND {same_key} AND parked = 0
+                ORDER BY ordering_key, position LIMIT 1 {lock}), FALSE))"
+        )
+    }
+
+    /// The same as a number, to be selected.
+    pub(super) fn blocked_flag(self) -> String {
+        flag(&self.is_blocked(""))
+    }
+}
+
+pub(super) fn flag(condition: &str) -> String {
+    format!("CAST(CASE WHEN {condition} THEN 1 ELSE 0 END AS BIGINT)")
+}
+
+pub(super) fn has_status(bind: &Binder, status: Status) -> String {
+    match status {
+        Status::InFlight => format!("in_flight = 1 AND leased_until > {}", bind.now()),
+        Status::Pending => format!("parked = 0 AND (in_flight = 0 OR leased_until <= {})", bind.now()),
+        Status::Parked => "parked = 1".into(),
+    }
+}
+
+pub(super) fn matches(bind: &Binder, filter: &Filter) -> String {
+    let mut conditions = vec!["1 = 1".to_owned()];
+    if !filter.ids.is_empty() {
+        conditions.push(format!("id IN ({})", bind.labels(&filter.ids)));
+    }
+    for (column, label) in
+        [("queue", &filter.queue), ("tenant", &filter.tenant), ("ordering_key", &filter.ordering_key)]
+    {
+        if let Some(label) = label {
+            conditions.push(format!("{column} = {}", bind.label(label.as_str())));
+        }
+    }
+    if let Some(status) = filter.status {
+        conditions.push(has_status(bind, status));
+    }
+    if let Some(age) = filter.older_than {
+        conditions.push(format!("created_at <= {}", bind.before(age)));
+    }
+    if let Some(age) = filter.newer_than {
+        conditions.push(format!("created_at > {}", bind.before(age)));
+    }
+    conditions.join(" AND ")
+}

@@ -1,0 +1,212 @@
+//! Finding the records that are due. `2.sql` describes the indexes that keep this from reading any that are not.
+
+use std::time::Duration;
+
+use super::conditions::{NEEDS_FORCE, matches};
+use super::{Binder, Engine, Row, Sql, columns};
+use crate::StoreError;
+use crate::dead_letter::Letter;
+use crate::dead_letter::storage::{Candidate, Due, DueRecords, Expired};
+use crate::lease::StoreFuture;
+
+/// These must read exactly as in the indexes.
+const HAS_TIMER: &str = "parked = 0 AND leased_until + wait_until + backoff_until > 1";
+const TIMER: &str =
+    "(CASE WHEN leased_until > 1 THEN leased_until WHEN wait_until > 0 THEN wait_until ELSE backoff_until END)";
+const SENDABLE: Index =
+    Index { name: "seawall_letters_sendable", holds: "parked = 0 AND leased_until + wait_until <= 1" };
+const DUE: Index = Index {
+    name: "seawall_letters_due",
+    holds: "parked = 0 AND leased_until + wait_until + backoff_until <= 1 AND may_have_run <= repeatable",
+};
+
+/// The most rows that one statement changes, so that live calls get their turns.
+const STEP: u32 = 500;
+/// A trigger ends it as soon as the record is no longer blocked.
+const BLOCKED_BACKOFF: Duration = Duration::from_secs(3600);
+
+struct Index {
+    name: &'static str,
+    holds: &'static str,
+}
+
+fn index(due: &Due) -> Index {
+    if due.in_background && !due.force { DUE } else { SENDABLE }
+}
+
+impl<E: Engine> DueRecords for Sql<E> {
+    fn next_timer<'a>(&'a self, queue: &'a str) -> StoreFuture<'a, Option<Duration>> {
+        let rows = self.read(|bind| {
+            let index = E::DIALECT.indexed_by("seawall_letters_timers");
+            let now = bind.now();
+            let queue = bind.label(queue);
+            format!(
+                "SELECT {TIMER} - {now} AS wait FROM seawall_letters {index}
+                 WHERE queue = {queue} AND {HAS_TIMER} ORDER BY {TIMER} LIMIT 1"
+            )
+        });
+        Box::pin(async { rows.await?.first().map(|row| row.span("wait")).transpose() })
+    }
+
+    fn expire_timers<'a>(&'a self, queue: &'a str, force: bool) -> StoreFuture<'a, Vec<Expired>> {
+        let rows = self.write(|bind| {
+            let index = E::DIALECT.indexed_by("seawall_letters_timers");
+            let now = bind.now();
+            let queue = bind.label(queue);
+            let has_passed = format!("{HAS_TIMER} AND {TIMER} <= {now}");
+            let is_enqueued = "EXISTS (SELECT 1 FROM seawall_schedules WHERE id = seawall_letters.id AND enqueued = 1)";
+            let parks = if force { "1 = 0".to_owned() } else { format!("{NEEDS_FORCE} AND {is_enqueued}") };
+            let lock = E::DIALECT.lock_or_skip("NO KEY UPDATE");
+            format!(
+                "UPDATE seawall_letters SET
+                     leased_until = CASE WHEN leased_until > 1 THEN 1 ELSE leased_until END,
+                     wait_until = CASE WHEN wait_until <= {now} THEN 0 ELSE wait_until END,
+                     backoff_until = CASE WHEN backoff_until <= {now} THEN 0 ELSE backoff_until END,
+                     parked = CASE WHEN {parks} THEN 1 ELSE 0 END
+                 WHERE position IN (
+                     SELECT position FROM seawall_letters {index} WHERE queue = {queue} AND {has_passed}
+                     ORDER BY {TIMER} LIMIT {STEP} {lock})
+                 RETURNING position, target, parked"
+            )
+        });
+        Box::pin(async { rows.await?.iter().map(|row| expired(&**row)).collect() })
+    }
+
+    fn due_targets<'a>(&'a self, due: &'a Due) -> StoreFuture<'a, Vec<String>> {
+        let rows = self.read(|bind| {
+            let Index { name, holds } = index(due);
+            let from = format!(
+                "FROM seawall_letters AS letter {} WHERE queue = {} AND {holds}",
+                E::DIALECT.indexed_by(name),
+                bind.label(due.filter.queue.as_deref())
+            );
+            // It jumps from each target to the next in the index, however many records lie between.
+            format!(
+                "WITH RECURSIVE found (name) AS (
+                     SELECT (SELECT target {from} ORDER BY target LIMIT 1)
+                     UNION ALL
+                     SELECT (SELECT target {from} AND target > found.name ORDER BY target LIMIT 1)
+                     FROM found WHERE name IS NOT NULL)
+                 SELECT name FROM found WHERE name IS NOT NULL
+                 ORDER BY (SELECT position {from} AND target >= found.name ORDER BY target, position LIMIT 1)"
+            )
+        });
+        Box::pin(async { rows.await?.iter().map(|row| row.text("name").map(Option::unwrap_or_default)).collect() })
+    }
+
+    fn candidates<'a>(
+        &'a self,
+        due: &'a Due,
+        target: Option<&'a str>,
+        after: i64,
+        limit: u32,
+    ) -> StoreFuture<'a, Vec<Candidate>> {
+        let rows = self.read(|bind| {
+            let select = select_candidates::<E>();
+            let mut wanted = is_wanted(bind, due);
+            // A background redrive is shown blocked records, so that it can put them out of its way.
+            if !(due.in_background && target.is_some()) {
+                wanted += &format!(" AND {}", is_unblocked::<E>(due));
+            }
+            let after = bind.integer(after);
+            let Some(target) = target else {
+                return format!("{select} WHERE {wanted} AND position > {after} ORDER BY position LIMIT {limit}");
+            };
+            let Index { name, holds } = index(due);
+            let index = E::DIALECT.indexed_by(name);
+            let range = E::DIALECT.equal_and_after("target", &bind.label(target), &after);
+            format!("{select} {index} WHERE {holds} AND {range} AND {wanted} ORDER BY target, position LIMIT {limit}")
+        });
+        Box::pin(async { rows.await?.iter().map(|row| candidate(&**row)).collect() })
+    }
+
+    fn successor<'a>(&'a self, due: &'a Due, letter: &'a Letter) -> StoreFuture<'a, Option<Candidate>> {
+        let rows = self.read(|bind| {
+            let select = select_candidates::<E>();
+            let index = E::DIALECT.indexed_by("seawall_letters_order");
+            let queue = bind.label(&*letter.queue);
+            let key = bind.label(letter.ordering_key());
+            let range = E::DIALECT.equal_and_after("ordering_key", &key, &bind.integer(letter.position));
+            let wanted = is_wanted(bind, due);
+            let is_unblocked = is_unblocked::<E>(due);
+            format!(
+                "{select} WHERE {wanted} AND {is_unblocked} AND position = (
+                     SELECT position FROM seawall_letters {index} WHERE queue = {queue} AND {range} AND parked = 0
+                     ORDER BY ordering_key, position LIMIT 1)"
+            )
+        });
+        Box::pin(async { rows.await?.first().map(|row| candidate(&**row)).transpose() })
+    }
+
+    fn defer_blocked<'a>(&'a self, queue: &'a str, target: &'a str, after: i64) -> StoreFuture<'a, ()> {
+        self.execute(|bind| {
+            let until = bind.after(BLOCKED_BACKOFF);
+            let queue = bind.label(queue);
+            let index = E::DIALECT.indexed_by(DUE.name);
+            let range = E::DIALECT.equal_and_after("target", &bind.label(target), &bind.integer(after));
+            let lock = E::DIALECT.lock_or_skip("NO KEY UPDATE");
+            // The earlier record is locked, so that it cannot leave, and run its trigger, before this is committed.
+            let is_blocked = E::DIALECT.is_blocked(&E::DIALECT.lock_or_skip("SHARE"));
+            format!(
+                "UPDATE seawall_letters AS letter SET backoff_until = {until} WHERE {is_blocked} AND position IN (
+                     SELECT position FROM seawall_letters {index} WHERE queue = {queue} AND {} AND {range}
+                     ORDER BY target, position LIMIT {STEP} {lock})",
+                DUE.holds
+            )
+        })
+    }
+}
+
+fn select_candidates<E: Engine>() -> String {
+    let is_blocked = E::DIALECT.blocked_flag();
+    format!("SELECT position, revision, target, {is_blocked} AS is_blocked FROM seawall_letters AS letter")
+}
+
+/// All that makes a record due, except its place in its order.
+fn is_wanted(bind: &Binder, due: &Due) -> String {
+    let now = bind.now();
+    let format = bind.label(columns::format(due.protocol));
+    let mut wanted = format!(
+        "{} AND format = {format} AND leased_until <= {now} AND wait_until <= {now}",
+        matches(bind, &due.filter)
+    );
+    if due.in_background {
+        wanted += &format!(" AND backoff_until <= {now}");
+    }
+    if !due.force {
+        wanted += &format!(" AND NOT ({NEEDS_FORCE})");
+    }
+    wanted
+}
+
+/// A dry run removes nothing, so there a record is in the way only if it could not be sent.
+fn is_unblocked<E: Engine>(due: &Due) -> String {
+    match (due.dry_run, due.force) {
+        (false, _) => format!("NOT {}", E::DIALECT.is_blocked("")),
+        (true, false) => format!(
+            "(parked = 1 OR ordering_key IS NULL OR NOT EXISTS (
+                SELECT 1 FROM seawall_letters AS earlier {}
+                WHERE queue = letter.queue AND ordering_key = letter.ordering_key AND parked = 0
+                AND position < letter.position AND {NEEDS_FORCE}))",
+            E::DIALECT.indexed_by("seawall_letters_order")
+        ),
+        (true, true) => "1 = 1".to_owned(),
+    }
+}
+
+fn candidate(row: &(dyn Row + 'static)) -> Result<Candidate, StoreError> {
+    Ok(Candidate {
+        position: row.count("position")? as i64,
+        revision: row.count("revision")? as i64,
+        target: row.text("target")?.unwrap_or_default(),
+        is_blocked: row.flag("is_blocked")?,
+    })
+}
+
+fn expired(row: &(dyn Row + 'static)) -> Result<Expired, StoreError> {
+    Ok(Expired {
+        position: row.count("position")? as i64,
+        target: row.text("target")?.unwrap_or_default(),
+        is_parked: row.flag("parked")?,
+    })
+}
