@@ -26,15 +26,15 @@ impl<P, C> DeadLetterLayer<P, C> {
     where
         P: Pack<Req>,
     {
-        let settings = self.desk.settings.load_full();
-        let is_own_redrive = journal::redriven_from(P::PROTOCOL).is_some_and(|queue| queue == self.desk.queue);
+        let settings = self.queue.settings.load_full();
+        let is_own_redrive = journal::redriven_from(P::PROTOCOL).is_some_and(|queue| queue == self.queue.name);
         let limits = (settings.enabled && !is_own_redrive).then_some(Limits(&settings));
         let packing = match self.pack.pack(request, limits) {
             Packing::Skipped(request) => return Start::Skipped(request),
             Packing::Started(packing) => packing,
         };
         let keeps_permanent = self.pack.keeps_permanent();
-        let opening = PendingRecord::open(self.desk.clone(), settings, packing, time_limit);
+        let opening = PendingRecord::open(self.queue.clone(), settings, packing, time_limit);
         Start::Opening(Box::pin(async move {
             let (request, record) = opening.await;
             (request, RecordedCall { record, keeps_permanent })

@@ -34,7 +34,7 @@ impl<P, C> DeadLetterLayer<P, C> {
     where
         P: Pack<Req>,
     {
-        let settings = self.desk.settings.load();
+        let settings = self.queue.settings.load();
         let packing = self.pack.pack_to_enqueue(request, Limits(&settings));
         let content = Box::pin(async {
             let Packing::Started(packing) = packing else {
@@ -45,12 +45,12 @@ impl<P, C> DeadLetterLayer<P, C> {
             let Packed { content, flaw, .. } = packing.await;
             flaw.map_or(Ok(content), Err)
         });
-        Enqueue::new(Ok(Arc::clone(&self.desk)), content)
+        Enqueue::new(Ok(Arc::clone(&self.queue)), content)
     }
 
     /// Removes the record `id` from this queue, if it has certainly never run.
     pub fn withdraw(&self, id: &str) -> Withdraw {
-        Withdraw { queue: Ok(Arc::clone(&self.desk)), id: id.to_owned() }
+        Withdraw { queue: Ok(Arc::clone(&self.queue)), id: id.to_owned() }
     }
 }
 
@@ -108,7 +108,7 @@ impl Enqueue {
             return Err(StoreError::unstorable("its key is empty"));
         }
         let content = self.content.await?;
-        let record = Box::new(NewRecord::new(&queue.queue, queue.settings.load().max_records, content));
+        let record = Box::new(NewRecord::new(&queue.name, queue.settings.load().max_records, content));
         Ok((queue, Change::Enqueue { record, state: self.state, key: self.key }))
     }
 }
@@ -160,7 +160,7 @@ impl Withdraw {
 
     fn into_change(self) -> Result<(Arc<SharedQueue>, Change), StoreError> {
         let queue = self.queue?;
-        let change = Change::Withdraw { queue: queue.queue.to_string(), id: self.id };
+        let change = Change::Withdraw { queue: queue.name.to_string(), id: self.id };
         Ok((queue, change))
     }
 }
@@ -282,7 +282,7 @@ impl Arrival {
     fn announce(self, stored_id: String) -> Enqueued {
         let is_duplicate = stored_id != self.id;
         if !is_duplicate {
-            wake_redrives(&self.queue.queue, self.due_target.as_deref());
+            wake_redrives(&self.queue.name, self.due_target.as_deref());
         }
         Enqueued { id: stored_id, is_duplicate }
     }

@@ -14,7 +14,7 @@ use crate::{AnyError, BoxError, Classify, ConfigError, StoreError};
 ///
 /// Put it outside the retry and the total time limit. Its name in events is the name of its queue.
 pub struct DeadLetterLayer<P, C = AnyError> {
-    pub(super) desk: Arc<SharedQueue>,
+    pub(super) queue: Arc<SharedQueue>,
     pub(crate) pack: P,
     pub(super) classifier: Arc<C>,
 }
@@ -27,18 +27,18 @@ impl<P, C> DeadLetterLayer<P, C> {
         classifier: C,
         reporter: Reporter,
     ) -> Self {
-        Self { desk: SharedQueue::new(queue, settings, reporter), pack, classifier: Arc::new(classifier) }
+        Self { queue: SharedQueue::new(queue, settings, reporter), pack, classifier: Arc::new(classifier) }
     }
 
     /// Returns a handle that reads the depth of the queue and changes the settings.
     pub fn handle(&self) -> DeadLetterHandle {
-        DeadLetterHandle(Arc::clone(&self.desk))
+        DeadLetterHandle(Arc::clone(&self.queue))
     }
 
     /// Adds a listener for its [events](crate::event), and for those of its redrives.
     #[must_use]
     pub fn on_event(self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.desk.reporter.listen(Arc::new(listener));
+        self.queue.reporter.listen(Arc::new(listener));
         self
     }
 
@@ -54,7 +54,7 @@ impl<P, C> DeadLetterLayer<P, C> {
         S::Error: Into<BoxError> + 'static,
         C: Classify<P::Request, S::Response, Note: Send> + Send + Sync + 'static,
     {
-        Redrive::new::<P, S, C>(Arc::clone(&self.desk), service, Arc::clone(&self.classifier))
+        Redrive::new::<P, S, C>(Arc::clone(&self.queue), service, Arc::clone(&self.classifier))
     }
 
     pub(crate) fn classifier(&self) -> &C {
@@ -72,7 +72,7 @@ impl<S, P: Clone, C> Layer<S> for DeadLetterLayer<P, C> {
 
 impl<P: Clone, C> Clone for DeadLetterLayer<P, C> {
     fn clone(&self) -> Self {
-        Self { desk: Arc::clone(&self.desk), pack: self.pack.clone(), classifier: Arc::clone(&self.classifier) }
+        Self { queue: Arc::clone(&self.queue), pack: self.pack.clone(), classifier: Arc::clone(&self.classifier) }
     }
 }
 

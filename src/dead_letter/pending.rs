@@ -66,7 +66,7 @@ impl PendingRecord {
         let journal = Journal::new(content.protocol, None, History::default());
         let ordering_key = content.ordering_key.clone().filter(|_| settings.ordered);
         let record = match flaw {
-            None => Ok(Arc::new(NewRecord::new(&queue.queue, settings.max_records, content))),
+            None => Ok(Arc::new(NewRecord::new(&queue.name, settings.max_records, content))),
             Some(flaw) => Err(flaw),
         };
         let max_wait = settings.store_timeout.min(time_limit.max(SHORTEST_WAIT));
@@ -230,7 +230,7 @@ impl Drop for PendingRecord {
 
 /// If the store cannot say, the request goes ahead.
 async fn has_backlog(queue: &SharedQueue, ordering_key: String, deadline: Time) -> bool {
-    let filter = Filter::new().queue(&*queue.queue).ordering_key(ordering_key).status(Status::Pending);
+    let filter = Filter::new().queue(&*queue.name).ordering_key(ordering_key).status(Status::Pending);
     let first = queue.letters.list(&filter, 0, 1);
     let limit = deadline.since(Time::now());
     let first = if queue.watchdog.is_stuck() {

@@ -27,7 +27,7 @@ opaque_debug!(Queue);
 /// What a layer, its calls and its redrives share.
 pub(super) struct SharedQueue {
     pub(super) letters: Arc<dyn Letters>,
-    pub(super) queue: Arc<str>,
+    pub(super) name: Arc<str>,
     pub(super) settings: ArcSwap<DeadLetterSettings>,
     pub(super) reporter: Reporter,
     pub(super) watchdog: Watchdog,
@@ -40,7 +40,7 @@ impl SharedQueue {
     pub(super) fn new(queue: Queue, settings: DeadLetterSettings, reporter: Reporter) -> Arc<Self> {
         let shared = Arc::new(Self {
             letters: queue.letters,
-            queue: queue.name,
+            name: queue.name,
             settings: ArcSwap::from_pointee(settings),
             watchdog: Watchdog::new(reporter.clone()),
             waiting_bytes: ByteBudget::new(MAX_WAITING_BYTES),
@@ -52,8 +52,8 @@ impl SharedQueue {
     }
 
     pub(super) async fn stats(&self) -> Result<QueueStats, StoreError> {
-        let stats = self.letters.stats(Some(&self.queue)).await?.pop();
-        Ok(stats.unwrap_or_else(|| QueueStats { queue: self.queue.to_string(), ..QueueStats::default() }))
+        let stats = self.letters.stats(Some(&self.name)).await?.pop();
+        Ok(stats.unwrap_or_else(|| QueueStats { queue: self.name.to_string(), ..QueueStats::default() }))
     }
 
     /// Reports `error`, and returns it.

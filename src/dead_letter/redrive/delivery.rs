@@ -74,13 +74,13 @@ async fn send<Req>(redrive: &Redrive<Req>, letter: &Letter, journal: Arc<Journal
         Sent { verdict, refused: !verdict.is_permanent() }
     };
     // A record that kills its process is never settled, and would otherwise be sent for ever.
-    let settings = redrive.desk.settings.load_full();
+    let settings = redrive.queue.settings.load_full();
     let is_used_up = letter.redrives >= settings.max_redrives || letter.scheduled_age() >= settings.max_age;
     if letter.is_abandoned && letter.redrives > 0 && letter.status != Status::Parked && is_used_up {
         return unsent(UNFINISHED, Verdict::permanent());
     }
     if is_stale(letter) {
-        redrive.desk.reporter.emit(EventKind::StaleKey { id: letter.id.clone(), age: letter.age() });
+        redrive.queue.reporter.emit(EventKind::StaleKey { id: letter.id.clone(), age: letter.age() });
     }
     let mut request = match (redrive.unpack)(letter) {
         Ok(request) => request,
@@ -100,7 +100,7 @@ async fn lease_and_record<Req>(
     candidate: &Candidate,
     leased: oneshot::Sender<Leased>,
 ) -> Result<Option<Box<Delivery>>, StoreError> {
-    let queue = &redrive.desk;
+    let queue = &redrive.queue;
     let letters = &queue.letters;
     let lease_length = queue.settings.load().lease;
     let letter = letters.get(candidate.position).await?;
@@ -109,7 +109,7 @@ async fn lease_and_record<Req>(
     let Some(mut letter) = letter.filter(|letter| letter.revision == candidate.revision) else { return Ok(None) };
     let Some(lease) = letters.lease(&letter, lease_length).await? else { return Ok(None) };
 
-    let journal = Journal::new(redrive.protocol, Some(Arc::clone(&queue.queue)), letter.history.clone());
+    let journal = Journal::new(redrive.protocol, Some(Arc::clone(&queue.name)), letter.history.clone());
     let (reply, sent) = oneshot::channel();
     if leased.send(Leased { letter: letter.clone(), journal: Arc::clone(&journal), reply }).is_err() {
         // It was cancelled before anything was sent, so the record goes back as it was.
@@ -160,7 +160,7 @@ async fn record_failure<Req>(
     lease: &Lease,
     Failure { sent: Sent { verdict, refused }, age, may_have_run }: Failure,
 ) -> Result<Delivery, StoreError> {
-    let queue = &redrive.desk;
+    let queue = &redrive.queue;
     let settings = queue.settings.load_full();
     let schedule = Schedule::new(&redrive.options, &settings);
 

@@ -47,7 +47,7 @@ struct Sent {
 /// Its schedule comes from [`RedriveConfig`](super::RedriveConfig), which can be reloaded. The methods here override it.
 #[must_use = "nothing is sent until `run` or `spawn`"]
 pub struct Redrive<Req> {
-    desk: Arc<SharedQueue>,
+    queue: Arc<SharedQueue>,
     protocol: Protocol,
     unpack: fn(&Letter) -> Result<Req, BoxError>,
     hooks: Vec<Arc<Hook<Req>>>,
@@ -72,7 +72,7 @@ opaque_debug!(Redrive<Req>);
 impl<Req> Clone for Redrive<Req> {
     fn clone(&self) -> Self {
         Self {
-            desk: Arc::clone(&self.desk),
+            queue: Arc::clone(&self.queue),
             protocol: self.protocol,
             unpack: self.unpack,
             hooks: self.hooks.clone(),
@@ -84,7 +84,7 @@ impl<Req> Clone for Redrive<Req> {
 }
 
 impl<Req: Send + 'static> Redrive<Req> {
-    pub(super) fn new<P, S, C>(desk: Arc<SharedQueue>, service: S, classifier: Arc<C>) -> Self
+    pub(super) fn new<P, S, C>(queue: Arc<SharedQueue>, service: S, classifier: Arc<C>) -> Self
     where
         P: Unpack<Request = Req>,
         S: Service<Req, Future: Send> + Clone + Send + Sync + 'static,
@@ -104,7 +104,7 @@ impl<Req: Send + 'static> Redrive<Req> {
             })
         };
         Self {
-            desk,
+            queue,
             protocol: P::PROTOCOL,
             unpack: P::unpack,
             hooks: Vec::new(),
@@ -186,7 +186,7 @@ impl<Req: Send + 'static> Redrive<Req> {
     ///
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> RedriveTask {
-        let queue = Arc::clone(&self.desk.queue);
+        let queue = Arc::clone(&self.queue.name);
         let scheduler = Scheduler::new(self, true);
         let inbox = scheduler.sender.clone();
         inbox::subscribe(&queue, &inbox);

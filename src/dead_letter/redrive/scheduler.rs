@@ -53,7 +53,7 @@ pub(super) struct Scheduler<Req> {
 impl<Req: Send + 'static> Scheduler<Req> {
     pub(super) fn new(redrive: Redrive<Req>, in_background: bool) -> Self {
         let options = &redrive.options;
-        let mut filter = options.filter.clone().queue(&*redrive.desk.queue);
+        let mut filter = options.filter.clone().queue(&*redrive.queue.name);
         if filter.ids.is_empty() {
             filter.status.get_or_insert(Status::Pending);
         }
@@ -62,7 +62,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
             Due { filter, protocol: redrive.protocol, force: options.force, in_background, dry_run: options.dry_run };
         let (sender, inbox) = unbounded_channel();
         Self {
-            letters: Arc::clone(&redrive.desk.letters),
+            letters: Arc::clone(&redrive.queue.letters),
             redrive: Arc::new(redrive),
             due,
             by_target,
@@ -147,7 +147,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
 
     /// Reports `error`, and returns when to go on.
     fn after_failure(&mut self, error: StoreError) -> Time {
-        self.redrive.desk.report(error);
+        self.redrive.queue.report(error);
         self.next_poll = Time::PAST;
         Time::now().plus(self.schedule().poll_interval)
     }
@@ -159,7 +159,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
             match self.receive(deadline).await {
                 Some(Message::Finished(slot, delivery)) => {
                     if let Err(error) = self.finish(&slot, delivery).await {
-                        self.redrive.desk.report(error);
+                        self.redrive.queue.report(error);
                     }
                 }
                 Some(_) => {}
@@ -189,7 +189,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
         if !self.by_target {
             return Ok(());
         }
-        let queue = &self.redrive.desk.queue;
+        let queue = &self.redrive.queue.name;
         let Some(wait) = self.letters.next_timer(queue).await? else { return Ok(()) };
         if !wait.is_zero() {
             self.next_timer = Time::now().plus(wait);
@@ -204,7 +204,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
                     self.origins.wake(&record.target);
                 }
             } else if let Some(mut letter) = self.letters.get(record.position).await? {
-                delivery::announce_unfinished(&self.redrive.desk, &mut letter);
+                delivery::announce_unfinished(&self.redrive.queue, &mut letter);
                 self.count(&letter, Fate::Parked);
             }
         }
@@ -253,7 +253,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
         let mut page = self.letters.candidates(&self.due, target, after, PAGE).await?;
         let unread_after = page.last().filter(|_| page.len() == PAGE as usize).map(|last| last.position);
         if self.due.in_background && page.iter().any(|candidate| candidate.is_blocked) {
-            self.letters.defer_blocked(&self.redrive.desk.queue, origin, after).await?;
+            self.letters.defer_blocked(&self.redrive.queue.name, origin, after).await?;
             page.retain(|candidate| !candidate.is_blocked);
         }
         page.retain(|candidate| !self.skipped_targets.contains(&candidate.target));
@@ -342,7 +342,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
 
     /// Read anew each time, so that a reload applies at once.
     fn schedule(&self) -> Schedule {
-        Schedule::new(&self.redrive.options, &self.redrive.desk.settings.load())
+        Schedule::new(&self.redrive.options, &self.redrive.queue.settings.load())
     }
 
     fn count(&mut self, letter: &Letter, fate: Fate) {
