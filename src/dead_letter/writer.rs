@@ -19,8 +19,8 @@ use crate::lease::{renew_until, retry_write};
 use crate::receipt::Stored;
 use crate::{Receipt, StoreError, StoreErrorKind};
 
-/// How often the record of a failure is offered to a store that is stuck. Each try waits for 20 s or more.
-const TRIES_WHILE_STUCK: u32 = 10;
+/// How often the record of a failure is offered to a store that is stuck or too busy to answer.
+const TRIES: u32 = 10;
 
 /// A record that waits for the store. The task holds a request's body only in one of these, so the bodies that outlive
 /// their calls are bounded in bytes.
@@ -136,9 +136,11 @@ impl RecordWriter {
 
     async fn insert(&self, insert: Option<Insert>, state: &State) -> Stored {
         let insert = insert.ok_or_else(no_room)?;
-        for _ in 1..TRIES_WHILE_STUCK {
+        for _ in 1..TRIES {
             match self.insert_once(&insert.record, state).await {
-                Err(_) if self.queue.watchdog.is_stuck() => tokio::time::sleep(Duration::from_secs(1)).await,
+                Err(error) if error.kind() == StoreErrorKind::Timeout || self.queue.watchdog.is_stuck() => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
                 stored => return stored,
             }
         }

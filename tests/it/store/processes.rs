@@ -31,7 +31,9 @@ async fn start(db: &Db, toml: &str, order: &str) -> Process {
 }
 
 async fn four_processes_deliver_each_record_once(db: Db) {
-    let (server, client) = (upstream(|_, _| status(200)).await, db.caller(HYPER, "").await);
+    let server = upstream(|_, _| status(200)).await;
+    // Behind a pooler on a busy machine, 400 writes at once can take longer than the default allows.
+    let client = db.caller(HYPER, "dead_letter.store_timeout = '60s'").await;
     let mut processes = Vec::new();
     for _ in 0..4 {
         processes.push(start(&db, "", "redrive").await);
