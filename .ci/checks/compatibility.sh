@@ -36,13 +36,15 @@ describe_api Cargo.toml target/api-today.json
 "$tools/bin/cargo-semver-checks" semver-checks --release-type minor \
   --baseline-rustdoc target/api-released.json --current-rustdoc target/api-today.json
 
-# rustdoc's JSON does not list features. Each line is a feature, or a feature and another that it turns on.
+# rustdoc's JSON does not list features. Each line is a feature, and one that it turns on: itself, or another.
 list_features() {
   cargo metadata --no-deps --format-version 1 --manifest-path "$1" | jq -r '
-    .packages[0].features as $all | $all | to_entries[] | .key, "\(.key) -> \(.value[] | select($all[.]))"' | sort
+    .packages[0].features as $all | $all | keys[] | "\(.) -> \(recurse($all[.][] | select($all[.])))"' | sort -u
 }
 install_packages jq
-lost_features=$(comm -23 <(list_features target/release-source/Cargo.toml) <(list_features Cargo.toml))
+list_features target/release-source/Cargo.toml >target/features-released
+list_features Cargo.toml >target/features-today
+lost_features=$(comm -23 target/features-released target/features-today)
 if [[ -n $lost_features ]]; then
   printf 'features that %s had and that are gone:\n%s\n' "$release_id" "$lost_features"
   exit 1

@@ -81,6 +81,7 @@ fn provider() -> Arc<CryptoProvider> {
     #[cfg(feature = "redis-tls")]
     let ours = crypto::aws_lc_rs::default_provider;
     #[cfg(not(feature = "redis-tls"))]
+    #[allow(deprecated, reason = "rustls prefers aws-lc-rs, but the program has chosen ring")]
     let ours = crypto::ring::default_provider;
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ours()))
 }
