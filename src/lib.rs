@@ -72,6 +72,8 @@ mod settings;
 mod sync;
 #[cfg(test)]
 mod testing;
+#[cfg(feature = "http")]
+mod throttling;
 mod time;
 mod verdict;
 
@@ -107,7 +109,7 @@ pub use self::context::task::{InCurrentCall, in_current_call};
 pub use self::control::Control;
 #[cfg(feature = "http")]
 pub use self::dead_letter::{DeadLetterConfig, DeadLetterLayer};
-pub use self::error::{BoxError, Error, ErrorKind};
+pub use self::error::{BoxError, Error, ErrorKind, is_timeout};
 pub use self::fallback::{Fallback, FallbackConfig, FallbackLayer};
 pub use self::hedge::{HedgeConfig, HedgeLayer};
 #[cfg(feature = "http")]
@@ -129,6 +131,8 @@ pub use self::retry::{Jitter, RetryConfig, RetryLayer};
 pub use self::settings::ConfigError;
 #[cfg(all(feature = "http", feature = "config"))]
 pub use self::store::Store;
+#[cfg(feature = "http")]
+pub use self::throttling::ThrottlingConfig;
 pub use self::timeout::TimeoutLayer;
 pub use self::verdict::{Health, Verdict};
 

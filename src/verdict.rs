@@ -143,6 +143,12 @@ impl Verdict {
         self.with_wait(wait)
     }
 
+    /// The wait is then only for this call.
+    pub(crate) const fn without_pause(mut self) -> Self {
+        self.throttle = false;
+        self
+    }
+
     /// Whether the call did what it was meant to.
     pub const fn is_success(&self) -> bool {
         matches!(self.outlook, Outlook::Success)

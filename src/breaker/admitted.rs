@@ -23,6 +23,24 @@ impl<'a> Admitted<'a> {
         Ok(Self { breaker, pass })
     }
 
+    /// A call that goes round `breaker`.
+    pub(crate) fn uncounted(breaker: &'a Arc<Breaker>) -> Self {
+        Self { breaker, pass: None }
+    }
+
+    #[inline]
+    pub(crate) fn is_probe(&self) -> bool {
+        self.pass.is_some_and(|pass| pass.is_probe())
+    }
+
+    /// Says how many calls that were admitted before this one are still running. They weigh against opening.
+    #[inline]
+    pub(crate) fn expect_more(&mut self, unanswered: u32) {
+        if let Some(pass) = &mut self.pass {
+            pass.unanswered = Some(unanswered);
+        }
+    }
+
     /// Whether the breaker wants to know the call's result.
     #[inline]
     pub(crate) fn is_counted(&self) -> bool {

@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use super::config::SlowCallSettings;
 use super::ramp::Ramp;
+use super::trial::Trial;
 use super::window::{Counts, Mark, Results};
 use super::{BreakerSettings, BreakerState};
-use crate::event::EventKind;
-use crate::event::FleetUpdate;
+use crate::event::{EventKind, FleetUpdate};
 use crate::random;
 use crate::settings::Section;
 use crate::time::{Time, scale};
 
-/// How long a probe may hang if nothing else limits it.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const STALE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
@@ -35,30 +33,28 @@ pub(super) struct Machine {
     /// Transitions that have yet to be reported.
     changes: Vec<EventKind>,
     /// What its own calls have shown, for a fleet.
-    news: Option<FleetUpdate>,
+    fleet_update: Option<FleetUpdate>,
     /// Until then, it is another process's turn to probe.
     held_until: Time,
     wants_to_probe: bool,
     /// It was given a turn and has yet to use it. The turn of a quiet process would otherwise pass between its calls.
     owed_probe: bool,
     last_open_until: Time,
+    advanced_to: Time,
+    /// When it last stopped being closed.
+    left_closed: Time,
+    /// Calls that are older than the latest result and are still running, if the caller keeps track of that. They may
+    /// yet succeed, so they weigh against opening.
+    unanswered: Option<u32>,
 }
 
 #[derive(Debug)]
 enum Phase {
     Closed,
     Open { until: Time },
-    HalfOpen { running: Vec<Probe>, passed: u32 },
+    HalfOpen(Trial),
     ForcedOpen,
     ForcedClosed,
-}
-
-#[derive(Debug)]
-struct Probe {
-    id: u32,
-    expires: Time,
-    /// It expires at a deadline that the caller chose, which is no verdict on the peer.
-    excused: bool,
 }
 
 /// Says in which state a call was admitted.
@@ -110,34 +106,35 @@ impl Machine {
             ramp: None,
             next_probe: 0,
             changes: Vec::new(),
-            news: None,
+            fleet_update: None,
             held_until: Time::PAST,
             wants_to_probe: false,
             owed_probe: false,
             last_open_until: Time::PAST,
+            advanced_to: now,
+            left_closed: now,
+            unanswered: None,
         }
     }
 
     /// Applies whatever the passing of time has caused. Every other step expects this to have been done.
     pub(super) fn advance(&mut self, now: Time) {
-        if let Phase::HalfOpen { running, .. } = &mut self.phase {
-            running.retain(|probe| !probe.excused || probe.expires > now);
-            if let Some(hung) = running.iter().map(|probe| probe.expires).filter(|&expires| expires <= now).min() {
-                self.fail_trial(hung);
-            }
+        self.advanced_to = now;
+        if let Phase::HalfOpen(trial) = &mut self.phase
+            && let Some(hung) = trial.expire_probes(now)
+        {
+            self.fail_trial(hung);
         }
         self.ramp.take_if(|ramp| ramp.share(self.settings.ramp_up, now).is_none());
         match self.phase {
-            Phase::Open { until } if until <= now => {
-                self.enter(Phase::HalfOpen { running: Vec::new(), passed: 0 }, now)
-            }
+            Phase::Open { until } if until <= now => self.enter(Phase::HalfOpen(Trial::new(until)), now),
             _ => self.results.slide(now),
         }
     }
 
     pub(super) fn admit(&mut self, now: Time, deadline: Time, callers_deadline: bool) -> Admission {
         let refused = |retry_after, setting| Admission::Refused { retry_after, setting };
-        self.wants_to_probe = matches!(self.phase, Phase::HalfOpen { .. });
+        self.wants_to_probe = matches!(self.phase, Phase::HalfOpen(_));
         match &mut self.phase {
             Phase::ForcedClosed => Admission::Uncounted,
             Phase::Closed if !self.settings.enabled => Admission::Uncounted,
@@ -147,34 +144,41 @@ impl Machine {
             Phase::Closed => Admission::Counted(Ticket { generation: self.generation, probe: None }),
             Phase::ForcedOpen => refused(None, "forced open"),
             Phase::Open { until } => refused(Some(until.since(now)), "breaker.open_for"),
-            Phase::HalfOpen { .. } if now < self.held_until && !self.owed_probe => refused(None, "fleet"),
-            Phase::HalfOpen { running, .. } if running.len() >= self.settings.probes as usize => {
-                refused(None, "breaker.probes")
-            }
-            Phase::HalfOpen { running, .. } => {
-                let unlimited = if deadline == Time::NEVER { PROBE_TIMEOUT } else { Duration::MAX };
-                let expires = now.plus(self.settings.probe_timeout.unwrap_or(unlimited)).min(deadline);
-                (self.next_probe, self.owed_probe) = (self.next_probe.wrapping_add(1), false);
-                running.push(Probe { id: self.next_probe, expires, excused: callers_deadline && expires == deadline });
+            Phase::HalfOpen(_) if now < self.held_until && !self.owed_probe => refused(None, "fleet"),
+            Phase::HalfOpen(trial) => {
+                trial.note_call(&self.settings, now);
+                if trial.is_full(&self.settings, now) {
+                    return if trial.admits_all(now) { Admission::Uncounted } else { refused(None, "breaker.probes") };
+                }
+                self.next_probe = self.next_probe.wrapping_add(1);
+                self.owed_probe = false;
+                trial.start_probe(self.next_probe, &self.settings, now, deadline, callers_deadline);
                 Admission::Counted(Ticket { generation: self.generation, probe: Some(self.next_probe) })
             }
         }
     }
 
     pub(super) fn is_refusing(&self) -> bool {
+        let now = self.advanced_to;
         match &self.phase {
             _ if self.settings.shadow => false,
             Phase::Closed | Phase::ForcedClosed => false,
             Phase::Open { .. } | Phase::ForcedOpen => true,
-            Phase::HalfOpen { running, .. } => running.len() >= self.settings.probes as usize,
+            Phase::HalfOpen(trial) => trial.is_full(&self.settings, now) && !trial.admits_all(now),
         }
     }
 
     /// Frees the probe slot of a call that ended with no result to count. Returns whether it held one.
     pub(super) fn release(&mut self, ticket: Ticket) -> bool {
-        let Phase::HalfOpen { running, .. } = &mut self.phase else { return false };
-        let slot = running.iter().position(|probe| Some(probe.id) == ticket.probe);
-        slot.map(|slot| running.swap_remove(slot)).is_some()
+        match (&mut self.phase, ticket.probe) {
+            (Phase::HalfOpen(trial), Some(probe)) => trial.end_probe(probe),
+            _ => false,
+        }
+    }
+
+    /// Sets how many older calls are still running as the next result is recorded.
+    pub(super) fn set_unanswered(&mut self, unanswered: Option<u32>) {
+        self.unanswered = unanswered;
     }
 
     pub(super) fn record(&mut self, ticket: Ticket, mark: Mark, now: Time) -> Option<Entry> {
@@ -184,15 +188,18 @@ impl Machine {
         let streak = self.streak;
         if ticket.probe.is_none() {
             self.count(mark, 1);
-            self.open_if_unhealthy(now);
+            // A slow success has outlasted the calls before it, and so cannot vouch for the newer ones still running.
+            if mark != Mark::Success || self.unanswered.is_none() {
+                self.open_if_unhealthy(now);
+            }
         } else if self.release(ticket) {
             match &mut self.phase {
                 // A slow probe fails too, or a peer that opened the breaker by being slow would close it again.
                 _ if mark != Mark::Success => self.fail_trial(now),
-                Phase::HalfOpen { passed, .. } if *passed + 1 < self.settings.probes => *passed += 1,
+                Phase::HalfOpen(trial) if trial.passed + 1 < self.settings.probes => trial.passed += 1,
                 _ => {
                     self.recover(now);
-                    self.news = Some(FleetUpdate::Recovered);
+                    self.fleet_update = Some(FleetUpdate::Recovered);
                 }
             }
         }
@@ -209,7 +216,7 @@ impl Machine {
     pub(super) fn amend(&mut self, entry: Entry, now: Time) {
         match self.phase {
             _ if entry.generation != self.generation => {}
-            Phase::HalfOpen { .. } => self.fail_trial(now),
+            Phase::HalfOpen(_) => self.fail_trial(now),
             _ => {
                 let age = self.recorded.wrapping_sub(entry.number);
                 if !self.results.amend(entry.time, age) {
@@ -228,7 +235,7 @@ impl Machine {
             (Order::ForceClosed, _) => self.enter(Phase::ForcedClosed, now),
             (Order::Reset, _) => self.enter(Phase::Closed, now),
             (Order::FleetOpened, Phase::Closed) if self.settings.enabled => _ = self.open_for_a_time(now),
-            (Order::FleetClosed, Phase::Open { .. } | Phase::HalfOpen { .. }) => self.recover(now),
+            (Order::FleetClosed, Phase::Open { .. } | Phase::HalfOpen(_)) => self.recover(now),
             (Order::FleetOpened | Order::FleetClosed, _) => {}
         }
     }
@@ -236,9 +243,8 @@ impl Machine {
     /// Admits no probe before `until`. Returns whether it has had a use for probes since it was last asked.
     pub(super) fn hold_probes(&mut self, until: Time) -> bool {
         let turn_begins = mem::replace(&mut self.held_until, until) != Time::PAST && until == Time::PAST;
-        self.owed_probe |= turn_begins && matches!(self.phase, Phase::HalfOpen { .. });
-        mem::take(&mut self.wants_to_probe)
-            || matches!(&self.phase, Phase::HalfOpen { running, .. } if !running.is_empty())
+        self.owed_probe |= turn_begins && matches!(self.phase, Phase::HalfOpen(_));
+        mem::take(&mut self.wants_to_probe) || matches!(&self.phase, Phase::HalfOpen(trial) if trial.has_probes())
     }
 
     /// Keeps the state and its timer. Only a window of another shape starts empty.
@@ -257,12 +263,14 @@ impl Machine {
 
     fn open_if_unhealthy(&mut self, now: Time) {
         let Counts { calls, failures, slow } = self.results.totals();
-        let reaches = |count: u64, rate: f64| count as f64 / calls as f64 >= rate - f64::EPSILON;
+        let unanswered = self.unanswered.unwrap_or(0);
+        let all = calls + u64::from(unanswered);
+        let reaches = |count: u64, rate: f64| count as f64 / all as f64 >= rate - f64::EPSILON;
         let unhealthy = if calls >= self.settings.min_calls.into() {
             reaches(failures, self.settings.failure_rate)
                 || self.slow_call.as_ref().is_some_and(|slow_call| reaches(slow, slow_call.rate))
         } else {
-            self.streak >= self.settings.consecutive_failures
+            self.streak >= self.settings.consecutive_failures.max(unanswered)
         };
         if unhealthy {
             self.open(now);
@@ -280,7 +288,7 @@ impl Machine {
     }
 
     fn open(&mut self, now: Time) {
-        self.news = Some(FleetUpdate::Opened(self.open_for_a_time(now)));
+        self.fleet_update = Some(FleetUpdate::Opened(self.open_for_a_time(now)));
     }
 
     fn open_for_a_time(&mut self, now: Time) -> Duration {
@@ -293,10 +301,18 @@ impl Machine {
     fn enter(&mut self, phase: Phase, now: Time) {
         let from = self.state();
         if matches!(phase, Phase::Closed) {
-            (self.results, self.streak, self.failed_trials) = (Results::new(self.settings.window, now), 0, 0);
+            self.results = Results::new(self.settings.window, now);
+            self.streak = 0;
+            self.failed_trials = 0;
             self.held_until = Time::PAST;
         }
-        (self.phase, self.ramp, self.wants_to_probe, self.owed_probe) = (phase, None, false, false);
+        if from.is_closed() {
+            self.left_closed = now;
+        }
+        self.phase = phase;
+        self.ramp = None;
+        self.wants_to_probe = false;
+        self.owed_probe = false;
         self.last_open_until = self.open_until().unwrap_or(self.last_open_until);
         self.generation = self.generation.wrapping_add(1);
         if from != self.state() {
@@ -309,14 +325,14 @@ impl Machine {
     }
 
     pub(super) fn take_fleet_update(&mut self) -> Option<FleetUpdate> {
-        self.news.take()
+        self.fleet_update.take()
     }
 
     pub(super) fn state(&self) -> BreakerState {
         match self.phase {
             Phase::Closed => BreakerState::Closed,
             Phase::Open { .. } => BreakerState::Open,
-            Phase::HalfOpen { .. } => BreakerState::HalfOpen,
+            Phase::HalfOpen(_) => BreakerState::HalfOpen,
             Phase::ForcedOpen => BreakerState::ForcedOpen,
             Phase::ForcedClosed => BreakerState::ForcedClosed,
         }
@@ -324,6 +340,10 @@ impl Machine {
 
     pub(super) fn open_until(&self) -> Option<Time> {
         if let Phase::Open { until } = self.phase { Some(until) } else { None }
+    }
+
+    pub(super) fn not_closed_for(&self, now: Time) -> Duration {
+        if self.state().is_closed() { Duration::ZERO } else { now.since(self.left_closed) }
     }
 
     /// Whether it has long been waiting for a call to probe with.

@@ -38,6 +38,7 @@ mod state;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod window;
 
 pub(crate) use self::admitted::Admitted;

@@ -47,6 +47,8 @@ pub(crate) struct Pass {
     ticket: Ticket,
     /// When it becomes slow, leaving out the time that it spends in our own queues.
     slow_from: Time,
+    /// See [`Machine::set_unanswered`].
+    pub(super) unanswered: Option<u32>,
 }
 
 impl Pass {
@@ -54,6 +56,11 @@ impl Pass {
     #[inline]
     pub(super) fn is_timed(&self) -> bool {
         self.slow_from != Time::NEVER
+    }
+
+    #[inline]
+    pub(super) fn is_probe(&self) -> bool {
+        self.ticket.probe.is_some()
     }
 
     /// Leaves time spent in our own queues out of the call's duration.
@@ -99,6 +106,23 @@ impl Breaker {
         }
     }
 
+    /// If it is refusing calls, the time for which it will certainly go on doing so.
+    pub(crate) fn refusing_for(&self, now: Time) -> Option<Duration> {
+        if matches!(self.gate().1, COUNT | BYPASS) {
+            return None;
+        }
+        self.at(now, |machine| machine.is_refusing().then(|| machine.time_left(now).unwrap_or_default()))
+    }
+
+    pub(crate) fn not_closed_for(&self, now: Time) -> Duration {
+        self.locked.lock().machine.not_closed_for(now)
+    }
+
+    /// Whether failures, and not an operator, are keeping it from being closed.
+    pub(crate) fn has_tripped(&self) -> bool {
+        matches!(self.locked.lock().machine.state(), BreakerState::Open | BreakerState::HalfOpen)
+    }
+
     /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
     #[inline]
     pub(super) fn admit(&self, deadline: impl FnOnce() -> Deadline) -> Result<Option<Pass>, Error> {
@@ -139,8 +163,8 @@ impl Breaker {
     #[inline]
     fn pass(&self, ticket: Ticket) -> Pass {
         match self.slow_over.load() {
-            Duration::MAX => Pass { ticket, slow_from: Time::NEVER },
-            over => Pass { ticket, slow_from: Time::now().plus(over) },
+            Duration::MAX => Pass { ticket, slow_from: Time::NEVER, unanswered: None },
+            over => Pass { ticket, slow_from: Time::now().plus(over), unanswered: None },
         }
     }
 
@@ -159,18 +183,29 @@ impl Breaker {
         {
             return Some(Entry { generation, time: now, number, streak: 0 });
         }
-        self.record_under_lock(pass.ticket, mark, now)
+        self.record_under_lock(pass, mark, now)
     }
 
     #[inline(never)]
-    fn record_under_lock(&self, ticket: Ticket, mark: Mark, now: Time) -> Option<Entry> {
-        self.at(now, |machine| machine.record(ticket, mark, now))
+    fn record_under_lock(&self, pass: Pass, mark: Mark, now: Time) -> Option<Entry> {
+        self.at(now, |machine| {
+            machine.set_unanswered(pass.unanswered);
+            machine.record(pass.ticket, mark, now)
+        })
+    }
+
+    /// Counts a failure whose call was let go without a result, if the breaker is closed.
+    pub(crate) fn add_failure(&self, now: Time) {
+        if let (generation, COUNT) = self.gate() {
+            let pass = Pass { unanswered: Some(0), ..self.pass(Ticket { generation, probe: None }) };
+            self.record_under_lock(pass, Mark::Failure, now);
+        }
     }
 
     /// Lets go of a call that has no result to count.
     #[inline]
     pub(super) fn release(&self, pass: Pass) {
-        if pass.ticket.probe.is_some() {
+        if pass.is_probe() {
             // Without advancing first, so that a probe which ends neutral at its deadline is not taken for a hung one.
             self.with_machine(|machine| machine.release(pass.ticket));
         }

@@ -12,7 +12,7 @@ section! {
         ///
         /// It takes calls per second times seconds per call to keep up; leave room above that.
         max_concurrent: u32 as Count<1, 1_000_000_000> = 1024,
-        /// The calls that may wait for a permit. Each holds its request in memory. Default: 1024, or 10000 in a
+        /// The calls that may wait for a permit. Each holds its request in memory. Default: 1024, or 1000000 in a
         /// client policy.
         max_queue: u32 as Count<0> = 1024,
         /// How long a call may wait for a permit. With "off" it waits until its deadline. Default: 1s, or "off" in a

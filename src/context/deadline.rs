@@ -76,6 +76,19 @@ impl Deadline {
         Self { at, started: now, setting: limit.setting, chooser, waited: 0 }
     }
 
+    /// The same limit, begun later `by` so much, but ending no later than `latest`.
+    pub(crate) fn postponed(self, by: Duration, latest: Time) -> Self {
+        let at = self.at.plus(by).min(latest);
+        if at <= self.at {
+            return self;
+        }
+        Self { at, started: self.started.plus(at.since(self.at)), ..self }
+    }
+
+    pub(crate) fn started(&self) -> Time {
+        self.started
+    }
+
     /// Whether the caller chose it, and not a policy.
     pub(crate) fn is_callers(&self) -> bool {
         self.chooser == Chooser::Caller

@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::{fmt, io, iter};
 
-use super::Error;
+use super::{Error, ErrorKind};
 
 /// Stands in for a failed response that was dropped before a retry.
 #[derive(Debug)]
@@ -16,6 +16,36 @@ impl fmt::Display for LastStatus {
 }
 
 impl StdError for LastStatus {}
+
+/// Whether `error` is a timeout, be it one of seawall's or one of the client library's.
+///
+/// reqwest's own `is_timeout` knows only of reqwest's limits, so use this in its place.
+///
+/// ```no_run
+/// # #[cfg(feature = "reqwest")]
+/// # async fn example(client: reqwest_middleware::ClientWithMiddleware) {
+/// if let Err(error) = client.get("http://localhost:3000/").send().await {
+///     println!("timed out: {}", seawall::is_timeout(&error));
+/// }
+/// # }
+/// ```
+pub fn is_timeout(error: &(dyn StdError + 'static)) -> bool {
+    for cause in chain(error) {
+        match cause.downcast_ref::<Error>().map(Error::kind) {
+            None | Some(ErrorKind::Inner) => {}
+            // The cause of a refusal is an earlier attempt's failure, and not how the call ended.
+            Some(kind) => return kind == ErrorKind::Timeout,
+        }
+        #[cfg(feature = "reqwest")]
+        if cause.downcast_ref().is_some_and(reqwest::Error::is_timeout) {
+            return true;
+        }
+        if cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+            return true;
+        }
+    }
+    false
+}
 
 /// What the last of the causes says.
 pub(super) fn root_cause(error: &Error) -> Option<String> {

@@ -7,6 +7,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
+pub use self::cause::is_timeout;
 use self::cause::root_cause;
 pub(crate) use self::cause::{LastStatus, chain};
 pub use self::kind::ErrorKind;

@@ -12,8 +12,13 @@ pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-re
 pub(super) const STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
 
 /// In a response's extensions, says whether it came from another URL than the request's.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Redirected(pub(crate) bool);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
+pub(crate) enum Redirected {
+    No,
+    WithinOrigin,
+    ToAnotherOrigin,
+}
 
 /// What is remembered of a request. Most need nothing.
 pub struct Note(Option<Box<Remembered>>);
@@ -121,7 +126,7 @@ impl Remembered {
 
 /// After a redirect, a response speaks only for the last hop.
 fn is_direct(rules: &Rules, response: ResponseHead<'_>) -> bool {
-    let redirected = response.extensions.get().map(|&Redirected(redirected)| redirected);
+    let redirected = response.extensions.get().map(|redirected: &Redirected| *redirected != Redirected::No);
     !redirected.or(rules.retry.follows_redirects).unwrap_or(false)
 }
 

@@ -16,9 +16,11 @@ type Statuses = ListOf<Count<400, 599>>;
 section! {
     /// A [`RetryConfig`], and the keys that only HTTP has. Start from `HttpRetryConfig::from(retry_config)`.
     pub struct HttpRetryConfig => HttpRetrySettings with base: RetryConfig, given given, {
-        /// The statuses that are worth a retry. Default: 408, 429, 500, 502, 503, 504.
+        /// The statuses that are worth a retry. Default: 408, 429, 500, 502, 503, 504, and in a client policy also
+        /// 421, 425, 520 to 524 and 529.
         @into statuses: Vec<u16> as Statuses = default_statuses(given.not_run_statuses.as_deref()),
-        /// The statuses which say that the request had no effect, so that any method is retried. Default: 429.
+        /// The statuses which say that the request had no effect, so that any method is retried. Default: 429, and in a
+        /// client policy that does not set `statuses` also 421 and 425.
         ///
         /// A status listed here by mistake runs a POST twice.
         @into not_run_statuses: Vec<u16> as Statuses = vec![429],
@@ -73,6 +75,12 @@ section! {
         @into credential_headers: Vec<HeaderName> as ListOf<Header> = super::credentials::identifying().collect(),
         /// Also read this vendor's own rate-limit headers. Unset: they are ignored, as they have no common meaning.
         vendor: Vendor as Word,
+        /// Whether a wait pauses only the vendor's quota that the request draws on, such as GitHub's search. Only a
+        /// client policy does this, and there it is true unless set.
+        scoped: bool as Flag,
+        /// Whether a success which says that nothing is left of the quota starts a pause. Only a client policy does
+        /// this, and there it is true unless set.
+        pause_when_spent: bool as Flag,
     }
 }
 
@@ -96,6 +104,9 @@ section! {
     pub struct HttpBreakerConfig => HttpBreakerSettings with base: BreakerConfig, {
         /// The statuses that count as failures. Unset: every 5xx except 501 and 505.
         @into failure_statuses: Vec<u16> as Statuses,
+        /// With false, a call counts once, by its first attempt, and another host's failure after a redirect does not
+        /// count. Only a client policy can do this. There it is false unless a threshold or the window is written.
+        count_retries: bool as Flag,
     }
 }
 
@@ -172,6 +183,19 @@ section! {
         /// The header that carries the time left, in milliseconds, from service to service. A client writes it. One
         /// that arrives on a request can only shorten the limit. Unset: none.
         deadline_header: HeaderName as Header,
+    }
+}
+
+choice! {
+    /// What a client policy does about an attempt that has taken a third of the total time, if no attempt limit is set.
+    pub enum SlowAttempt {
+        /// A request that may be hedged is sent a second time beside the first, and the first good answer is taken. Any
+        /// other request gets all of the total.
+        Hedge = "hedge",
+        /// A repeatable request is cut short and retried. One that needs longer than that never succeeds.
+        Cut = "cut",
+        /// Every attempt gets all of the total.
+        Wait = "wait",
     }
 }
 

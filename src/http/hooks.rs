@@ -19,6 +19,7 @@ type ProblemHook = dyn Fn(&mut Problem<'_>) + Send + Sync;
 pub(crate) struct Hooks {
     pub(super) classify: Option<Arc<Classifier>>,
     pub(super) key: Option<Arc<KeyFn>>,
+    pub(super) quota: Option<Arc<KeyFn>>,
     before_retry: Option<Arc<RetryHook>>,
     pub(super) problem: Option<Arc<ProblemHook>>,
     pub(super) fallback: Option<HttpFallback>,
@@ -28,7 +29,8 @@ impl Hooks {
     /// Whether any of them is shown a request.
     #[inline]
     pub(super) fn any_on_requests(&self) -> bool {
-        self.classify.is_some() || self.key.is_some() || self.before_retry.is_some() || self.fallback.is_some()
+        let has_key_fn = self.key.is_some() || self.quota.is_some();
+        has_key_fn || self.classify.is_some() || self.before_retry.is_some() || self.fallback.is_some()
     }
 
     /// Hands the request for attempt number `attempt` to the before-retry hook, if there is one.
@@ -57,6 +59,11 @@ impl Http {
     pub(crate) fn set_key_fn(&self, key: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) {
         let key: Arc<KeyFn> = Arc::new(key);
         self.update(|rules| rules.hooks.key = Some(Arc::clone(&key)));
+    }
+
+    pub(crate) fn set_quota_fn(&self, quota: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) {
+        let quota: Arc<KeyFn> = Arc::new(quota);
+        self.update(|rules| rules.hooks.quota = Some(Arc::clone(&quota)));
     }
 
     pub(crate) fn set_before_retry<F>(&self, hook: impl Fn(BeforeRetry) -> F + Send + Sync + 'static)

@@ -1,9 +1,16 @@
 //! A response on its way through the client preset, in whichever form its client library gave it.
 
+use std::mem;
+use std::time::Duration;
+
 use http::{Extensions, Response};
 
-use super::body::Guards;
+use super::body::{Buffering, Guards};
 use super::{Body, ResponseHead};
+
+/// How much of an error's body is read ahead, and for how long.
+const ERROR_BODY: usize = 64 << 10;
+const ERROR_BODY_TIME: Duration = Duration::from_millis(100);
 
 pub(crate) struct Incoming {
     response: Form,
@@ -54,6 +61,16 @@ impl Incoming {
             Form::Http(response) => response.body().in_memory().is_none(),
             #[cfg(feature = "reqwest")]
             Form::Reqwest(response) => response.content_length() != Some(0),
+        }
+    }
+
+    /// Reads a short body to its end, so that keeping the response keeps neither a connection nor a permit.
+    pub(crate) async fn read_into_memory(&mut self) {
+        self.guards = Guards::default();
+        if self.is_streaming() {
+            let (head, body) = mem::replace(self, Response::new(Body::empty()).into()).into_http().into_parts();
+            let body = Buffering::new(body, ERROR_BODY).within(ERROR_BODY_TIME).await;
+            *self = Response::from_parts(head, body.into_body()).into();
         }
     }
 

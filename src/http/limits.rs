@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use http::Request;
+use http::{HeaderMap, Request};
 
-use super::body::BodyLimits;
-use super::{CallOptions, Http, Rules, grpc, hints};
+use super::body::{BodyLimits, Upload};
+use super::{Body, CallOptions, Http, Rules, SlowAttempt, grpc, hints};
 use crate::context::deadline::Limit;
 use crate::time::Time;
 use crate::timeout::Limits;
+
+/// The slowest upload that a default limit allows for, in bytes a second, when its progress cannot be seen.
+const SLOWEST_UPLOAD: u64 = 128 << 10;
 
 /// When the caller wants the whole call to end, body included. A body that breaks from then on is not the peer's fault.
 #[derive(Clone, Copy, Debug)]
@@ -28,20 +31,65 @@ impl Rules {
     /// `timeout.total`, or less if the request's headers ask for less.
     #[inline]
     pub(crate) fn total_limit<B>(&self, request: &Request<B>) -> Limit {
-        let headers = request.headers();
-        let mut limit = self.total(CallOptions::of(request));
-        let mut shorten = |asked: Option<Duration>, setting| {
-            if let Some(duration) = asked.filter(|&asked| asked < limit.duration) {
-                limit = Limit { duration, setting, excused: true };
-            }
-        };
-        let header = self.timeout.deadline_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
-        shorten(header.and_then(hints::milliseconds), "timeout.deadline_header");
-        shorten(grpc::timeout(headers), "grpc-timeout");
-        limit
+        let total = self.total(CallOptions::of(request));
+        self.asked_limit(request.headers()).filter(|asked| asked.duration < total.duration).unwrap_or(total)
     }
 
-    /// `timeout.attempt`, or a third of the total if an attempt that is cut short `is_resendable`.
+    /// The shortest limit that a request's headers ask for.
+    #[inline]
+    pub(crate) fn asked_limit(&self, headers: &HeaderMap) -> Option<Limit> {
+        let asked = |duration, setting| Limit { duration, setting, excused: true };
+        let header = self.timeout.deadline_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
+        let by_header = header.and_then(hints::milliseconds).map(|limit| asked(limit, "timeout.deadline_header"));
+        let by_grpc = grpc::timeout(headers).map(|limit| asked(limit, "grpc-timeout"));
+        by_header.into_iter().chain(by_grpc).min_by_key(|limit| limit.duration)
+    }
+
+    /// A client's total limit. A default gives way to a longer limit that the caller gave the request as its `own`.
+    #[inline]
+    pub(crate) fn client_limit(&self, options: &CallOptions, own: Option<Duration>) -> Limit {
+        let total = self.total(options);
+        match own {
+            Some(duration) if self.stretches(options) && duration > total.duration => {
+                Limit { duration, excused: true, ..total }
+            }
+            _ => total,
+        }
+    }
+
+    #[inline]
+    fn stretches(&self, options: &CallOptions) -> bool {
+        self.stretch && options.total.is_none()
+    }
+
+    /// The time that a default limit adds for a large body in memory, if the progress of its upload cannot be seen.
+    #[inline]
+    pub(crate) fn upload_allowance(&self, request: &Request<Body>) -> Duration {
+        match request.body().in_memory() {
+            Some(bytes) if self.stretches(CallOptions::of(request)) => {
+                Duration::from_secs(bytes.len() as u64 / SLOWEST_UPLOAD)
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// The upload of `request`, if its progress is to hold off the time limit.
+    #[inline]
+    pub(crate) fn upload_to_follow(&self, request: &mut Request<Body>) -> Option<Upload> {
+        if self.stretches(CallOptions::of(request)) { Upload::follow(request) } else { None }
+    }
+
+    /// How long an attempt runs before a second is sent beside it, if it may be hedged.
+    #[inline]
+    pub(crate) fn backup_delay(&self, options: &CallOptions, own: Option<Duration>) -> Option<Duration> {
+        if self.slow_attempt != SlowAttempt::Hedge || self.attempt_timeout.is_some() || options.attempt.is_some() {
+            return None;
+        }
+        let total = self.client_limit(options, own).duration;
+        (total != Duration::MAX).then(|| total / 3)
+    }
+
+    /// The limit for one attempt. `is_resendable` says whether another could follow it.
     #[inline]
     pub(crate) fn attempt_limit(&self, options: &CallOptions, is_resendable: bool) -> Limit {
         let total = self.total(options);
@@ -49,6 +97,9 @@ impl Rules {
         // A caller who lifts the total for a long poll means the attempt too.
         if options.attempt.is_some() || (self.attempt_timeout.is_some() && total.duration <= self.timeout.total) {
             return limit;
+        }
+        if self.attempt_timeout.is_none() && self.slow_attempt != SlowAttempt::Cut {
+            return Limit { duration: Duration::MAX, ..limit };
         }
         let share = (total.duration / 3).max(self.attempt_timeout.unwrap_or_default());
         let duration = if is_resendable && total.duration != Duration::MAX { share } else { Duration::MAX };

@@ -56,6 +56,7 @@ pub(crate) mod key;
 mod layers;
 mod limits;
 mod options;
+mod quota;
 mod replay;
 mod rules;
 mod saved;
@@ -63,26 +64,29 @@ pub(crate) mod server;
 mod target;
 mod transport;
 
-pub(crate) use self::body::Guards;
 #[cfg(feature = "grpc")]
 pub(crate) use self::body::forward_size;
 pub use self::body::{Body, FromBody, UntilBodyEnds};
+pub(crate) use self::body::{Guards, Upload};
 pub(crate) use self::classify::{Note, Redirected, ResponseHead};
 pub use self::config::{
     CallerLimitConfig, Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
-    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig, Vendor,
+    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt, TimeoutConfig, Vendor,
 };
 pub(crate) use self::config::{CallerLimitSettings, HttpBulkheadSettings};
 pub(crate) use self::dead_letter::{journal_of, set_receipt};
 pub(crate) use self::exchange::{Exchange, Exchanged, Received};
 pub use self::fallback::{HttpFallback, is_fallback};
 pub(crate) use self::hedge::may_hedge;
+pub(crate) use self::hints::Scope as QuotaScope;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
 pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
 pub(crate) use self::incoming::Incoming;
+pub(crate) use self::key::Tenant;
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{CallDeadline, TotalLimit};
 pub use self::options::CallOptions;
+pub(crate) use self::quota::{Responder, Throttle};
 pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;

@@ -9,11 +9,13 @@ use http::{HeaderName, HeaderValue, Request};
 use super::config::{HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySettings, TimeoutSettings};
 use super::hooks::Hooks;
 use super::{
-    CallOptions, Caller, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, TimeoutConfig,
+    CallOptions, Caller, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt,
+    TimeoutConfig,
 };
 use crate::event::Reporter;
 use crate::middleware::macros::opaque_debug;
 use crate::settings::Section;
+use crate::throttling::{ThrottlingConfig, ThrottlingSettings};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -30,6 +32,13 @@ pub(crate) struct Rules {
     pub(crate) failure_statuses: Option<Vec<u16>>,
     pub(crate) timeout: TimeoutSettings,
     pub(crate) attempt_timeout: Option<Duration>,
+    pub(crate) slow_attempt: SlowAttempt,
+    /// The total time limit gives way to uploads, and to a request's own longer limit.
+    pub(crate) stretch: bool,
+    /// Set for a batch, to how long it waits for a peer that accepts nothing.
+    pub(crate) batch: Option<Duration>,
+    pub(crate) throttling: ThrottlingSettings,
+    pub(crate) count_retries: bool,
     /// Retries are off, so no copy of a request need be kept.
     pub(crate) one_attempt: bool,
     pub(crate) dead_letter: HttpDeadLetterSettings,
@@ -49,6 +58,11 @@ impl Http {
             failure_statuses: None,
             timeout: TimeoutConfig::default().resolve(),
             attempt_timeout: None,
+            slow_attempt: SlowAttempt::Wait,
+            stretch: false,
+            batch: None,
+            throttling: Section::resolve_or_off(None::<&ThrottlingConfig>),
+            count_retries: true,
             one_attempt: false,
             dead_letter: HttpDeadLetterConfig::default().resolve(),
             fallback_enabled: true,

@@ -1,8 +1,11 @@
 //! Where a request goes, in whichever form its client library has that.
 
+use std::hash::Hasher;
+
 use http::Uri;
 
 use super::key::Key;
+use crate::digest;
 
 /// Reading reqwest's URL as it is spares each call a parse and two allocations.
 #[derive(Clone, Copy)]
@@ -29,6 +32,16 @@ impl<'a> Target<'a> {
             #[cfg(feature = "reqwest")]
             Self::Url(url) => url.path(),
         }
+    }
+
+    /// A digest of the path without its ids, so that `/orders/17` and `/orders/18` are one route.
+    pub(crate) fn route(self) -> u64 {
+        let mut hasher = digest::hasher();
+        for segment in self.path().split('/') {
+            let is_id = segment.bytes().any(|byte| byte.is_ascii_digit());
+            digest::write_bytes(&mut hasher, if is_id { b"{id}" } else { segment.as_bytes() });
+        }
+        hasher.finish()
     }
 
     /// The URI, unless it is a URL that no URI can stand for. reqwest refuses to send such a URL.

@@ -40,7 +40,12 @@ pub(super) fn verdict(error: &Error, follows_redirects: Option<bool>) -> Verdict
         Fault::NotSent => Verdict::transient(),
     };
     // The connection that failed may have been for the second hop of a redirect, after the first had run.
-    if follows_redirects.unwrap_or_else(|| is_from_reqwest(error)) { verdict } else { verdict.not_run() }
+    if may_be_redirected(error, follows_redirects) { verdict } else { verdict.not_run() }
+}
+
+/// Whether `error` comes from a client that may have been following a redirect.
+pub(super) fn may_be_redirected(error: &Error, follows_redirects: Option<bool>) -> bool {
+    follows_redirects.unwrap_or_else(|| is_from_reqwest(error))
 }
 
 /// `None` if `error` leaves the answer to its causes.

@@ -18,7 +18,7 @@ const MAX_PAUSES: usize = 10_000;
 
 /// Identifies a quota. Only this digest of a credential is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct QuotaId(pub(super) u64);
+pub(crate) struct QuotaId(pub(crate) u64);
 
 impl QuotaId {
     pub(crate) fn of(key: &impl Hash) -> Self {
@@ -44,7 +44,7 @@ struct Table {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pause {
-    pub(super) until: Time,
+    pub(crate) until: Time,
     length: Duration,
 }
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::http::{
     CallerLimitConfig, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
-    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, TimeoutConfig,
+    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, SlowAttempt, TimeoutConfig,
 };
-use crate::settings::codec::{Count, Flag, Nested, Text, TimeLimit};
+use crate::settings::codec::{Count, Flag, Nested, Text, TimeLimit, Word};
 use crate::settings::{ConfigError, Section, section};
 use crate::time::pretty;
-use crate::{FallbackConfig, HedgeConfig, RateLimitConfig};
+use crate::{FallbackConfig, HedgeConfig, RateLimitConfig, ThrottlingConfig};
 
 section! {
     /// Settings for a [`ClientLayer`](super::ClientLayer): one `[client.NAME]` table of the settings file.
@@ -30,12 +30,19 @@ section! {
         @into extends: String as Text,
         /// The most origins to keep state for. Idle ones make room for new ones. Default: 10000.
         max_origins: u32 as Count<1> = 10_000,
+        /// For work where finishing matters more than latency. Time spent waiting on this side does not count against
+        /// the time limit, an open breaker is waited out, and first attempts are paced too. Default: false.
+        batch: bool as Flag = false,
+        /// How long a batch waits for a peer whose breaker stays open, or that throttles everything. Default: 10m.
+        batch_max_wait: Duration as TimeLimit = Duration::from_secs(600),
         /// Time limits.
         @into timeout: ClientTimeoutConfig as Nested = Default::default(),
         /// Retries, with a budget for each origin.
         @into retry: HttpRetryConfig as Nested = Default::default(),
         /// Wait hints, and the pause that calls share.
         @into retry_after: HttpRetryAfterConfig as Nested = Default::default(),
+        /// The line in which throttled calls wait.
+        throttling: ThrottlingConfig as Nested = Default::default(),
         /// A circuit breaker for each origin.
         @into breaker: HttpBreakerConfig as Nested = Default::default(),
         /// A limit on concurrent calls to each origin.
@@ -55,10 +62,14 @@ section! {
 
 section! {
     /// A [`TimeoutConfig`], and the limit for each attempt.
-    pub struct ClientTimeoutConfig => ClientTimeoutSettings with base: TimeoutConfig, {
-        /// The limit for one attempt, up to the response head. Unset: a third of `total` for a request that can be
-        /// repeated, and all of it for any other.
+    pub struct ClientTimeoutConfig => ClientTimeoutSettings with base: TimeoutConfig, given given, {
+        /// The limit for one attempt, up to the response head. Unset: `slow_attempt` decides.
         attempt: Duration as TimeLimit,
+        /// What is done about an attempt that has taken a third of `total`, if `attempt` is unset. Default: hedge.
+        slow_attempt: SlowAttempt as Word = SlowAttempt::Hedge,
+        /// Whether `total` starts afresh while an upload makes progress, and gives way to a longer timeout on the
+        /// request itself. Default: true, unless `total`, `attempt` or `deadline_header` is written.
+        stretch: bool as Flag = given.base.total.is_none() && given.base.deadline_header.is_none() && attempt.is_none(),
     }
 }
 
@@ -129,23 +140,28 @@ impl PolicyConfig for ClientConfig {
             (Some(attempt), None) => timeout.base.total = Some(attempt.max(timeout.base.resolve().total)),
             _ => {}
         }
-        let retry_after = self.retry_after.get_or_insert_default();
-        let retry = self.retry.get_or_insert_default();
-        retry.base.max_wait = retry.base.max_wait.or(retry_after.base.max_wait);
-        // A client's own callers would rather wait than fail: `join_all` of a few thousand sends must work.
-        let bulkhead = self.bulkhead.get_or_insert_default();
-        bulkhead.base.max_queue.get_or_insert(10_000);
-        bulkhead.base.max_wait.get_or_insert(Duration::MAX);
+        self.add_preset_defaults();
         if self.enabled == Some(false) {
-            timeout.base.enabled = Some(false);
-            retry.base.enabled = Some(false);
-            retry_after.base.enabled = Some(false);
-            bulkhead.base.enabled = Some(false);
-            self.breaker.get_or_insert_default().base.enabled = Some(false);
-            self.fallback.get_or_insert_default().enabled = Some(false);
-            (self.rate_limit, self.hedge, self.dead_letter, self.chaos) = (None, None, None, None);
+            self.switch_off();
         }
         Ok(())
+    }
+}
+
+impl ClientConfig {
+    fn switch_off(&mut self) {
+        self.timeout.get_or_insert_default().base.enabled = Some(false);
+        self.retry.get_or_insert_default().base.enabled = Some(false);
+        self.retry_after.get_or_insert_default().base.enabled = Some(false);
+        self.throttling.get_or_insert_default().enabled = Some(false);
+        self.breaker.get_or_insert_default().base.enabled = Some(false);
+        self.bulkhead.get_or_insert_default().base.enabled = Some(false);
+        self.fallback.get_or_insert_default().enabled = Some(false);
+        self.batch = Some(false);
+        self.rate_limit = None;
+        self.hedge = None;
+        self.dead_letter = None;
+        self.chaos = None;
     }
 }
 

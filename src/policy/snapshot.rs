@@ -58,6 +58,8 @@ pub struct OriginSnapshot {
     pub bulkhead: BulkheadSnapshot,
     /// The pauses that it has asked for.
     pub pause: PauseSnapshot,
+    /// The calls that wait in line because it has throttled them.
+    pub throttled: u32,
     /// The retries that its budget could pay for, or `None` if there is no budget.
     pub budget: Option<u32>,
     /// Its rate limit, if it has one.

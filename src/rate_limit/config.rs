@@ -14,8 +14,8 @@ section! {
         rate: Rate as PerTime,
         /// The calls that may go at once after a quiet time. Default: one second's worth, and at least 1.
         burst: u32 as Count<1> = rate.map_or(1, one_seconds_worth),
-        /// How long a call may wait for its turn. At most 10000 calls wait. Default: 1s, or 0s for each caller of a
-        /// server.
+        /// How long a call may wait for its turn. At most 10000 calls wait. Default: 1s, "off" in a client policy,
+        /// or 0s for each caller of a server.
         max_wait: Duration as Delay = Duration::from_secs(1),
     }
 }

@@ -36,6 +36,12 @@ impl History {
         self.failed + 1
     }
 
+    /// Counts a second request that was sent beside a slow attempt.
+    pub(crate) fn add_backup(&mut self) {
+        self.failed += 1;
+        self.any_may_have_run = true;
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.failed == 0
     }
@@ -81,13 +87,18 @@ impl Retrier<'_> {
         if history.attempt() >= self.settings.max_attempts {
             return Err(Some(StopReason::MaxAttempts));
         }
-        let mut next = self.schedule(history, verdict, now, deadline)?;
+        let next = self.schedule(history, verdict, now, deadline)?;
+        Ok(self.pay(next, verdict, now)?)
+    }
+
+    /// Takes the price of a retry from the budget.
+    pub(crate) fn pay(&self, next: NextAttempt, verdict: &Verdict, now: Time) -> Result<NextAttempt, StopReason> {
         // A pause already holds the load back, so waiting one out is free.
-        next.paid = verdict.pause().is_none_or(|pause| pause < SHORTEST_FREE_PAUSE);
-        if next.paid && !self.budget.withdraw(now) {
-            return Err(Some(StopReason::Budget));
+        let paid = verdict.pause().is_none_or(|pause| pause < SHORTEST_FREE_PAUSE);
+        if paid && !self.budget.withdraw(now) {
+            return Err(StopReason::Budget);
         }
-        Ok(next)
+        Ok(NextAttempt { paid, ..next })
     }
 
     /// Decides on asking again for the result of an attempt that the peer is still working on. That is no load to

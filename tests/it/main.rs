@@ -4,6 +4,7 @@ mod command;
 mod fleet;
 mod invariants;
 mod layers;
+mod never_worse;
 mod one_liners;
 mod operations;
 mod settings;

@@ -38,7 +38,13 @@ const RULES: &[Rule] = &[
     ),
     (
         "retry.budget",
-        |p| Some(p.number("retry.max_attempts")? > 1.0 && p.get("retry.budget.ratio").is_none()),
+        |p| {
+            Some(
+                p.number("retry.max_attempts")? > 1.0
+                    && p.get("retry.budget.ratio").is_none()
+                    && !p.get("batch")?.as_bool()?,
+            )
+        },
         "is off, so an outage multiplies the load by max_attempts",
     ),
     (

@@ -21,6 +21,8 @@ pub(crate) use self::guard::Guards;
 pub use self::guard::UntilBodyEnds;
 pub(super) use self::recording::Recording;
 pub(crate) use self::timed::BodyLimits;
+use self::upload::Pieces;
+pub(crate) use self::upload::Upload;
 pub(super) use self::upload::{UploadMark, watch_upload};
 use crate::BoxError;
 use crate::middleware::downcast;
@@ -36,6 +38,7 @@ pub struct Body(Kind);
 
 enum Kind {
     InMemory(Bytes),
+    InPieces(Box<Pieces>),
     /// The mutex only makes it `Sync`, which reqwest asks for. Reading frames does not lock it.
     Streaming(Mutex<Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError> + Send>>>),
 }
@@ -91,7 +94,11 @@ impl Body {
     }
 
     pub(crate) fn in_memory(&self) -> Option<&Bytes> {
-        if let Kind::InMemory(bytes) = &self.0 { Some(bytes) } else { None }
+        match &self.0 {
+            Kind::InMemory(bytes) => Some(bytes),
+            Kind::InPieces(pieces) => Some(&pieces.bytes),
+            Kind::Streaming(_) => None,
+        }
     }
 
     pub(super) fn streaming(body: impl http_body::Body<Data = Bytes, Error = BoxError> + Send + 'static) -> Self {
@@ -101,6 +108,7 @@ impl Body {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> NextFrame {
         match &mut self.0 {
             Kind::InMemory(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(mem::take(bytes))))),
+            Kind::InPieces(pieces) => Poll::Ready((!pieces.bytes.is_empty()).then(|| Ok(Frame::data(pieces.take())))),
             Kind::Streaming(body) => body.get_mut().as_mut().poll_frame(cx),
         }
     }
@@ -125,6 +133,7 @@ impl Body {
     pub(crate) fn into_reqwest(self) -> reqwest::Body {
         match self.0 {
             Kind::InMemory(bytes) => bytes.into(),
+            Kind::InPieces(pieces) => pieces.bytes.into(),
             Kind::Streaming(_) => reqwest::Body::wrap(self),
         }
     }
@@ -142,6 +151,7 @@ impl http_body::Body for Body {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::InMemory(bytes) => bytes.is_empty(),
+            Kind::InPieces(pieces) => pieces.bytes.is_empty(),
             Kind::Streaming(body) => body.lock().is_end_stream(),
         }
     }
@@ -149,6 +159,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::InMemory(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::InPieces(pieces) => SizeHint::with_exact(pieces.bytes.len() as u64),
             Kind::Streaming(body) => body.lock().size_hint(),
         }
     }

@@ -8,20 +8,58 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Extensions, Request};
 
-use super::{Body, NextFrame, forward_size};
+use super::{Body, Kind, NextFrame, forward_size};
 use crate::BoxError;
 use crate::context::deadline;
 use crate::sync::Mutex;
 use crate::time::Time;
 
+/// A body in memory is handed to the transport in pieces of this size, if it has more than a few of them.
+const PIECE: usize = 64 << 10;
+
+/// The progress of a request's body.
 #[derive(Clone, Debug, Default)]
-struct Upload(Arc<Mutex<Progress>>);
+pub(crate) struct Upload(Arc<Mutex<Progress>>);
 
 #[derive(Debug, Default)]
 struct Progress {
     stalled_since: Option<Time>,
     stalled_before: Duration,
     failed: bool,
+    /// When the transport last took a piece.
+    last_taken: Option<Time>,
+}
+
+impl Upload {
+    /// The progress of the body of `request`, unless that is so small that it is sent at once.
+    #[inline]
+    pub(crate) fn follow(request: &mut Request<Body>) -> Option<Self> {
+        let bytes = match request.body().in_memory() {
+            None => return request.extensions().get().cloned(),
+            Some(bytes) if bytes.len() <= 4 * PIECE => return None,
+            Some(bytes) => bytes.clone(),
+        };
+        let upload = Self::default();
+        *request.body_mut() = Body(Kind::InPieces(Box::new(Pieces { bytes, upload: upload.clone() })));
+        Some(upload)
+    }
+
+    pub(crate) fn last_progress(&self) -> Time {
+        self.0.lock().last_taken.unwrap_or(Time::PAST)
+    }
+}
+
+/// A body in memory that shows how far the transport has got with it.
+pub(super) struct Pieces {
+    pub(super) bytes: Bytes,
+    upload: Upload,
+}
+
+impl Pieces {
+    pub(super) fn take(&mut self) -> Bytes {
+        self.upload.0.lock().last_taken = Some(Time::now());
+        self.bytes.split_to(PIECE.min(self.bytes.len()))
+    }
 }
 
 impl Progress {
@@ -89,6 +127,7 @@ impl http_body::Body for Watched {
             Poll::Ready(frame) => {
                 // Nor is a later call by the handler to blame if it finds little of the deadline left.
                 deadline::book_wait(progress.resume());
+                progress.last_taken = Some(Time::now());
                 progress.failed |= matches!(frame, Some(Err(_)));
             }
         }

@@ -14,7 +14,6 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-#[cfg_attr(not(test), expect(unused_imports))]
 pub(crate) use self::scope::{Scope, is_global, scope};
 pub(super) use self::value::{milliseconds, values};
 use super::Vendor;
@@ -34,7 +33,6 @@ pub(crate) fn after_failure(status: u16, headers: &HeaderMap, vendor: Option<Ven
 /// `Retry-After` is not read, since on a success it says when to poll that one resource. This runs for every healthy
 /// call: with no vendor and no such headers, it costs two look-ups.
 #[inline]
-#[cfg_attr(not(test), expect(dead_code))]
 pub(crate) fn after_success(headers: &HeaderMap, vendor: Option<Vendor>) -> Option<Duration> {
     let from_vendor = vendor.and_then(|vendor| vendor::wait_after_success(headers, vendor));
     from_vendor.or_else(|| standard::spent_quota(headers)).filter(|wait| !wait.is_zero())

@@ -1,5 +1,4 @@
 //! Which of a vendor's quotas a request draws on, so that one spent quota does not pause the others.
-#![cfg_attr(not(test), expect(dead_code))]
 
 use std::hash::{Hash, Hasher};
 

@@ -84,6 +84,19 @@ impl ClientLayer {
         self
     }
 
+    /// Names the quota that each request draws on, for a peer that has several. A wait that the peer asks for then
+    /// pauses only the calls with the same origin, credential and quota. For `None`, `retry_after.vendor` decides.
+    ///
+    /// ```
+    /// let layer = seawall::ClientLayer::default()
+    ///     .quota_by(|request| Some(if request.uri().path().starts_with("/search") { "search" } else { "core" }.into()));
+    /// ```
+    #[must_use]
+    pub fn quota_by(self, quota: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.policy.http.set_quota_fn(quota);
+        self
+    }
+
     /// Lets `hook` change each request after its back-off, before it is sent again. If the hook fails, the call ends
     /// with its error.
     ///

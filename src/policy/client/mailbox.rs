@@ -9,6 +9,7 @@
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use http::{Request, Response, Uri};
 use smallvec::SmallVec;
@@ -61,6 +62,13 @@ impl Mailbox {
 }
 
 impl Transport for Mailbox {
+    const SHOWS_PROGRESS: bool = true;
+
+    #[inline]
+    fn own_timeout(&self) -> Option<Duration> {
+        None
+    }
+
     #[inline]
     fn target<'a>(&'a self, uri: &'a Uri) -> Target<'a> {
         Target::Uri(uri)

@@ -1,6 +1,7 @@
 //! The client preset.
 
 mod dead_letters;
+mod defaults;
 #[cfg(feature = "grpc")]
 mod grpc;
 #[cfg(feature = "grpc")]
@@ -15,6 +16,7 @@ mod reqwest;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;
 mod service;
+mod suspects;
 mod transport;
 
 #[cfg(feature = "grpc")]

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::suspects::Suspects;
 use crate::BulkheadLayer;
 use crate::breaker::{Breaker, BreakerHandle, BreakerSettings, Order};
 use crate::budget::{Budget, BudgetSettings};
@@ -15,6 +16,7 @@ use crate::policy::config::ClientSettings;
 use crate::policy::keys::PerKey;
 use crate::rate_limit::{Limiter, RateLimitHandle, RateLimitSettings};
 use crate::settings::Section;
+use crate::throttling::{Lines, Successes};
 use crate::time::Time;
 
 /// A client policy's settings, with the sections that each origin takes resolved once for all of them.
@@ -47,7 +49,10 @@ pub(in crate::policy) struct Origin {
     /// Pays for retries and for hedges.
     pub(super) budget: Budget,
     pub(super) pauses: Arc<Pauses>,
+    pub(super) successes: Successes,
+    pub(super) lines: Lines,
     pub(super) breaker: Arc<Breaker>,
+    pub(super) suspects: Suspects,
     pub(super) bulkhead: BulkheadLayer<UntilBodyEnds>,
     /// This and the rate limit are made when they are first switched on, so that most origins do without.
     hedger: OnceLock<Arc<Hedger>>,
@@ -64,6 +69,9 @@ impl PerKey for Origin {
             pauses: Pauses::new(settings.retry_after.clone(), reporter.clone()),
             breaker: Breaker::new(Arc::clone(&settings.breaker), order, reporter.clone()),
             bulkhead: BulkheadLayer::with_settings(&settings.bulkhead, reporter.clone()),
+            successes: Successes::new(),
+            lines: Lines::new(),
+            suspects: Suspects::new(),
             hedger: OnceLock::new(),
             limiter: OnceLock::new(),
             reporter,
@@ -123,6 +131,7 @@ impl Origin {
             breaker: self.breaker().snapshot(),
             bulkhead: self.bulkhead.handle().snapshot(),
             pause: self.pause_handle().snapshot(),
+            throttled: self.lines.waiting(),
             budget: self.budget.balance(Time::now()),
             rate_limit: self.rate_limit().map(|limit| limit.snapshot()),
             hedge: self.hedger().map(|hedger| HedgeHandle(Arc::clone(hedger)).snapshot()),

@@ -58,6 +58,11 @@ fn write_rules(settings: &ClientSettings, rules: &mut Rules) {
     let timeout = settings.timeout.resolve();
     rules.timeout = timeout.base;
     rules.attempt_timeout = timeout.attempt;
+    rules.slow_attempt = timeout.slow_attempt;
+    rules.stretch = timeout.stretch;
+    rules.batch = settings.batch.then_some(settings.batch_max_wait);
+    rules.throttling = settings.throttling.resolve();
+    rules.count_retries = settings.breaker.count_retries.unwrap_or(true);
     rules.retry = settings.retry.resolve();
     rules.one_attempt = !rules.retry.base.enabled || rules.retry.base.max_attempts == 1;
     rules.retry_after = settings.retry_after.resolve();

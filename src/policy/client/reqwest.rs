@@ -170,8 +170,8 @@ impl<'a> Chain<'a> {
         // Only a failure's verdict depends on it.
         if !response.status().is_success() {
             let requested = changed_url.as_deref().unwrap_or(&self.url);
-            let redirected = without_fragment(response.url()) != without_fragment(requested);
-            response.extensions_mut().insert(Redirected(redirected));
+            let redirected = redirection(requested, response.url());
+            response.extensions_mut().insert(redirected);
         }
         if let Some(deadline) = deadline {
             response.extensions_mut().insert(CallDeadline(deadline));
@@ -181,6 +181,13 @@ impl<'a> Chain<'a> {
 }
 
 impl Transport for Chain<'_> {
+    const SHOWS_PROGRESS: bool = false;
+
+    #[inline]
+    fn own_timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
     #[inline]
     fn target<'a>(&'a self, uri: &'a Uri) -> Target<'a> {
         if uri.scheme().is_some() { Target::Uri(uri) } else { Target::Url(&self.url) }
@@ -189,6 +196,16 @@ impl Transport for Chain<'_> {
     #[inline]
     fn send(&self, request: Request<Body>, scope: Scope) -> impl Future<Output = Result<Incoming, Error>> + Send {
         Timed::new(scope, self.run(request))
+    }
+}
+
+fn redirection(requested: &Url, reached: &Url) -> Redirected {
+    if without_fragment(requested) == without_fragment(reached) {
+        Redirected::No
+    } else if requested.origin() == reached.origin() {
+        Redirected::WithinOrigin
+    } else {
+        Redirected::ToAnotherOrigin
     }
 }
 

@@ -86,7 +86,7 @@ pub(super) async fn run<S: Handler<B>, B: FromBody>(
 
 /// Returns the time at which the caller's turn came.
 async fn wait_for_turn(policy: &ServerPolicy, caller: u64, now: Time) -> Result<Time, Error> {
-    let mut clock = CallClock { now, deadline: deadline::current() };
+    let mut clock = CallClock::new(now, deadline::current());
     clock.wait(policy.rate_limit.limiter.reserve(caller, now, clock.deadline.at)?).await;
     Ok(clock.now)
 }
@@ -100,7 +100,7 @@ async fn handle<S: Handler<B>, B: FromBody>(
     now: Time,
 ) -> Result<Response<Body>, Error> {
     // The limit covers the wait in the queue. It starts inside idempotency, so it bounds a handler whose client has left.
-    let mut clock = CallClock { now, deadline: deadline::current().limited(rules.total_limit(&request), now) };
+    let mut clock = CallClock::new(now, deadline::current().limited(rules.total_limit(&request), now));
     if now >= clock.deadline.at {
         return Err(policy.reporter.note_timeout(clock.deadline.error().unsent()));
     }

@@ -134,3 +134,19 @@ async fn tune_mends_poor_settings_and_prints_toml_that_loads() {
     assert_mentions(&found["toml"], &["[client.a.breaker]", "open_for"]);
     assert!(seawall::Settings::from_toml(found["toml"].as_str().unwrap()).is_ok());
 }
+
+#[tokio::test]
+async fn the_defaults_recover_quickly_and_lose_no_call_to_throttling() {
+    let shorter = |faults: &str| {
+        let upstream = "[upstream]\nworkers = 50\nservice_time = '50ms'";
+        scratch(format!(
+            "duration = '55s'\nrate = 200\nclients = 4\nattempt_timeout = '1s'\n{upstream}\n[[fault]]\n{faults}"
+        ))
+    };
+    let outage = Figures::of(&shorter("from = '10s'\nuntil = '40s'\noutage = 'refuse'").path, &[]).await;
+    assert!(outage.get("seawall", "recovery_s") <= 3.0, "{}", outage.0);
+
+    let throttled = Figures::of(&shorter("from = '2s'\nuntil = '40s'\nquota = 100").path, &[]).await;
+    assert!(throttled.get("seawall", "success_rate") >= throttled.get("none", "success_rate"), "{}", throttled.0);
+    assert_eq!(throttled.get("seawall", "breaker_opens"), 0.0, "{}", throttled.0);
+}

@@ -63,7 +63,8 @@ async fn a_github_403_with_a_hint_is_a_throttle() {
     pace_the_clock();
     each_client(async |via| {
         let script = |n, _: &Seen| if n == 0 { answer(403, &[("retry-after", "1")], "") } else { status(201) };
-        let (server, client) = (upstream(script).await, via.caller("retry_after.vendor = 'github'"));
+        let (server, client) =
+            (upstream(script).await, via.caller("retry_after.vendor = 'github'\nbreaker.count_retries = true"));
         let other = async {
             tokio::time::sleep(ms(700)).await;
             client.get(&server.url).await

@@ -38,7 +38,7 @@ async fn a_requests_own_time_limits_apply_and_do_not_count_against_the_peer() {
             (CallOptions::new().timeout(secs(2)).no_retry(), 2, 1),
         ];
         for (options, took, count) in cases {
-            let (client, start) = (via.caller("timeout.total = '1s'"), Instant::now());
+            let (client, start) = (via.caller("timeout.total = '1s'\ntimeout.slow_attempt = 'cut'"), Instant::now());
             let failed = client.send(with_options(request(Method::GET, &server.url, ""), options)).await.unwrap_err();
             assert_took(start, secs(took));
             assert_eq!((failed.kind(), failed.attempts.count(), client.tally()), (ErrorKind::Timeout, count, (0, 0)));
@@ -50,7 +50,10 @@ async fn a_requests_own_time_limits_apply_and_do_not_count_against_the_peer() {
 #[tokio::test(start_paused = true)]
 async fn a_repeatable_request_gets_a_third_of_the_total_and_any_other_all_of_it() {
     pace_the_clock();
-    let (server, client) = (upstream(|_, _| Act::Stall).await, HYPER.caller("timeout.total = '3s'"));
+    let (server, client) = (
+        upstream(|_, _| Act::Stall).await,
+        HYPER.caller("timeout.total = '3s'\ntimeout.slow_attempt = 'cut'\nbreaker.count_retries = true"),
+    );
     for (method, count) in [(Method::GET, 3), (Method::POST, 1)] {
         let start = Instant::now();
         assert_eq!(client.send(request(method, &server.url, "")).await.unwrap_err().attempts.count(), count);

@@ -10,7 +10,7 @@ mod grpc;
 mod hints;
 mod hooks;
 mod middleware;
-mod nginx;
+pub mod nginx;
 mod replay;
 mod restarts;
 mod results;

@@ -28,7 +28,8 @@ async fn each_status_is_retried_and_counted_as_the_table_says() {
     ];
     each_client(async |via| {
         for (code, gets, posts, failure) in table {
-            let (server, client) = (upstream(move |_, _| status(code)).await, via.caller(""));
+            let (server, client) =
+                (upstream(move |_, _| status(code)).await, via.caller("breaker.count_retries = true"));
             let (get, post) = (client.get(&server.url).await.unwrap(), client.post(&server.url).await.unwrap());
 
             assert_eq!((get.status().as_u16(), post.status().as_u16()), (code, code));
@@ -81,7 +82,7 @@ async fn the_listed_statuses_replace_the_defaults() {
     let server = upstream(|_, seen| status(seen.path[1..].parse().unwrap())).await;
     let client = HYPER.caller(
         "retry = { base_delay = '0s', statuses = [404, 503], not_run_statuses = [503] }\n\
-                               breaker.failure_statuses = [404]",
+                               breaker.failure_statuses = [404]\nbreaker.count_retries = true",
     );
     assert_eq!(attempts(&client.get(&format!("{}/404", server.url)).await.unwrap()).count(), 3);
     assert_eq!(attempts(&client.get(&format!("{}/500", server.url)).await.unwrap()).count(), 1);
@@ -130,7 +131,7 @@ async fn a_429_pauses_its_own_credential_and_no_other() {
 async fn a_failing_host_leaves_a_healthy_one_alone() {
     each_client(async |via| {
         let (failing, healthy) = (upstream(|_, _| status(500)).await, upstream(|_, _| status(200)).await);
-        let client = via.caller("");
+        let client = via.caller("breaker.count_retries = true");
         for _ in 0..3 {
             client.get(&failing.url).await.unwrap();
         }

@@ -17,7 +17,7 @@ use crate::support::*;
 async fn a_refused_post_is_retried_unless_it_may_have_been_redirected() {
     each_client(async |via| {
         let (_port, url) = closed_port();
-        let client = via.caller("");
+        let client = via.caller("breaker.count_retries = true");
         assert_eq!(client.post(&url).await.unwrap_err().attempts.count(), if via.reqwest { 1 } else { 3 });
         assert_eq!(client.tally().1, if via.reqwest { 1 } else { 3 });
         assert_eq!(via.caller("retry.follows_redirects = false").post(&url).await.unwrap_err().attempts.count(), 3);
@@ -50,7 +50,7 @@ async fn a_get_is_retried_when_the_task_of_its_connection_is_dropped() {
 async fn a_get_is_retried_after_a_reset() {
     each_client(async |via| {
         let server = upstream(|n, _| if n == 0 { Act::Reset } else { status(200) }).await;
-        let client = via.caller("retry.base_delay = '20ms'\nretry.jitter = 'none'");
+        let client = via.caller("retry.base_delay = '20ms'\nretry.jitter = 'none'\nbreaker.count_retries = true");
         assert_eq!(client.get(&server.url).await.unwrap().status(), 200);
         assert_eq!((server.seen.len(), client.tally()), (2, (2, 1)), "{via:?}");
     })

@@ -75,10 +75,12 @@ fn bare(limits: &Table, extra: &Table) -> Result<ClientConfig> {
     let mut settings = toml! {
         retry.enabled = false
         retry_after.enabled = false
+        throttling.enabled = false
         breaker.enabled = false
         bulkhead.enabled = false
     };
     merge(&mut settings, limits);
+    merge(&mut settings, &toml! { timeout.slow_attempt = "cut" });
     merge(&mut settings, extra);
     Ok(settings.try_into()?)
 }

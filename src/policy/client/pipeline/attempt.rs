@@ -1,29 +1,33 @@
-//! One attempt: one request out, one response head back, and what the origin learns from it.
+//! One attempt: one request out, one response head back, and its verdict.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Poll, ready};
 
 use http::Request;
 
-use super::admission::Admission;
+use super::destination::Destination;
 use super::{Call, Classified};
 use crate::chaos::{ChaosStage, Fault};
 use crate::classify::judge_with;
+use crate::context::deadline::Limit;
 use crate::context::scope::{Scope, Timed};
-use crate::http::{CallOptions, Exchanged, Incoming, Received, SavedHead};
-use crate::pause::QuotaId;
-use crate::policy::client::origin::Origin;
+use crate::http::{CallOptions, Exchanged, Incoming, Received, Upload};
 use crate::policy::client::transport::Transport;
-use crate::time::Time;
-use crate::time::alarm::wait_until;
+use crate::throttling::Turn;
+use crate::time::alarm::{Alarm, wait_until};
 use crate::time::clock::CallClock;
-use crate::{Body, Error, Verdict};
+use crate::time::{AtomicTime, Time};
+use crate::{Body, Error};
 
 /// What an attempt and its copies share.
 pub(super) struct Attempt<'a, T> {
     pub(super) call: &'a Call<'a, T>,
-    pub(super) origin: &'a Origin,
-    /// The head of the request that is sent.
-    pub(super) head: &'a SavedHead,
+    pub(super) to: Destination<'a, T>,
     /// Whether another attempt could follow one that is cut short.
     pub(super) is_resendable: bool,
+    /// When it left our queues, or `Time::NEVER`.
+    pub(super) sent: AtomicTime,
 }
 
 /// How an attempt ended, and when.
@@ -33,29 +37,40 @@ pub(super) struct Ended {
 }
 
 impl<T: Transport> Attempt<'_, T> {
-    pub(super) async fn run(&self, request: Request<Body>, mut clock: CallClock) -> Ended {
+    /// Waits until `request` may go, sends it, and tells its origin how that ended. `turn` is its turn in the line of
+    /// throttled calls, if it has had one.
+    pub(super) async fn run(&self, mut request: Request<Body>, turn: Option<Turn>, mut clock: CallClock) -> Ended {
         let rules = self.call.rules;
-        let admission = match self.admit(&mut clock).await {
+        let admission = match self.to.admit(turn, &mut clock).await {
             Ok(admission) => admission,
             Err(refusal) => return Ended { classified: self.call.failed(refusal), clock },
         };
+        self.sent.store(clock.now);
 
         // The attempt's limit starts here, so that it times the peer and not our queues.
         let limit = rules.attempt_limit(CallOptions::of(&request), self.is_resendable);
-        let scope = Scope::new(clock.deadline.limited(limit, clock.now), clock.now);
         let note = rules.note(&request);
-        let result = match self.call.policy.chaos.draw() {
-            _ if scope.has_expired() => Err(scope.deadline.error().unsent()),
-            None => self.exchange(request, scope).await,
-            Some(fault) => Box::pin(self.exchange_with_fault(request, scope, fault)).await,
+        let upload = if clock.is_movable() { rules.upload_to_follow(&mut request) } else { None };
+        let result = match upload {
+            _ if clock.now >= clock.deadline.at => Err(clock.deadline.error().unsent()),
+            None => self.send(request, Scope::new(clock.deadline.limited(limit, clock.now), clock.now)).await,
+            Some(upload) => Box::pin(self.send_while_progressing(request, limit, upload, &mut clock)).await,
         };
         clock.now = Time::now();
 
-        let mut result = result.map_err(|error| self.origin.reporter.note_timeout(error));
+        let result = result.map_err(|error| self.to.origin.reporter.note_timeout(error));
         let classify = || rules.classify(&note, result.as_ref().map(Incoming::head));
         let verdict = judge_with(classify, result.as_ref().err(), || clock.deadline.has_passed_excused(clock.now));
-        self.record(admission, &mut result, &verdict, clock.now);
-        Ended { classified: Classified { result, verdict }, clock }
+        let mut classified = Classified::new(result, verdict);
+        self.to.record(admission, &mut classified, clock.now);
+        Ended { classified, clock }
+    }
+
+    async fn send(&self, request: Request<Body>, scope: Scope) -> Result<Incoming, Error> {
+        match self.call.policy.chaos.draw() {
+            None => self.exchange(request, scope).await,
+            Some(fault) => Box::pin(self.exchange_with_fault(request, scope, fault)).await,
+        }
     }
 
     async fn exchange(&self, mut request: Request<Body>, scope: Scope) -> Result<Incoming, Error> {
@@ -67,18 +82,35 @@ impl<T: Transport> Attempt<'_, T> {
         }
     }
 
+    /// Sends an upload, and starts the call's time limit afresh each time the peer takes a piece of it.
+    async fn send_while_progressing(
+        &self,
+        request: Request<Body>,
+        limit: Limit,
+        upload: Upload,
+        clock: &mut CallClock,
+    ) -> Result<Incoming, Error> {
+        let scope = Scope::new(clock.latest_deadline().limited(limit, clock.now), clock.now);
+        let mut sending = pin!(self.send(request, scope));
+        let mut alarm = pin!(Alarm::default());
+        poll_fn(|cx| {
+            let polled = sending.as_mut().poll(cx);
+            clock.restart_at(upload.last_progress());
+            if polled.is_ready() {
+                return polled;
+            }
+            ready!(alarm.as_mut().poll_until(clock.deadline.at, cx));
+            Poll::Ready(Err(clock.deadline.error()))
+        })
+        .await
+    }
+
     /// An exchange that chaos makes slow, or makes fail. Its faults look real to everything outside it.
     async fn exchange_with_fault(&self, request: Request<Body>, scope: Scope, fault: Fault) -> Result<Incoming, Error> {
-        let delay = async || {
-            let ends = Time::now().plus(fault.latency);
-            Timed::new(scope, async { Ok::<_, Error>(wait_until(ends).await) }).await
-        };
         let injected = || self.call.rules.injected_response().map(Incoming::from).ok_or_else(|| fault.error());
         match fault.stage {
             ChaosStage::Before => {
-                if !fault.latency.is_zero() {
-                    delay().await?;
-                }
+                add_latency(fault, scope).await?;
                 if fault.fails { injected() } else { self.exchange(request, scope).await }
             }
             ChaosStage::After => {
@@ -86,39 +118,18 @@ impl<T: Transport> Attempt<'_, T> {
                 if Time::now() >= scope.deadline.at {
                     return result;
                 }
-                if !fault.latency.is_zero() {
-                    delay().await?;
-                }
+                add_latency(fault, scope).await?;
                 if fault.fails { injected() } else { result }
             }
         }
     }
+}
 
-    /// Tells the pause, the breaker and the bulkhead how the attempt ended.
-    #[inline]
-    fn record(&self, admission: Admission<'_>, result: &mut Result<Incoming, Error>, verdict: &Verdict, now: Time) {
-        // First, so that no call which takes over the permit leaves inside the pause.
-        if let Some(hint) = verdict.pause() {
-            self.origin.pauses.obey(self.quota(), hint, now);
-        }
-        let Admission { breaker, permit, observer } = admission;
-        let is_streaming = result.as_ref().is_ok_and(Incoming::is_streaming);
-        let recorded = breaker.record(verdict, is_streaming, now);
-        match result {
-            Ok(response) if is_streaming => {
-                response.guards.recorded = recorded;
-                response.guards.permit = Some(permit).filter(|permit| permit.outlives_call());
-            }
-            _ => drop(permit),
-        }
-        if let Some(observer) = observer {
-            observer.finish(result.as_ref().map(|response| !response.head().reports_error()));
-        }
+/// The wait is not booked as ours, since it stands for a slow peer.
+async fn add_latency(fault: Fault, scope: Scope) -> Result<(), Error> {
+    if !fault.latency.is_zero() {
+        let ends = Time::now().plus(fault.latency);
+        Timed::new(scope, async { Ok::<_, Error>(wait_until(ends).await) }).await?;
     }
-
-    /// The quota that the request draws on.
-    pub(super) fn quota(&self) -> QuotaId {
-        let origin = self.call.transport.target(&self.head.uri).origin();
-        QuotaId::of(&self.call.rules.tenant(origin, self.head.headers()))
-    }
+    Ok(())
 }

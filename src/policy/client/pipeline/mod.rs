@@ -5,13 +5,18 @@
 //! | This one | The whole call: its dead letter, its fallback, and the report of how it ended |
 //! | [`retries`] | The deadline, the origin, and one round after another until one settles the call |
 //! | [`round`] | One attempt, and the copies that are sent beside it when it is slow |
-//! | [`attempt`] | One request: sending it, classifying its result, and telling the origin |
+//! | [`attempt`] | One request: admitting it, sending it, and classifying its result |
 //! | [`admission`] | What holds a request back: a pause, the breaker, the rate limit and the bulkhead |
+//! | [`record`] | What the origin learns from its result |
+//! | [`throttled`] | The wait in line, if the peer throttled it |
 
 mod admission;
 mod attempt;
+mod destination;
+mod record;
 mod retries;
 mod round;
+mod throttled;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -42,6 +47,17 @@ struct Call<'a, T> {
 struct Classified {
     result: Result<Incoming, Error>,
     verdict: Verdict,
+    /// The peer turned the request away in the way that it throttles.
+    is_throttled: bool,
+    /// It is a failure that the breaker has been spared only because other requests may yet succeed.
+    is_excused_for_now: bool,
+}
+
+impl Classified {
+    #[inline]
+    fn new(result: Result<Incoming, Error>, verdict: Verdict) -> Self {
+        Self { result, verdict, is_throttled: false, is_excused_for_now: false }
+    }
 }
 
 /// Makes the call that began at `started`.
@@ -128,6 +144,6 @@ impl<T: Transport> Call<'_, T> {
     fn failed(&self, error: Error) -> Classified {
         let classify = || self.rules.classify(&Note::NONE, Err(&error));
         let verdict = judge_with(classify, Some(&error), || false);
-        Classified { result: Err(error), verdict }
+        Classified::new(Err(error), verdict)
     }
 }

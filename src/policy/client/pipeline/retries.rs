@@ -1,39 +1,60 @@
 //! Sending a request again and again, until a result settles the call.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use http::Request;
 
 use super::attempt::Attempt;
+use super::destination::Destination;
+use super::throttled::{LineDecision, Throttles};
 use super::{Call, Classified};
 use crate::context::journal::{self, Journal};
 use crate::context::pipeline::first_poll;
 use crate::context::scope::{Scope, Timed};
 use crate::context::{call, deadline};
-use crate::http::{Incoming, SavedHead, SavedRequest, journal_of};
+use crate::http::{CallOptions, Guards, Incoming, QuotaScope, SavedHead, SavedRequest, journal_of};
 use crate::keyed::Entry;
 use crate::middleware::replay::{Echo, Prepared};
 use crate::policy::client::origin::Origin;
 use crate::policy::client::transport::Transport;
 use crate::retry::{History, NextAttempt, Retrier};
-use crate::time::Time;
+use crate::throttling::Turn;
 use crate::time::clock::CallClock;
+use crate::time::{AtomicTime, Time};
 use crate::{Attempts, Body, Error, Health, StopReason};
 
 /// What one call has done so far: its deadline, its attempts and the cause of the last failure.
 struct Progress {
     clock: CallClock,
     history: History,
-    /// The state of the origin that the latest attempt went to.
-    origin: Arc<Entry<Origin>>,
-    /// The caller's request, from which each retry is copied.
-    saved: SavedRequest,
-    /// The latest attempt's head, if a hook has had the chance to change it.
-    changed: Option<Box<SavedHead>>,
+    request: Outgoing,
+    /// Set once the call has joined the line of throttled calls.
+    throttles: Option<Throttles>,
     /// The first failure of a write that may have had its effect.
     uncertain: Option<Box<Classified>>,
     /// Where failed attempts are written down, if the call may become a dead letter.
     journal: Option<Arc<Journal>>,
+}
+
+/// The caller's request, and where its latest attempt went.
+struct Outgoing {
+    /// Each retry is copied from this.
+    saved: SavedRequest,
+    /// The latest attempt's head, if a hook has had the chance to change it.
+    changed: Option<Box<SavedHead>>,
+    origin: Arc<Entry<Origin>>,
+    scope: Option<QuotaScope>,
+    is_counted: AtomicBool,
+}
+
+/// A retry that has been decided on.
+struct Retry {
+    next: NextAttempt,
+    /// What is left of its delay.
+    wait: Duration,
+    turn: Option<Turn>,
 }
 
 impl<T: Transport> Call<'_, T> {
@@ -43,22 +64,23 @@ impl<T: Transport> Call<'_, T> {
             Ok(progress) => progress,
             Err(refusal) => return self.failed(refusal),
         };
+        let mut turn = None;
         loop {
             let attempt = Attempt {
                 call: self,
-                origin: &progress.origin.layer,
-                head: progress.changed.as_deref().unwrap_or(&progress.saved.head),
-                is_resendable: progress.saved.is_always_resendable(),
+                to: self.destination(&progress.request),
+                is_resendable: progress.request.saved.is_always_resendable(),
+                sent: AtomicTime::new(Time::NEVER),
             };
-            let ended = attempt.run_round(request, &mut progress.clock).await;
+            let ended = attempt.run_round(request, turn, &mut progress.clock, &mut progress.history).await;
             if ended.verdict.health() == Health::Success {
-                progress.origin.layer.budget.deposit();
+                progress.request.origin.layer.budget.deposit();
             }
             if ended.verdict.is_success() && progress.history.is_empty() {
                 return ended;
             }
-            request = match Box::pin(self.prepare_retry(&mut progress, ended)).await {
-                Ok(request) => request,
+            (request, turn) = match Box::pin(self.prepare_retry(&mut progress, ended)).await {
+                Ok(retry) => retry,
                 Err(last) => return last,
             };
         }
@@ -67,21 +89,33 @@ impl<T: Transport> Call<'_, T> {
     /// Sets the deadline, finds the origin and saves the request.
     #[inline]
     fn begin(&self, request: &mut Request<Body>, now: Time) -> Result<Progress, Error> {
-        let deadline = deadline::current().limited(self.rules.total_limit(request), now);
+        let clock = self.start_clock(request, now);
         // Nobody is waiting for the answer to a call that is already too late.
-        if now >= deadline.at {
-            return Err(self.policy.reporter.note_timeout(deadline.error().unsent()));
+        if now >= clock.deadline.at {
+            return Err(self.policy.reporter.note_timeout(clock.deadline.error().unsent()));
         }
-        let listed = self.rules.is_repeatable_path(self.transport.target(request.uri()).path());
-        Ok(Progress {
-            clock: CallClock { now, deadline },
-            history: History::default(),
-            origin: self.origin_of(request)?,
-            journal: journal_of(request),
-            saved: SavedRequest::new(self.rules, request, listed),
-            changed: None,
-            uncertain: None,
-        })
+        let path = self.transport.target(request.uri()).path();
+        let listed = self.rules.is_repeatable_path(path);
+        let scope = self.rules.quota_scope(request, path);
+        let origin = self.origin_of(request)?;
+        let journal = journal_of(request);
+        let saved = SavedRequest::new(self.rules, request, listed);
+        let request = Outgoing { saved, changed: None, origin, scope, is_counted: AtomicBool::new(false) };
+        Ok(Progress { clock, history: History::default(), request, throttles: None, uncertain: None, journal })
+    }
+
+    #[inline]
+    fn start_clock(&self, request: &Request<Body>, now: Time) -> CallClock {
+        // Somebody else stops waiting at a deadline that is inherited or that came in a header, so it never moves.
+        let asked = self.rules.asked_limit(request.headers());
+        let fixed = asked.map_or(deadline::current(), |asked| deadline::current().limited(asked, now));
+
+        let own = self.transport.own_timeout().or(asked.map(|asked| asked.duration));
+        let mut limit = self.rules.client_limit(CallOptions::of(request), own);
+        if !T::SHOWS_PROGRESS {
+            limit.duration = limit.duration.saturating_add(self.rules.upload_allowance(request));
+        }
+        CallClock::movable(now, fixed.limited(limit, now), fixed.at, self.rules.batch.is_some())
     }
 
     #[inline]
@@ -90,9 +124,24 @@ impl<T: Transport> Call<'_, T> {
         self.policy.origins.table.get_or_make(key)
     }
 
+    #[inline]
+    fn destination<'a>(&'a self, request: &'a Outgoing) -> Destination<'a, T> {
+        Destination {
+            call: self,
+            origin: &request.origin.layer,
+            head: request.changed.as_deref().unwrap_or(&request.saved.head),
+            scope: request.scope,
+            is_counted: &request.is_counted,
+        }
+    }
+
     /// Yields the next request to send once it is due, or else what the call ends with.
-    async fn prepare_retry(&self, progress: &mut Progress, mut ended: Classified) -> Result<Request<Body>, Classified> {
-        let origin = Arc::clone(&progress.origin.layer);
+    async fn prepare_retry(
+        &self,
+        progress: &mut Progress,
+        mut ended: Classified,
+    ) -> Result<(Request<Body>, Option<Turn>), Classified> {
+        let origin = Arc::clone(&progress.request.origin.layer);
         let retrier = Retrier { settings: &self.rules.retry.base, budget: &origin.budget, reporter: &origin.reporter };
         ended.result = match ended.result {
             Err(refusal) if refusal.is_refusal() => {
@@ -101,21 +150,24 @@ impl<T: Transport> Call<'_, T> {
             result => result,
         };
 
-        let (request, next) = match self.decide(&retrier, progress, &mut ended) {
-            Ok(retry) => retry,
+        let decision = self.decide(&retrier, progress, &mut ended).await;
+        let copied = decision.and_then(|retry| match progress.request.saved.copy() {
+            Some(request) => Ok((request, retry)),
+            None => Err(Some(retrier.cancel(retry.next))),
+        });
+        let (request, retry) = match copied {
+            Ok(copied) => copied,
             Err(reason) => {
-                let annotate =
-                    |response: &mut Incoming, attempts: Attempts| _ = response.extensions_mut().insert(attempts);
                 ended.result = retrier.finish(&progress.history, ended.result, &ended.verdict, reason, annotate);
                 return Err(ended);
             }
         };
-        progress.note_failure(&retrier, ended, next);
+        progress.note_failure(&retrier, ended, retry.next);
         call::set_attempt(progress.history.attempt());
 
-        progress.clock.back_off(next.delay).await;
+        progress.clock.back_off(retry.wait).await;
         match self.run_hook(progress, request).await {
-            Ok(request) => Ok(request),
+            Ok(request) => Ok((request, retry.turn)),
             Err(error) => {
                 let reason = if error.is_refusal() { StopReason::Refused } else { StopReason::Hook };
                 let error = origin.reporter.note_timeout(error);
@@ -124,35 +176,54 @@ impl<T: Transport> Call<'_, T> {
         }
     }
 
-    /// Decides on a retry and copies the request for it, or says why there is none. It corrects `ended` where that is
-    /// the peer's answer to the call's own earlier attempt.
-    fn decide(
+    /// Decides on a retry, or says why there is none. A throttled call waits for its turn here.
+    ///
+    /// It corrects `ended` where that is the peer's answer to the call's own earlier attempt.
+    async fn decide(
         &self,
         retrier: &Retrier<'_>,
         progress: &mut Progress,
         ended: &mut Classified,
-    ) -> Result<(Request<Body>, NextAttempt), Option<StopReason>> {
-        let Progress { history, saved, clock, .. } = progress;
-        let echo = saved.echo(&ended.verdict).filter(|_| history.any_may_have_run());
-        let next = match echo {
+    ) -> Result<Retry, Option<StopReason>> {
+        let Progress { history, request, clock, throttles, uncertain, .. } = progress;
+        match request.saved.echo(&ended.verdict).filter(|_| history.any_may_have_run()) {
             Some(Echo::AlreadyApplied) => {
-                if let Some(first_failure) = progress.uncertain.take() {
+                if let Some(first_failure) = uncertain.take() {
                     *ended = *first_failure;
                 }
                 return Err(Some(StopReason::NotRepeatable));
             }
             Some(Echo::StillRunning) => {
                 ended.verdict = ended.verdict.still_running();
-                retrier.ask_again(history, &ended.verdict, clock.now, clock.deadline.at)?
+                let next = retrier.ask_again(history, &ended.verdict, clock.now, clock.wait_limit())?;
+                return Ok(Retry { next, wait: next.delay, turn: None });
             }
-            None => {
-                retrier.decide(history, &ended.verdict, saved.check(&ended.verdict), clock.now, clock.deadline.at)?
-            }
-        };
-        match saved.copy() {
-            Some(request) => Ok((request, next)),
-            None => Err(Some(retrier.cancel(next))),
+            None => {}
         }
+
+        // The time limit can have passed though there is no limit on waiting.
+        let limit = if clock.now >= clock.deadline.at { clock.now } else { clock.wait_limit() };
+        let resendable = request.saved.check(&ended.verdict);
+        retrier.check(&ended.verdict, resendable, clock.now, limit)?;
+
+        let failed_at = clock.now;
+        if ended.is_throttled {
+            let to = self.destination(request);
+            let decision = to.wait_to_resend(retrier, history, throttles, ended, clock).await;
+            if history.is_empty() {
+                to.count_if_no_success_came(ended, clock.now);
+            }
+            match decision {
+                LineDecision::Resend(mut next, turn) => {
+                    next.delay = clock.now.since(failed_at);
+                    return Ok(Retry { next, wait: Duration::ZERO, turn });
+                }
+                LineDecision::Stop(reason) => return Err(Some(reason)),
+                LineDecision::NotForTheLine => {}
+            }
+        }
+        let next = retrier.decide(history, &ended.verdict, resendable, failed_at, limit)?;
+        Ok(Retry { next, wait: failed_at.plus(next.delay).since(clock.now), turn: None })
     }
 
     /// Lets the before-retry hook change `request`, and books the coming attempt to wherever it then goes.
@@ -165,25 +236,40 @@ impl<T: Transport> Call<'_, T> {
         };
         let request = Timed::new(Scope::new(progress.clock.deadline, progress.clock.now), hook).await?;
         progress.clock.now = Time::now();
-        progress.origin = self.origin_of(&request)?;
-        progress.changed = Some(Box::new(SavedHead::of(&request)));
+
+        let outgoing = &mut progress.request;
+        let origin = self.origin_of(&request)?;
+        if !Arc::ptr_eq(&origin, &outgoing.origin) {
+            outgoing.origin = origin;
+            outgoing.is_counted = AtomicBool::new(false);
+        }
+        outgoing.scope = self.rules.quota_scope(&request, request.uri().path());
+        outgoing.changed = Some(Box::new(SavedHead::of(&request)));
         Ok(request)
     }
 }
 
 impl Progress {
     /// Writes down a failed attempt that is to be followed by `next`.
-    fn note_failure(&mut self, retrier: &Retrier<'_>, ended: Classified, next: NextAttempt) {
+    fn note_failure(&mut self, retrier: &Retrier<'_>, mut ended: Classified, next: NextAttempt) {
         if let Some(journal) = &self.journal {
             journal.push(journal::Attempt::ended(&ended.result, &ended.verdict));
         }
         let verdict = ended.verdict;
-        if self.saved.is_write() && verdict.may_have_run() && !self.history.any_may_have_run() {
-            let stand_in = ended.result.as_ref().err().map(Error::outline);
+        if self.request.saved.is_write() && verdict.may_have_run() && self.uncertain.is_none() {
+            let outline = ended.result.as_ref().err().map(Error::outline);
+            // The retry may need the permit that this response holds.
+            if let Ok(response) = &mut ended.result {
+                response.guards = Guards::default();
+            }
             self.uncertain = Some(Box::new(ended));
-            retrier.retry(&mut self.history, &verdict, stand_in, next);
+            retrier.retry(&mut self.history, &verdict, outline, next);
         } else {
             retrier.retry(&mut self.history, &verdict, ended.result.err(), next);
         }
     }
+}
+
+fn annotate(response: &mut Incoming, attempts: Attempts) {
+    response.extensions_mut().insert(attempts);
 }

@@ -1,0 +1,142 @@
+//! What an origin learns from the end of an attempt.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::Classified;
+use super::admission::Admission;
+use super::destination::Destination;
+use crate::breaker::{Admitted, Recorded};
+use crate::http::{Incoming, Responder, Throttle};
+use crate::policy::client::transport::Transport;
+use crate::throttling::{Answer, Sent};
+use crate::time::Time;
+use crate::{Error, Health};
+
+const QUICK_FAILURE: Duration = Duration::from_secs(1);
+
+impl<T: Transport> Destination<'_, T> {
+    /// Tells the pause, the line, the breaker and the bulkhead how an attempt ended, and corrects its verdict by what
+    /// the origin's other calls have shown.
+    #[inline]
+    pub(super) fn record(&self, admission: Admission<'_>, ended: &mut Classified, now: Time) {
+        let Admission { breaker, permit, observer, turn, at } = admission;
+        let mut still_unanswered = 0;
+        if ended.verdict.is_success() {
+            self.record_success(ended, now);
+        } else {
+            still_unanswered = self.slower_requests(now.since(at));
+            self.record_failure(ended, still_unanswered, now);
+        }
+
+        if self.origin.lines.exist() {
+            let answer = match ended.verdict.health() {
+                _ if ended.is_throttled => Answer::Throttled,
+                Health::Success => Answer::Accepted,
+                _ => Answer::Neither,
+            };
+            self.origin.lines.answered(self.quota().0, Sent { at, route: self.route(), turn }, answer, now);
+        }
+
+        let is_streaming = ended.result.as_ref().is_ok_and(Incoming::is_streaming);
+        let recorded = self.count(breaker, ended, is_streaming, still_unanswered, now);
+        // The permit goes last, so that the call which takes it over sees any pause that this one has begun.
+        match &mut ended.result {
+            Ok(response) if is_streaming => {
+                response.guards.recorded = recorded;
+                response.guards.permit = Some(permit).filter(|permit| permit.outlives_call());
+            }
+            _ => drop(permit),
+        }
+        if let Some(observer) = observer {
+            observer.finish(ended.result.as_ref().map(|response| !response.head().reports_error()));
+        }
+    }
+
+    #[inline]
+    fn record_success(&self, ended: &Classified, now: Time) {
+        self.origin.successes.add(now);
+        let spent = ended.result.as_ref().ok().and_then(|response| self.call.rules.wait_after_success(response.head()));
+        if let Some(wait) = spent.or(ended.verdict.pause()) {
+            self.origin.pauses.obey(self.quota(), wait, now);
+        }
+    }
+
+    fn record_failure(&self, ended: &mut Classified, still_unanswered: u32, now: Time) {
+        let rules = self.call.rules;
+        let response = ended.result.as_ref().ok().map(Incoming::head);
+        let responder = rules.responder(ended.result.as_ref().map(Incoming::head));
+        if responder == Responder::AnotherOrigin {
+            // This origin answered with a redirect, as it should. The caller still waits as long as it was asked to.
+            ended.verdict = ended.verdict.with_health(Health::Success).without_pause();
+            return;
+        }
+
+        if let Some(wait) = ended.verdict.pause() {
+            let is_for_all = response.is_some_and(|response| rules.pauses_all_quotas(response));
+            self.origin.pauses.obey(if is_for_all { self.whole_quota() } else { self.quota() }, wait, now);
+        }
+
+        if let Some(throttle) = rules.throttle(&ended.verdict) {
+            self.origin.successes.add_refusal(now);
+            ended.is_throttled = true;
+            if throttle == Throttle::IfMixedWithSuccesses
+                && self.origin.successes.surround_refusals(still_unanswered, now)
+            {
+                ended.verdict = ended.verdict.with_health(Health::Neutral);
+                ended.is_excused_for_now = !self.origin.successes.are_recent(now);
+            }
+        }
+
+        match (ended.verdict.health(), responder) {
+            // A 404 is as good a sign of life as a 200.
+            (Health::Success, _) if ended.verdict.is_permanent() && ended.verdict.status < Some(500) => {
+                self.origin.successes.add(now)
+            }
+            (Health::Failure, Responder::Unknown) => self.origin.suspects.add(self.route(), now),
+            (Health::Failure, _) => self.origin.suspects.blame_origin(now),
+            _ => {}
+        }
+    }
+
+    /// Gives the breaker the result, unless it has had this call's already. A probe always counts.
+    #[inline]
+    fn count(
+        &self,
+        mut breaker: Admitted<'_>,
+        ended: &Classified,
+        is_streaming: bool,
+        still_unanswered: u32,
+        now: Time,
+    ) -> Option<Recorded> {
+        if !self.call.rules.count_retries && !ended.result.as_ref().is_err_and(Error::is_refusal) {
+            // Copies of one call are all polled by one task, so this needs no atomic exchange.
+            let is_counted = self.is_counted.load(Ordering::Relaxed);
+            self.is_counted.store(true, Ordering::Relaxed);
+            if is_counted && !breaker.is_probe() {
+                return None;
+            }
+            breaker.expect_more(still_unanswered);
+        }
+        breaker.record(&ended.verdict, is_streaming, now)
+    }
+
+    /// Counts a first attempt's failure after all, if the requests that it was excused for have brought no success.
+    pub(super) fn count_if_no_success_came(&self, ended: &Classified, now: Time) {
+        let running = self.origin.bulkhead.permits.running();
+        if ended.is_excused_for_now && !self.origin.successes.are_expected(running, now) {
+            self.origin.breaker.add_failure(now);
+        }
+    }
+
+    /// The requests that a failure which took `latency` has got ahead of.
+    ///
+    /// Failures tend to be quicker than successes. Without these, the first results of a burst would all be failures.
+    fn slower_requests(&self, latency: Duration) -> u32 {
+        // Those beside a slow failure are probably stuck as it was. A batch's permits are held by calls that wait, too.
+        if latency > QUICK_FAILURE || self.call.rules.batch.is_some() {
+            return 0;
+        }
+        self.origin.bulkhead.permits.running().saturating_sub(1)
+    }
+}

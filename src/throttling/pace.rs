@@ -1,0 +1,249 @@
+//! The rate that a peer accepts, learnt from which requests it throttles. It has no lock and no clock.
+//!
+//! The rate starts low and climbs quickly. Each run of throttled requests ends a *cycle*, and cuts the rate to what was
+//! accepted during that cycle. From there it climbs slowly at first, and ever faster once the cycle has outlasted the
+//! one before. That finds a token bucket's rate and a fixed window's average alike.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::time::Time;
+
+/// Requests a second.
+const FIRST_RATE: f64 = 20.0;
+const LOWEST_RATE: f64 = 0.05;
+/// The most that one accepted request adds to the rate. At this step the rate doubles six times a second.
+const LARGEST_STEP: f64 = 4.0;
+/// The same once a limit has been found, which doubles the rate in two seconds.
+const LARGEST_LATER_STEP: f64 = 0.35;
+/// The same beside new calls that go round the line, which doubles it in ten. When the peer stops throttling, they must
+/// not find it buried under the whole line.
+const LARGEST_SHARED_STEP: f64 = 0.07;
+/// The most that the rate grows in a second. All that is sent while a refusal is on its way back is refused too.
+const LARGEST_RISE: f64 = 2000.0;
+/// The share by which the rate grows over a cycle that is as long as the one before, apart from its speeding up.
+const GROWTH_PER_CYCLE: f64 = 0.03;
+const SHORTEST_CYCLE: f64 = 20.0;
+/// While everything is throttled, a request goes out at least this often, unless the rate itself is lower.
+const LONGEST_PROBE_GAP: Duration = Duration::from_secs(1);
+/// How late a request may leave without delaying those after it. Timers fire on whole milliseconds.
+const CATCH_UP: Duration = Duration::from_millis(2);
+/// How long a refusal is taken to need, until one has been seen.
+const FIRST_PATIENCE: Duration = Duration::from_millis(100);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
+/// This many requests accepted in a row show that random refusals have stopped.
+const CLEAN_RUN: u32 = 200;
+
+/// What became of a paced request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Accepted,
+    Throttled,
+    /// It failed in some other way, which says nothing about the quota.
+    Neither,
+}
+
+#[derive(Debug)]
+pub(super) struct Pace {
+    rate: f64,
+    /// When the latest request was due, or left if that was much later.
+    last_slot: Time,
+    /// The requests whose answers have not been learnt from, oldest first. They are learnt from in that order.
+    unsettled: VecDeque<Request>,
+    /// The number of the request at its front.
+    settled: u64,
+    /// A request that is not throttled within this time has been accepted, however long its answer takes.
+    patience: Duration,
+    /// The throttled requests since the last accepted one.
+    run: Option<Run>,
+    cycle: Option<Cycle>,
+    /// The number of accepted requests that a cycle is expected to hold. `None` during the first quick climb.
+    cycle_length: Option<f64>,
+    largest_later_step: f64,
+    /// Requests sent up to this time left at a rate that has been cut since.
+    last_cut: Time,
+    /// One bit for each of the last 32 requests, set if it was throttled.
+    recent: u32,
+    /// The highest rate that a light cut has left in force, since the last heavy one.
+    highest_kept: f64,
+    /// Slowing down did not stop the refusals, so they are random and only heavy ones count.
+    is_noisy: bool,
+    accepted_in_a_row: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Request {
+    sent: Time,
+    /// How long the line had had nothing to send. That time says nothing about the peer.
+    idle: Duration,
+    answer: Option<Answer>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    first: Time,
+    last: Time,
+    length: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Cycle {
+    started: Time,
+    first_rate: f64,
+    accepted: f64,
+}
+
+impl Pace {
+    pub(super) fn new() -> Self {
+        Self {
+            rate: FIRST_RATE,
+            last_slot: Time::PAST,
+            unsettled: VecDeque::new(),
+            settled: 0,
+            patience: FIRST_PATIENCE,
+            run: None,
+            cycle: None,
+            cycle_length: None,
+            largest_later_step: LARGEST_LATER_STEP,
+            last_cut: Time::PAST,
+            recent: 0,
+            highest_kept: 0.0,
+            is_noisy: false,
+            accepted_in_a_row: 0,
+        }
+    }
+
+    /// When the next request may go.
+    pub(super) fn due(&self) -> Time {
+        let interval = Duration::from_secs_f64(1.0 / self.rate);
+        // The longer the peer has refused everything, the less often it is asked.
+        let probe_gap = self.run.map_or(Duration::ZERO, |run| (run.last.since(run.first) / 4).min(LONGEST_PROBE_GAP));
+        self.last_slot.plus(interval.max(probe_gap))
+    }
+
+    /// The requests a second that the peer accepts, once that has been measured.
+    pub(super) fn measured_rate(&self) -> Option<f64> {
+        self.cycle_length.map(|_| self.rate)
+    }
+
+    /// Notes that a request leaves which could have left from `ready_since` on, and returns its number.
+    pub(super) fn send(&mut self, ready_since: Time, now: Time) -> u64 {
+        let due = self.due();
+        let idle = if self.last_slot == Time::PAST { Duration::ZERO } else { ready_since.since(due) };
+        self.last_slot = if now.since(due) <= CATCH_UP { due } else { now };
+        self.unsettled.push_back(Request { sent: now, idle, answer: None });
+        self.settled + self.unsettled.len() as u64 - 1
+    }
+
+    /// Notes the answer to request `number`, which was sent at `sent`.
+    pub(super) fn answered(&mut self, number: u64, answer: Answer, sent: Time, now: Time) {
+        if answer == Answer::Throttled {
+            let needed = (now.since(sent) * 2 + CATCH_UP).min(LONGEST_PATIENCE);
+            self.patience = needed.max(self.patience.mul_f64(0.9));
+        }
+        let index = number.checked_sub(self.settled);
+        if let Some(request) = index.and_then(|index| self.unsettled.get_mut(index as usize)) {
+            request.answer = Some(answer);
+        }
+        self.settle(now);
+    }
+
+    /// Notes that a request which did not wait in line was throttled. If that happens while the line is being served,
+    /// the limit is near, though the line's own requests have not met it.
+    pub(super) fn other_was_throttled(&mut self) {
+        if self.cycle.is_some_and(|cycle| cycle.accepted >= 5.0) {
+            self.cycle_length.get_or_insert(SHORTEST_CYCLE);
+            self.largest_later_step = LARGEST_SHARED_STEP;
+        }
+    }
+
+    /// Learns from every request whose fate is known by `now`.
+    pub(super) fn settle(&mut self, now: Time) {
+        while let Some(&request) = self.unsettled.front() {
+            let presumed = (now.since(request.sent) > self.patience).then_some(Answer::Accepted);
+            let Some(answer) = request.answer.or(presumed) else { return };
+            self.unsettled.pop_front();
+            self.settled += 1;
+            if let Some(cycle) = &mut self.cycle {
+                cycle.started = cycle.started.plus(request.idle);
+            }
+            match answer {
+                Answer::Accepted => self.learn_accepted(request, now),
+                Answer::Throttled => self.learn_throttled(request.sent),
+                Answer::Neither => {}
+            }
+        }
+    }
+
+    fn learn_throttled(&mut self, sent: Time) {
+        self.recent = self.recent << 1 | 1;
+        self.accepted_in_a_row = 0;
+        let run = self.run.get_or_insert(Run { first: sent, last: sent, length: 0 });
+        run.last = sent;
+        run.length += 1;
+    }
+
+    fn learn_accepted(&mut self, request: Request, now: Time) {
+        self.recent <<= 1;
+        self.accepted_in_a_row = self.accepted_in_a_row.saturating_add(1);
+        self.is_noisy &= self.accepted_in_a_row < CLEAN_RUN;
+
+        let fresh = |rate| Cycle { started: request.sent, first_rate: rate, accepted: 0.0 };
+        let mut cycle = match (self.cycle, self.run.take()) {
+            (None, _) => fresh(self.rate),
+            (Some(cycle), None) => cycle,
+            // Those requests left before the last cut, which has dealt with them.
+            (Some(_), Some(run)) if run.first <= self.last_cut => fresh(self.rate),
+            (Some(cycle), Some(run)) if self.is_noisy && !self.is_heavy(run) => cycle,
+            (Some(cycle), Some(run)) => {
+                self.cut(cycle, run, request.sent);
+                self.last_cut = now;
+                fresh(self.rate)
+            }
+        };
+        cycle.accepted += 1.0;
+        self.cycle = Some(cycle);
+        // A rate that is not being used has not been tried.
+        if request.sent > self.last_cut && request.idle.is_zero() {
+            self.grow(cycle.accepted);
+        }
+    }
+
+    /// Whether so much was throttled that it cannot be chance.
+    fn is_heavy(&self, run: Run) -> bool {
+        let long_run = if self.is_noisy { 12 } else { 5 };
+        run.length >= long_run || self.recent.count_ones() >= 20
+    }
+
+    fn cut(&mut self, cycle: Cycle, run: Run, ended: Time) {
+        let is_heavy = self.is_heavy(run);
+        let mut measured = cycle.accepted / ended.since(cycle.started).as_secs_f64();
+        // The average over a steep climb is too low. A rate that is too high costs only one more cycle.
+        if self.rate > 2.0 * cycle.first_rate {
+            measured *= 1.75;
+        }
+        // A short cycle is a rough measure, so a light cut does not go all the way down to it.
+        let lowest = if is_heavy { LOWEST_RATE } else { (self.rate * 0.8).max(LOWEST_RATE) };
+        self.rate = measured.min(self.rate * 0.98).max(lowest);
+
+        // The rate must not run away while the answers that would stop it are still on their way.
+        let shortest = SHORTEST_CYCLE.max(self.rate * self.patience.as_secs_f64() * 4.0);
+        self.cycle_length = Some(cycle.accepted.min(self.rate * 60.0).max(shortest));
+
+        self.highest_kept = if is_heavy { self.rate } else { self.highest_kept.max(self.rate) };
+        self.is_noisy = self.rate < self.highest_kept / 3.0;
+        if self.is_noisy {
+            self.rate = self.highest_kept;
+            self.cycle_length = Some(SHORTEST_CYCLE);
+        }
+    }
+
+    fn grow(&mut self, accepted: f64) {
+        let mut step = LARGEST_STEP.min(self.rate / 4.0).min(LARGEST_RISE / self.rate);
+        if let Some(length) = self.cycle_length {
+            let speed_up = 1.0 + 1.5 * (accepted / length).powi(2);
+            step = step.min(self.largest_later_step).min(self.rate * GROWTH_PER_CYCLE / length * speed_up);
+        }
+        self.rate += step;
+    }
+}

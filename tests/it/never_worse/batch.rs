@@ -1,0 +1,97 @@
+//! With `batch = true`, the work finishes.
+
+use seawall::ErrorKind;
+
+use super::*;
+
+fn batch(settings: &str) -> ClientLayer {
+    client_layer(&format!("batch = true\n{settings}"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn twenty_thousand_calls_to_an_unannounced_quota_all_succeed_and_use_it_well() {
+    let cases = [
+        (Quota::window(100, secs(1)), 429, ms(50)),
+        (Quota::window(600, secs(10)), 503, secs(2)),
+        (Quota::bucket(250.0, 50.0), 529, ms(200)),
+    ];
+    for (quota, status, latency) in cases {
+        let peer = Peer::with_quota(quota, status, latency);
+        let start = Instant::now();
+        assert_eq!(peer.client(Some(&batch(""))).at_once(times(20_000, "http://peer/")).await, 20_000);
+
+        let used = 20_000.0 / quota.per_second() / start.elapsed().as_secs_f64();
+        let requests = peer.requests.len() as f64 / 20_000.0;
+        println!("{quota:?}, {status}: {used:.3} of the quota, {requests:.3} requests a call");
+        assert!(used >= 0.9 && requests <= 1.15, "{quota:?}: {used} of the quota, {requests} requests a call");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_limit_is_waited_for() {
+    let rate = "rate_limit.rate = '10/s'";
+    for (layer, calls) in [(client_layer(rate), 100), (batch(rate), 100), (batch(rate), 2000)] {
+        let peer = Peer::new(|_, _| (reply(200, &[]), ms(10)));
+        assert_eq!(peer.client(Some(&layer)).at_once(times(calls, "http://peer/")).await, calls);
+        assert!(peer.requests.all().windows(21).all(|window| window[20].1 - window[0].1 >= secs(1)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_and_a_long_pause_do_not_count_against_the_time_limit_but_the_peer_does() {
+    let peer = Peer::new(|request, now| match request.uri().path() {
+        "/hangs" => (reply(200, &[]), secs(3600)),
+        _ if now < secs(300) => (reply(429, &[("retry-after", "300")]), ms(1)),
+        _ => (reply(200, &[]), secs(5)),
+    });
+    let client = peer.client(Some(&batch("bulkhead.max_concurrent = 2")));
+    assert_eq!(client.at_once(times(100, "http://peer/")).await, 100);
+
+    let start = Instant::now();
+    let error = client.send(request(Method::POST, "http://peer/hangs", "")).await.unwrap_err();
+    assert_eq!((seawall::Error::find(&*error).unwrap().kind(), start.elapsed()), (ErrorKind::Timeout, secs(30)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_waited_out() {
+    for status in [500, 503] {
+        let peer = Peer::new(move |_, now| match (secs(5)..secs(300)).contains(&now) {
+            true => (reply(status, &[]), ms(1)),
+            false => (reply(200, &[]), ms(100)),
+        });
+        let client = peer.client(Some(&batch("bulkhead.max_concurrent = 20")));
+        assert_eq!(client.at_once(times(3000, "http://peer/")).await, 3000, "{status}");
+        assert!(peer.requests.len() < 5000, "{status}: {} requests", peer.requests.len());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_never_comes_back_ends_the_whole_batch_at_the_stated_limit() {
+    for status in [429, 500, 503] {
+        let peer = Peer::new(move |_, _| (reply(status, &[]), ms(1)));
+        let client = peer.client(Some(&batch("batch_max_wait = '1m'")));
+        let start = Instant::now();
+        assert_eq!(client.at_once(times(3000, "http://peer/")).await, 0);
+        assert!((secs(60)..secs(100)).contains(&start.elapsed()), "{status}: {:?}", start.elapsed());
+        assert!(peer.requests.len() < 3500, "{status}: {} requests", peer.requests.len());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inherited_deadline_still_ends_a_wait() {
+    let peer = Peer::new(|_, _| (reply(200, &[]), ms(1)));
+    let client = peer.client(Some(&batch("rate_limit.rate = '1/s'")));
+    let handler = service_fn(async |()| Ok::<_, BoxError>(client.at_once(times(20, "http://peer/")).await));
+    assert_eq!(seawall::TimeoutLayer::new(ms(5500)).layer(handler).oneshot(()).await.unwrap(), 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_healthy_peer_is_hardly_slowed_and_a_flaky_one_loses_nothing() {
+    for (share, within) in [(0.0, secs(4)), (0.1, secs(30))] {
+        let mut random = fastrand::Rng::with_seed(3);
+        let peer = Peer::new(move |_, _| (reply(if random.f64() < share { 503 } else { 200 }, &[]), ms(20)));
+        let start = Instant::now();
+        assert_eq!(peer.client(Some(&batch(""))).at_once(times(5000, "http://peer/")).await, 5000);
+        assert!(start.elapsed() < within, "{share}: {:?}", start.elapsed());
+    }
+}
