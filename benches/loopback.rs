@@ -23,13 +23,14 @@ fn main() -> Result<(), BoxError> {
     let servers = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let app = Router::new().route("/", get(async || "hello"));
     let (bare, protected) = (serve(&servers, app.clone())?, serve(&servers, app.route_layer(ServerLayer::default()))?);
-    compare("axum with ServerLayer, under wrk", || wrk(&bare), || wrk(&protected))?;
+    compare("axum with ServerLayer, under wrk", 0.93, || wrk(&bare), || wrk(&protected))?;
 
     let callers = Builder::new_current_thread().enable_all().build()?;
     let client = || Client::builder(TokioExecutor::new()).build_http::<Body>();
     let (plain, layered) = (client(), ClientLayer::default().layer(client()));
     compare(
         "hyper with ClientLayer",
+        0.95,
         || callers.block_on(load(&plain, &bare)),
         || callers.block_on(load(&layered, &bare)),
     )
@@ -46,13 +47,14 @@ fn serve(runtime: &Runtime, app: Router) -> Result<String, BoxError> {
 /// Takes turns between the two, so that a slow spell of the machine falls on both.
 fn compare(
     name: &str,
+    target: f64,
     bare: impl Fn() -> Result<f64, BoxError>,
     ours: impl Fn() -> Result<f64, BoxError>,
 ) -> Result<(), BoxError> {
     let (bare, ours): (Vec<_>, Vec<_>) =
         (0..ROUNDS).map(|_| Ok((bare()?, ours()?))).collect::<Result<_, BoxError>>()?;
     let [bare, ours] = [bare, ours].map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
-    println!("{name}: {ours:.0} requests a second, {:.2} of bare ({bare:.0}); target: 0.90", ours / bare);
+    println!("{name}: {ours:.0} requests a second, {:.2} of bare ({bare:.0}); target: {target}", ours / bare);
     Ok(())
 }
 

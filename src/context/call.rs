@@ -33,6 +33,16 @@ struct SharedFlags {
 }
 
 impl Call {
+    pub(super) const NONE: Self = Self {
+        started: Time::PAST,
+        request_id: None,
+        attempt: 1,
+        exhausted: false,
+        dead_lettered: false,
+        is_starting: false,
+        shared: None,
+    };
+
     /// A call with no id of its own takes that of the handler which makes it.
     #[inline]
     pub(crate) fn new(request_id: Option<Arc<str>>) -> Self {
@@ -65,26 +75,32 @@ impl Call {
     /// Runs `work` with this as the current call.
     #[inline]
     pub(crate) fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        struct Leave<'a>(&'a mut Call, Option<Call>);
+        /// Holds the outer call in the place of the one that was entered.
+        struct Leave<'a> {
+            place: &'a mut Call,
+            had_outer: bool,
+        }
 
         impl Drop for Leave<'_> {
             #[inline]
             fn drop(&mut self) {
-                let Self(call, outer) = self;
-                if let Some(changed) = AMBIENT.with(|ambient| ambient.call.replace(outer.take())) {
-                    **call = changed;
-                }
-                call.exchange_flags();
-                if call.exhausted {
-                    call.pass_up();
+                AMBIENT.with(|ambient| {
+                    mem::swap(&mut *ambient.call.borrow_mut(), self.place);
+                    ambient.has_call.set(self.had_outer);
+                });
+                self.place.exchange_flags();
+                if self.place.exhausted {
+                    self.place.pass_up();
                 }
             }
         }
 
-        // Moved and not cloned, which would cost two atomic operations on each poll.
-        let current = Self { request_id: self.request_id.take(), shared: self.shared.take(), ..*self };
-        let outer = AMBIENT.with(|ambient| ambient.call.replace(Some(current)));
-        let _leave = Leave(self, outer);
+        // Swapped and not cloned, which would cost two atomic operations on each poll.
+        let had_outer = AMBIENT.with(|ambient| {
+            mem::swap(&mut *ambient.call.borrow_mut(), self);
+            ambient.has_call.replace(true)
+        });
+        let _leave = Leave { place: self, had_outer };
         work()
     }
 
@@ -101,10 +117,12 @@ impl Call {
 #[inline]
 pub(crate) fn with<R>(access: impl FnOnce(&mut Call) -> R) -> Option<R> {
     AMBIENT.with(|ambient| {
-        let mut current = ambient.call.borrow_mut();
-        let call = current.as_mut()?;
+        if !ambient.has_call.get() {
+            return None;
+        }
+        let mut call = ambient.call.borrow_mut();
         call.exchange_flags();
-        Some(access(call))
+        Some(access(&mut call))
     })
 }
 

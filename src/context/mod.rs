@@ -19,7 +19,9 @@ use crate::time::Time;
 
 struct Ambient {
     scope: scope::Current,
-    call: RefCell<Option<call::Call>>,
+    /// It means nothing unless `has_call` is set.
+    call: RefCell<call::Call>,
+    has_call: Cell<bool>,
     /// Only standalone layers use this. See [`hold`].
     held_until: Cell<Time>,
     journal: RefCell<Option<Arc<journal::Journal>>>,
@@ -30,7 +32,8 @@ thread_local! {
     static AMBIENT: ManuallyDrop<Ambient> = const {
         ManuallyDrop::new(Ambient {
             scope: scope::Current::unlimited(),
-            call: RefCell::new(None),
+            call: RefCell::new(call::Call::NONE),
+            has_call: Cell::new(false),
             held_until: Cell::new(Time::PAST),
             journal: RefCell::new(None),
         })

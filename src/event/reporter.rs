@@ -123,12 +123,17 @@ impl Reporter {
 
     /// Reports `error` if it is a timeout that no layer further in has reported.
     pub(crate) fn note_timeout(&self, mut error: Error) -> Error {
+        self.report_timeout(&mut error);
+        error
+    }
+
+    /// The same for an error that stays where it is.
+    pub(crate) fn report_timeout(&self, error: &mut Error) {
         if let Some(limit) = error.limit()
             && error.claim(self)
         {
             self.emit(EventKind::TimedOut { limit });
         }
-        error
     }
 
     #[inline(never)]

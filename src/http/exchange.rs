@@ -23,12 +23,6 @@ pub(crate) struct Exchanged {
     buffer_up_to: Option<usize>,
 }
 
-/// A response that can be returned, or one whose body is to be read first.
-pub(crate) enum Received {
-    Ready(Incoming),
-    Buffering(Box<WholeResponse>),
-}
-
 impl Exchanged {
     /// Writes the time left before `deadline` into `request`.
     #[inline]
@@ -46,23 +40,19 @@ impl Exchanged {
         }
     }
 
-    /// Puts the body limits on `response`.
+    /// Puts the body limits on `response`. If its body is to be read first, it is taken out to do that.
     #[inline]
-    pub(crate) fn receive(self, mut response: Incoming) -> Received {
+    pub(crate) fn receive(self, response: &mut Incoming) -> Option<Box<WholeResponse>> {
         // A server in this process vouches only for its own handler, not for whoever passes its response on.
         response.extensions_mut().remove::<NeverRan>();
         if let Some(deadline) = self.deadline {
             response.extensions_mut().insert(deadline);
         }
         if let Some(limits) = self.limits {
-            response = response.into_http().map(|body| limits.apply(body)).into();
+            *response = response.take_http().map(|body| limits.apply(body)).into();
         }
-        match self.buffer_up_to {
-            Some(limit) if may_buffer(response.head()) => {
-                Received::Buffering(Box::new(WholeResponse::new(response.into_http(), limit)))
-            }
-            _ => Received::Ready(response),
-        }
+        let limit = self.buffer_up_to.filter(|_| may_buffer(response.head()))?;
+        Some(Box::new(WholeResponse::new(response.take_http(), limit)))
     }
 }
 
@@ -156,10 +146,10 @@ where
         if let Some(buffering) = this.buffering {
             return Pin::new(buffering).poll(cx);
         }
-        let response = ready!(this.head.poll(cx))?.map(Body::new);
-        match this.exchanged.take().expect(POLLED_AGAIN).receive(response.into()) {
-            Received::Ready(response) => Poll::Ready(Ok(response.into_http())),
-            Received::Buffering(whole) => Pin::new(this.buffering.insert(whole)).poll(cx),
+        let mut response = Incoming::from(ready!(this.head.poll(cx))?.map(Body::new));
+        match this.exchanged.take().expect(POLLED_AGAIN).receive(&mut response) {
+            None => Poll::Ready(Ok(response.into_http())),
+            Some(whole) => Pin::new(this.buffering.insert(whole)).poll(cx),
         }
     }
 }

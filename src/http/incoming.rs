@@ -68,10 +68,15 @@ impl Incoming {
     pub(crate) async fn read_into_memory(&mut self) {
         self.guards = Guards::default();
         if self.is_streaming() {
-            let (head, body) = mem::replace(self, Response::new(Body::empty()).into()).into_http().into_parts();
+            let (head, body) = self.take_http().into_parts();
             let body = Buffering::new(body, ERROR_BODY).within(ERROR_BODY_TIME).await;
             *self = Response::from_parts(head, body.into_body()).into();
         }
+    }
+
+    /// Takes the response out, and leaves an empty one.
+    pub(super) fn take_http(&mut self) -> Response<Body> {
+        mem::replace(self, Response::new(Body::empty()).into()).into_http()
     }
 
     #[inline]
@@ -93,6 +98,7 @@ mod with_reqwest {
     use reqwest::{ResponseBuilderExt, Url};
 
     use super::{Body, Form, Guards, Incoming};
+    use crate::http::SavedUrl;
 
     /// In a converted response's extensions, the URL that it came from.
     #[derive(Clone)]
@@ -108,19 +114,22 @@ mod with_reqwest {
     impl Incoming {
         /// `requested` is the request's URL. A response that was made up on this side is said to come from there.
         #[inline]
-        pub(crate) fn into_reqwest(self, requested: Url) -> reqwest::Response {
+        pub(crate) fn into_reqwest(self, requested: &SavedUrl) -> reqwest::Response {
             match self.response {
                 Form::Reqwest(response) if self.guards.is_empty() => response,
                 // reqwest has no way to wrap a response's body in place.
                 Form::Reqwest(response) => {
-                    let url = if *response.url() == requested { requested } else { response.url().clone() };
+                    let url = response.url().clone();
                     let guarded = self.guards.around(Response::from(response));
                     with_url(guarded.map(reqwest::Body::wrap), url)
                 }
                 Form::Http(response) => {
                     let mut response = self.guards.attach(response);
-                    let url = response.extensions_mut().remove().map_or(requested, |FinalUrl(url)| url);
-                    with_url(response.map(Body::into_reqwest), url)
+                    let reached = response.extensions_mut().remove().map(|FinalUrl(url)| url);
+                    match reached.or_else(|| requested.as_str().parse().ok()) {
+                        Some(url) => with_url(response.map(Body::into_reqwest), url),
+                        None => response.map(Body::into_reqwest).into(),
+                    }
                 }
             }
         }

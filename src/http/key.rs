@@ -13,24 +13,21 @@ use crate::pause::Quota;
 
 /// A longer key is cut, and ends in a hash of the whole. The result fits, so it can be typed back in.
 const MAX_LENGTH: usize = 256;
+const INLINE_LENGTH: usize = 64;
 /// The key of requests that name no origin or route.
 const DEFAULT: &str = "default";
 
 /// Text that is short enough, nearly always, to be made for each call without allocating.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Key(SmallVec<[u8; 64]>);
+pub(crate) struct Key(SmallVec<[u8; INLINE_LENGTH]>);
 
 impl Key {
     pub(crate) fn new(text: &str) -> Self {
-        let mut key = Self::default();
         if text.len() <= MAX_LENGTH {
-            key.push(text);
-        } else {
-            let hash = format!("#{:016x}", digest::of_text(text));
-            key.push(&text[..text.floor_char_boundary(MAX_LENGTH - hash.len())]);
-            key.push(&hash);
+            return Self::joined([text]);
         }
-        key
+        let hash = format!("#{:016x}", digest::of_text(text));
+        Self::joined([&text[..text.floor_char_boundary(MAX_LENGTH - hash.len())], &hash])
     }
 
     /// Scheme, host and port, as a browser writes an origin: in lower case, with no userinfo and no default port.
@@ -41,10 +38,7 @@ impl Key {
     #[inline]
     pub(super) fn origin_of(scheme: &str, host: Option<&str>, port: Option<u16>) -> Self {
         let Some(host) = host else { return Self::new(DEFAULT) };
-        let mut key = Self::default();
-        key.push(scheme);
-        key.push("://");
-        key.push(host);
+        let mut key = Self::joined([scheme, "://", host]);
         match (scheme, port) {
             (_, None) | ("http", Some(80)) | ("https", Some(443)) => {}
             (_, Some(port)) => write!(key, ":{port}").expect("writing to memory cannot fail"),
@@ -53,18 +47,29 @@ impl Key {
         if key.0.len() > MAX_LENGTH { Self::new(key.as_str()) } else { key }
     }
 
-    pub(crate) fn as_str(&self) -> &str {
-        str::from_utf8(&self.0).expect("only text is pushed")
+    /// Quicker than pushing each part, which matters since every call makes a key.
+    #[inline]
+    fn joined<const N: usize>(parts: [&str; N]) -> Self {
+        let mut buffer = [0; INLINE_LENGTH];
+        let mut length = 0;
+        for part in parts {
+            let Some(room) = buffer.get_mut(length..length + part.len()) else {
+                return Self(parts.concat().into_bytes().into());
+            };
+            room.copy_from_slice(part.as_bytes());
+            length += part.len();
+        }
+        Self(SmallVec::from_buf_and_len(buffer, length))
     }
 
-    fn push(&mut self, text: &str) {
-        self.0.extend_from_slice(text.as_bytes());
+    pub(crate) fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).expect("only text is pushed")
     }
 }
 
 impl Write for Key {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.push(text);
+        self.0.extend_from_slice(text.as_bytes());
         Ok(())
     }
 }
@@ -113,11 +118,7 @@ fn route<B>(request: &Request<B>) -> Option<Key> {
     }
     // Callers can make methods up, and must not get a key for each.
     let known = request.method().is_idempotent() || [Method::POST, Method::PATCH].contains(request.method());
-    let mut key = Key::default();
-    key.push(if known { request.method().as_str() } else { "OTHER" });
-    key.push(" ");
-    key.push(matched?);
-    Some(key)
+    Some(Key::joined([if known { request.method().as_str() } else { "OTHER" }, " ", matched?]))
 }
 
 fn is_grpc_call<B>(request: &Request<B>) -> bool {

@@ -75,7 +75,7 @@ pub use self::config::{
 };
 pub(crate) use self::config::{CallerLimitSettings, HttpBulkheadSettings};
 pub(crate) use self::dead_letter::{journal_of, set_receipt};
-pub(crate) use self::exchange::{Exchange, Exchanged, Received};
+pub(crate) use self::exchange::{Exchange, Exchanged};
 pub use self::fallback::{HttpFallback, is_fallback};
 pub(crate) use self::hedge::may_hedge;
 pub(crate) use self::hints::Scope as QuotaScope;
@@ -92,6 +92,8 @@ use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;
 pub(crate) use self::saved::{SavedHead, SavedRequest};
 pub use self::server::{ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, Problem};
+#[cfg(feature = "reqwest")]
+pub(crate) use self::target::SavedUrl;
 pub(crate) use self::target::Target;
 
 use std::sync::Arc;

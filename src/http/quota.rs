@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Request;
 
-use super::{QuotaScope, Redirected, RequestHead, ResponseHead, Rules, hints, transport};
+use super::{QuotaScope, Redirected, RequestHead, ResponseHead, Rules, Target, hints, transport};
 use crate::{Error, Health, Verdict};
 
 /// A sign that a request was turned away only because there were too many.
@@ -46,16 +46,16 @@ impl Rules {
         }
     }
 
-    /// Which of its credential's quotas a request for `path` draws on, if the peer is known to have several.
+    /// Which of its credential's quotas a request to `target` draws on, if the peer is known to have several.
     #[inline]
-    pub(crate) fn quota_scope<B>(&self, request: &Request<B>, path: &str) -> Option<QuotaScope> {
+    pub(crate) fn quota_scope<B>(&self, request: &Request<B>, target: Target<'_>) -> Option<QuotaScope> {
         if let Some(quota_by) = &self.hooks.quota
             && let Some(name) = quota_by(&RequestHead::of(request))
         {
             return Some(QuotaScope::named([name.as_str()]));
         }
-        let vendor = self.retry_after.vendor.filter(|_| self.retry_after.scoped == Some(true));
-        hints::scope(vendor, request.method(), path)
+        let vendor = self.retry_after.vendor.filter(|_| self.retry_after.scoped == Some(true))?;
+        hints::scope(Some(vendor), request.method(), target.path())
     }
 
     /// Whether the wait that `response` asks for is for all of a credential's quotas.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::Request;
 
 use super::dead_letter::journal_of;
-use super::{Body, Http, SavedRequest};
+use super::{Body, Http, SavedRequest, Target};
 use crate::context::journal::Journal;
 use crate::middleware::macros::opaque_debug;
 use crate::middleware::replay::{Echo, Prepared, Replay};
@@ -30,7 +30,7 @@ where
     fn start(&self, request: Request<B>) -> (Request<Body>, Saved) {
         let rules = self.rules();
         let mut request = request.map(Body::new);
-        let listed = rules.is_repeatable_path(request.uri().path());
+        let listed = rules.is_repeatable_path(Target::Uri(request.uri()));
         let saved = Saved { journal: journal_of(&request), request: SavedRequest::new(&rules, &mut request, listed) };
         (request, saved)
     }

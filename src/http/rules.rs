@@ -10,7 +10,7 @@ use super::config::{HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySet
 use super::hooks::Hooks;
 use super::{
     CallOptions, Caller, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt,
-    TimeoutConfig,
+    Target, TimeoutConfig,
 };
 use crate::event::Reporter;
 use crate::middleware::macros::opaque_debug;
@@ -99,7 +99,7 @@ impl Http {
 impl Rules {
     /// Whether running `request` twice does no more than running it once.
     pub(crate) fn is_repeatable<B>(&self, request: &Request<B>) -> bool {
-        self.is_repeatable_if(request, self.is_repeatable_path(request.uri().path()))
+        self.is_repeatable_if(request, self.is_repeatable_path(Target::Uri(request.uri())))
     }
 
     /// The same, where `listed` says whether its path is one of `repeatable_paths`.
@@ -114,10 +114,10 @@ impl Rules {
     }
 
     #[inline]
-    pub(crate) fn is_repeatable_path(&self, path: &str) -> bool {
+    pub(crate) fn is_repeatable_path(&self, target: Target<'_>) -> bool {
         self.retry.repeatable_paths.iter().any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => path.starts_with(prefix),
-            None => path == pattern,
+            Some(prefix) => target.path().starts_with(prefix),
+            None => target.path() == pattern,
         })
     }
 

@@ -17,7 +17,7 @@ pub(crate) struct SavedHead {
     pub(crate) uri: Uri,
     version: Version,
     /// Most requests have few headers and are sent once, so this copy costs no allocation where a map would cost two.
-    headers: SmallVec<[(HeaderName, HeaderValue); 6]>,
+    headers: SmallVec<[(HeaderName, HeaderValue); 4]>,
     extensions: Extensions,
 }
 
@@ -75,9 +75,7 @@ impl SavedRequest {
     pub(crate) fn new(rules: &Rules, request: &mut Request<Body>, listed: bool) -> Self {
         rules.add_idempotency_key(request);
         watch_upload(request);
-        let declared = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let length = request.body().size_hint().lower().max(declared.unwrap_or(0));
-        let too_large = length > rules.retry.max_replay_body as u64;
+        let too_large = known_length(request) > rules.retry.max_replay_body as u64;
         let body = if CallOptions::of(request).no_retry {
             Err(StopReason::Forbidden)
         } else if rules.one_attempt {
@@ -136,4 +134,14 @@ impl SavedRequest {
             _ => None,
         }
     }
+}
+
+/// The least that the body of `request` is known to hold.
+#[inline]
+fn known_length(request: &Request<Body>) -> u64 {
+    if let Some(bytes) = request.body().in_memory() {
+        return bytes.len() as u64;
+    }
+    let declared = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    request.body().size_hint().lower().max(declared.unwrap_or(0))
 }

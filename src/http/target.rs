@@ -12,7 +12,7 @@ use crate::digest;
 pub(crate) enum Target<'a> {
     Uri(&'a Uri),
     #[cfg(feature = "reqwest")]
-    Url(&'a reqwest::Url),
+    Url(&'a SavedUrl),
 }
 
 impl<'a> Target<'a> {
@@ -21,7 +21,7 @@ impl<'a> Target<'a> {
         match self {
             Self::Uri(uri) => Key::origin(uri),
             #[cfg(feature = "reqwest")]
-            Self::Url(url) => Key::origin_of(url.scheme(), url.host_str(), url.port()),
+            Self::Url(url) => url.origin.clone(),
         }
     }
 
@@ -30,7 +30,7 @@ impl<'a> Target<'a> {
         match self {
             Self::Uri(uri) => uri.path(),
             #[cfg(feature = "reqwest")]
-            Self::Url(url) => url.path(),
+            Self::Url(url) => &url.as_str()[url.path.clone()],
         }
     }
 
@@ -51,5 +51,31 @@ impl<'a> Target<'a> {
             #[cfg(feature = "reqwest")]
             Self::Url(url) => url.as_str().parse().ok(),
         }
+    }
+}
+
+/// What is kept of reqwest's URL once the first attempt has taken it. A short one needs no allocation.
+#[cfg(feature = "reqwest")]
+pub(crate) struct SavedUrl {
+    text: smallvec::SmallVec<[u8; 128]>,
+    path: std::ops::Range<usize>,
+    origin: Key,
+}
+
+#[cfg(feature = "reqwest")]
+impl SavedUrl {
+    #[inline]
+    pub(crate) fn of(url: &reqwest::Url) -> Self {
+        let length_with_mark = |part: Option<&str>| part.map_or(0, |part| part.len() + 1);
+        let path_end = url.as_str().len() - length_with_mark(url.query()) - length_with_mark(url.fragment());
+        Self {
+            text: smallvec::SmallVec::from_slice(url.as_str().as_bytes()),
+            path: path_end - url.path().len()..path_end,
+            origin: Key::origin_of(url.scheme(), url.host_str(), url.port()),
+        }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        str::from_utf8(&self.text).expect("it was copied from text")
     }
 }

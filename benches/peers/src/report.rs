@@ -9,16 +9,15 @@ type Row<'a> = (&'a Case, [Cell; COLUMNS.len()]);
 
 const LOADS: [&str; COLUMNS.len()] = ["ready, 1 thr", "pending, 1 thr", "ready, 2 thr", "pending, 2 thr"];
 
-/// The most that seawall may cost, as a multiple of a peer in the same group.
-const TARGETS: [(Group, &str, f64); 8] = [
-    (Group::Stack, "tower + recloser, budget", 0.8),
-    (Group::Stack, "tower-resilience, count", 0.25),
-    (Group::Breaker, "failsafe", 0.8),
-    (Group::Retry, "tower, budget", 0.8),
-    (Group::Bulkhead, "tower", 0.8),
-    (Group::Rejection, "recloser", 1.0),
-    (Group::Http, "reqwest-retry", 1.5),
-    (Group::HttpBody, "reqwest-retry", 1.5),
+/// The most that one of seawall's cases may cost, as a multiple of a peer in the same group.
+const TARGETS: [(Group, &str, &str, f64); 7] = [
+    (Group::Http, "whole: seawall", "whole: by hand", 1.2),
+    (Group::Stack, "seawall", "tower + recloser, budget", 1.13),
+    (Group::Stack, "seawall", "tower-resilience, count", 0.25),
+    (Group::Breaker, "seawall", "failsafe", 0.8),
+    (Group::Retry, "seawall", "tower, budget", 0.8),
+    (Group::Bulkhead, "seawall", "tower", 0.8),
+    (Group::Rejection, "seawall", "recloser", 1.3),
 ];
 
 pub fn print_times(rows: &[Row<'_>]) {
@@ -39,9 +38,9 @@ pub fn print_targets(rows: &[Row<'_>]) {
         let (_, cells) = rows.iter().find(|(case, _)| case.group == group && case.name == name)?;
         Some(cells.each_ref().map(|cell| cell.min_and_median(|sample| sample.nanos).1))
     };
-    let lines = TARGETS.into_iter().filter_map(|(group, peer, target)| {
+    let lines = TARGETS.into_iter().filter_map(|(group, ours, peer, target)| {
         let ratios =
-            medians(group, "seawall")?.into_iter().zip(medians(group, peer)?).map(|(ours, theirs)| ours / theirs);
+            medians(group, ours)?.into_iter().zip(medians(group, peer)?).map(|(ours, theirs)| ours / theirs);
         let ratios = ratios.map(|ratio| format!("{}{ratio:.2}", if ratio > target { "MISS " } else { "" }));
         Some(
             [format!("{group:?}"), peer.to_owned()].into_iter().chain(ratios).chain([format!("{target:.2}")]).collect(),

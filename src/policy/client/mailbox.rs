@@ -75,13 +75,13 @@ impl Transport for Mailbox {
     }
 
     #[inline]
-    fn send(&self, request: Request<Body>, scope: Scope) -> impl Future<Output = Result<Incoming, Error>> + Send {
+    fn send(&self, request: &mut Request<Body>, scope: Scope) -> impl Future<Output = Result<Incoming, Error>> + Send {
         let mut slots = self.0.lock();
         let number = slots.iter().position(|slot| matches!(slot, Slot::Free)).unwrap_or(slots.len());
         if number == slots.len() {
             slots.push(Slot::Free);
         }
-        slots[number] = Slot::Posted(request, scope);
+        slots[number] = Slot::Posted(mem::take(request), scope);
         AwaitedAnswer { mailbox: self, number, stage: Stage::JustPosted }
     }
 }

@@ -18,7 +18,7 @@ use super::{ClientLayer, pipeline};
 use crate::context::pipeline::PipelineContext;
 use crate::context::scope::{Scope, Timed};
 use crate::dead_letter::Redrive;
-use crate::http::{CallDeadline, Incoming, Redirected, Target, request_id};
+use crate::http::{CallDeadline, Incoming, Redirected, SavedUrl, Target, request_id};
 use crate::middleware::BoxFuture;
 use crate::sync::Mutex;
 use crate::time::Time;
@@ -62,12 +62,12 @@ impl Middleware for ClientLayer {
         next: Next<'_>,
     ) -> reqwest_middleware::Result<reqwest::Response> {
         let had_body = original.body().is_some();
-        let request = take_request(&mut original, extensions);
-        let chain = Chain::new(next, original, had_body);
+        let mut request = take_request(&mut original, extensions);
+        let mut chain = Chain::new(next, original, had_body);
 
         let result = {
             let mut context = pin!(PipelineContext::new(request_id(request.headers())));
-            let mut call = pin!(pipeline::run(&self.policy, &chain, request, context.started()));
+            let mut call = pin!(pipeline::run(&self.policy, &chain, &mut request, context.started()));
             poll_fn(|cx| context.as_mut().poll(cx, |cx| call.as_mut().poll(cx))).await
         };
 
@@ -76,10 +76,9 @@ impl Middleware for ClientLayer {
                 result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
             *handle.0.lock() = Some(attempts);
         }
-        let Chain { url, mut last_extensions, .. } = chain;
-        extensions.extend(mem::take(last_extensions.get_mut()));
+        extensions.extend(mem::take(chain.last_extensions.get_mut()));
         match result {
-            Ok(response) => Ok(response.into_reqwest(url)),
+            Ok(response) => Ok(response.into_reqwest(&chain.url)),
             Err(error) => Err(to_reqwest_error(error)),
         }
     }
@@ -102,7 +101,7 @@ struct Chain<'a> {
     /// The caller's request without its headers and body, until the first attempt takes it.
     original: Mutex<Option<reqwest::Request>>,
     /// What later attempts are made from.
-    url: Url,
+    url: SavedUrl,
     version: Version,
     timeout: Option<Duration>,
     had_body: bool,
@@ -115,7 +114,7 @@ impl<'a> Chain<'a> {
     fn new(next: Next<'a>, original: reqwest::Request, had_body: bool) -> Self {
         Self {
             next,
-            url: original.url().clone(),
+            url: SavedUrl::of(original.url()),
             version: original.version(),
             timeout: original.timeout().copied(),
             had_body,
@@ -124,59 +123,48 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// Makes reqwest's request for one attempt, and returns the extensions that go with it.
+    /// Moves the parts of `request` into reqwest's request for one attempt.
     #[inline]
-    fn build(&self, request: Request<Body>) -> Result<(reqwest::Request, Extensions), Error> {
-        let (head, body) = request.into_parts();
-        let mut attempt = self.original.lock().take().unwrap_or_else(|| self.new_request());
-        // A hook may have pointed the request somewhere else.
-        if head.uri.scheme().is_some() && head.uri != *without_fragment(&self.url) {
-            *attempt.url_mut() = head.uri.to_string().parse().map_err(Error::new)?;
+    fn build(&self, request: &mut Request<Body>) -> Result<reqwest::Request, Error> {
+        let mut attempt = match self.original.lock().take() {
+            Some(original) => original,
+            None => self.new_request(request.uri())?,
+        };
+        *attempt.method_mut() = request.method().clone();
+        mem::swap(attempt.headers_mut(), request.headers_mut());
+        if self.had_body || !request.body().is_end_stream() {
+            *attempt.body_mut() = Some(mem::take(request.body_mut()).into_reqwest());
         }
-        *attempt.method_mut() = head.method;
-        *attempt.headers_mut() = head.headers;
-        if self.had_body || !body.is_end_stream() {
-            *attempt.body_mut() = Some(body.into_reqwest());
-        }
-        Ok((attempt, head.extensions))
+        Ok(attempt)
     }
 
-    fn new_request(&self) -> reqwest::Request {
-        let mut request = reqwest::Request::new(http::Method::GET, self.url.clone());
+    fn new_request(&self, uri: &Uri) -> Result<reqwest::Request, Error> {
+        let mut request = reqwest::Request::new(http::Method::GET, self.url_of(uri)?);
         *request.version_mut() = self.version;
         if self.timeout.is_some() {
             *request.timeout_mut() = self.timeout;
         }
-        request
+        Ok(request)
     }
 
-    async fn run(&self, request: Request<Body>) -> Result<Incoming, Error> {
-        let (attempt, mut extensions) = self.build(request)?;
-        let changed_url = (*attempt.url() != self.url).then(|| Box::new(attempt.url().clone()));
-        // The request's own `timeout` is the caller's choice, unlike the client's.
-        let deadline = self.timeout.map(|timeout| Time::now().plus(timeout));
+    /// The caller's URL, unless a hook has pointed the request somewhere else.
+    fn url_of(&self, uri: &Uri) -> Result<Url, Error> {
+        let is_changed = uri.scheme().is_some() && uri != without_fragment(self.url.as_str());
+        let url = if is_changed { uri.to_string().parse() } else { self.url.as_str().parse() };
+        url.map_err(Error::new)
+    }
 
-        let result = self.next.clone().run(attempt, &mut extensions).await;
-        if !extensions.is_empty() {
-            *self.last_extensions.lock() = extensions;
-        }
-        let mut response = match result {
-            Ok(response) => response,
-            Err(error) if deadline.is_some_and(|deadline| Time::now() >= deadline) => {
-                return Err(Error::new(error).excused());
-            }
-            Err(error) => return Err(Error::new(error)),
-        };
-        // Only a failure's verdict depends on it.
+    /// Notes on `response` what its verdict depends on and only reqwest knows.
+    #[inline]
+    fn annotate(&self, response: &mut reqwest::Response, uri: &Uri, own_deadline: Option<Time>) -> Result<(), Error> {
         if !response.status().is_success() {
-            let requested = changed_url.as_deref().unwrap_or(&self.url);
-            let redirected = redirection(requested, response.url());
+            let redirected = redirection(&self.url_of(uri)?, response.url());
             response.extensions_mut().insert(redirected);
         }
-        if let Some(deadline) = deadline {
+        if let Some(deadline) = own_deadline {
             response.extensions_mut().insert(CallDeadline(deadline));
         }
-        Ok(response.into())
+        Ok(())
     }
 }
 
@@ -193,14 +181,28 @@ impl Transport for Chain<'_> {
         if uri.scheme().is_some() { Target::Uri(uri) } else { Target::Url(&self.url) }
     }
 
-    #[inline]
-    fn send(&self, request: Request<Body>, scope: Scope) -> impl Future<Output = Result<Incoming, Error>> + Send {
-        Timed::new(scope, self.run(request))
+    async fn send(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {
+        // The request's own `timeout` is the caller's choice, unlike the client's.
+        let own_deadline = self.timeout.map(|timeout| Time::now().plus(timeout));
+        let mut extensions = mem::take(request.extensions_mut());
+        let sent = self.next.clone().run(self.build(request)?, &mut extensions);
+        let result = Timed::new(scope, sent).await;
+        if !extensions.is_empty() {
+            *self.last_extensions.lock() = extensions;
+        }
+        match result {
+            Ok(mut response) => {
+                self.annotate(&mut response, request.uri(), own_deadline)?;
+                Ok(response.into())
+            }
+            Err(error) if own_deadline.is_some_and(|deadline| Time::now() >= deadline) => Err(error.excused()),
+            Err(error) => Err(error),
+        }
     }
 }
 
 fn redirection(requested: &Url, reached: &Url) -> Redirected {
-    if without_fragment(requested) == without_fragment(reached) {
+    if without_fragment(requested.as_str()) == without_fragment(reached.as_str()) {
         Redirected::No
     } else if requested.origin() == reached.origin() {
         Redirected::WithinOrigin
@@ -209,8 +211,8 @@ fn redirection(requested: &Url, reached: &Url) -> Redirected {
     }
 }
 
-fn without_fragment(url: &Url) -> &str {
-    url.as_str().split('#').next().unwrap_or_default()
+fn without_fragment(url: &str) -> &str {
+    url.split('#').next().unwrap_or_default()
 }
 
 impl ClientLayer {

@@ -73,13 +73,15 @@ where
 fn new_pipeline(
     policy: &Arc<ClientPolicy>,
     mailbox: &Arc<Mailbox>,
-    request: Request<Body>,
+    mut request: Request<Body>,
     context: &PipelineContext,
 ) -> Pipeline<Result<Response<Body>, Error>> {
     let policy = Arc::clone(policy);
     let mailbox = Arc::clone(mailbox);
     let started = context.started();
-    Pipeline::new(async move { pipeline::run(&policy, &*mailbox, request, started).await.map(Incoming::into_http) })
+    Pipeline::new(
+        async move { pipeline::run(&policy, &*mailbox, &mut request, started).await.map(Incoming::into_http) },
+    )
 }
 
 /// One request to the inner service, under its deadline.

@@ -18,6 +18,7 @@ pub(super) trait Transport: Sync {
     /// Where a request with `uri` goes. A transport that knows the call's URL may leave a request's URI unset.
     fn target<'a>(&'a self, uri: &'a Uri) -> Target<'a>;
 
-    /// Sends one request inside `scope`, and fails at its deadline. Dropping the future cancels the request.
-    fn send(&self, request: Request<Body>, scope: Scope) -> impl Future<Output = Result<Incoming, Error>> + Send;
+    /// Sends one request inside `scope`, and fails at its deadline. It may leave `request` empty. Dropping the
+    /// future cancels the request.
+    fn send(&self, request: &mut Request<Body>, scope: Scope) -> impl Future<Output = Result<Incoming, Error>> + Send;
 }

@@ -12,7 +12,7 @@ use crate::chaos::{ChaosStage, Fault};
 use crate::classify::judge_with;
 use crate::context::deadline::Limit;
 use crate::context::scope::{Scope, Timed};
-use crate::http::{CallOptions, Exchanged, Incoming, Received, Upload};
+use crate::http::{CallOptions, Exchanged, Incoming, Upload};
 use crate::policy::client::transport::Transport;
 use crate::throttling::Turn;
 use crate::time::alarm::{Alarm, wait_until};
@@ -30,62 +30,68 @@ pub(super) struct Attempt<'a, T> {
     pub(super) sent: AtomicTime,
 }
 
-/// How an attempt ended, and when.
-pub(super) struct Ended {
-    pub(super) classified: Classified,
-    pub(super) clock: CallClock,
-}
-
 impl<T: Transport> Attempt<'_, T> {
     /// Waits until `request` may go, sends it, and tells its origin how that ended. `turn` is its turn in the line of
     /// throttled calls, if it has had one.
-    pub(super) async fn run(&self, mut request: Request<Body>, turn: Option<Turn>, mut clock: CallClock) -> Ended {
+    pub(super) async fn run(
+        &self,
+        request: &mut Request<Body>,
+        turn: Option<Turn>,
+        clock: &mut CallClock,
+        ended: &mut Classified,
+    ) {
         let rules = self.call.rules;
-        let admission = match self.to.admit(turn, &mut clock).await {
+        let admission = match self.to.admit(turn, clock).await {
             Ok(admission) => admission,
-            Err(refusal) => return Ended { classified: self.call.failed(refusal), clock },
+            Err(refusal) => {
+                *ended = self.call.failed(refusal);
+                return;
+            }
         };
         self.sent.store(clock.now);
 
         // The attempt's limit starts here, so that it times the peer and not our queues.
-        let limit = rules.attempt_limit(CallOptions::of(&request), self.is_resendable);
-        let note = rules.note(&request);
-        let upload = if clock.is_movable() { rules.upload_to_follow(&mut request) } else { None };
-        let result = match upload {
-            _ if clock.now >= clock.deadline.at => Err(clock.deadline.error().unsent()),
-            None => self.send(request, Scope::new(clock.deadline.limited(limit, clock.now), clock.now)).await,
-            Some(upload) => Box::pin(self.send_while_progressing(request, limit, upload, &mut clock)).await,
+        let limit = rules.attempt_limit(CallOptions::of(request), self.is_resendable);
+        let scope = Scope::new(clock.deadline.limited(limit, clock.now), clock.now);
+        let note = rules.note(request);
+        let upload = if clock.is_movable() { rules.upload_to_follow(request) } else { None };
+        ended.result = match upload {
+            _ if scope.has_expired() => Err(scope.deadline.error().unsent()),
+            Some(upload) => Box::pin(self.send_while_progressing(request, limit, upload, clock)).await,
+            None if self.call.policy.chaos.is_enabled() => Box::pin(self.send(request, scope)).await,
+            None => self.exchange(request, scope).await,
         };
         clock.now = Time::now();
 
-        let result = result.map_err(|error| self.to.origin.reporter.note_timeout(error));
-        let classify = || rules.classify(&note, result.as_ref().map(Incoming::head));
-        let verdict = judge_with(classify, result.as_ref().err(), || clock.deadline.has_passed_excused(clock.now));
-        let mut classified = Classified::new(result, verdict);
-        self.to.record(admission, &mut classified, clock.now);
-        Ended { classified, clock }
+        if let Err(error) = &mut ended.result {
+            self.to.origin.reporter.report_timeout(error);
+        }
+        let result = ended.result.as_ref();
+        let classify = || rules.classify(&note, result.map(Incoming::head));
+        ended.verdict = judge_with(classify, result.err(), || clock.deadline.has_passed_excused(clock.now));
+        self.to.record(admission, ended, clock.now);
     }
 
-    async fn send(&self, request: Request<Body>, scope: Scope) -> Result<Incoming, Error> {
+    async fn exchange(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {
+        let exchanged = Exchanged::prepare(self.call.rules, request, scope.deadline.at);
+        let mut result = self.call.transport.send(request, scope).await;
+        let Some(whole) = result.as_mut().ok().and_then(|response| exchanged.receive(response)) else { return result };
+        drop(result);
+        Box::pin(Timed::new(scope, whole)).await.map(Incoming::from)
+    }
+
+    /// An exchange, with whatever chaos has in store for it.
+    async fn send(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {
         match self.call.policy.chaos.draw() {
             None => self.exchange(request, scope).await,
             Some(fault) => Box::pin(self.exchange_with_fault(request, scope, fault)).await,
         }
     }
 
-    async fn exchange(&self, mut request: Request<Body>, scope: Scope) -> Result<Incoming, Error> {
-        let exchanged = Exchanged::prepare(self.call.rules, &mut request, scope.deadline.at);
-        let response = self.call.transport.send(request, scope).await?;
-        match exchanged.receive(response) {
-            Received::Ready(response) => Ok(response),
-            Received::Buffering(whole) => Box::pin(Timed::new(scope, whole)).await.map(Incoming::from),
-        }
-    }
-
     /// Sends an upload, and starts the call's time limit afresh each time the peer takes a piece of it.
     async fn send_while_progressing(
         &self,
-        request: Request<Body>,
+        request: &mut Request<Body>,
         limit: Limit,
         upload: Upload,
         clock: &mut CallClock,
@@ -106,7 +112,12 @@ impl<T: Transport> Attempt<'_, T> {
     }
 
     /// An exchange that chaos makes slow, or makes fail. Its faults look real to everything outside it.
-    async fn exchange_with_fault(&self, request: Request<Body>, scope: Scope, fault: Fault) -> Result<Incoming, Error> {
+    async fn exchange_with_fault(
+        &self,
+        request: &mut Request<Body>,
+        scope: Scope,
+        fault: Fault,
+    ) -> Result<Incoming, Error> {
         let injected = || self.call.rules.injected_response().map(Incoming::from).ok_or_else(|| fault.error());
         match fault.stage {
             ChaosStage::Before => {

@@ -9,6 +9,9 @@
 //! | [`admission`] | What holds a request back: a pause, the breaker, the rate limit and the bulkhead |
 //! | [`record`] | What the origin learns from its result |
 //! | [`throttled`] | The wait in line, if the peer throttled it |
+//!
+//! A request and its result are large, and moving them through each step would cost more than the steps do. So the steps
+//! borrow the request, and write the result into one place that [`run`] owns.
 
 mod admission;
 mod attempt;
@@ -19,6 +22,7 @@ mod round;
 mod throttled;
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::pin;
 
 use http::Request;
@@ -33,7 +37,7 @@ use crate::event::{EventKind, Gauge, Level};
 use crate::fallback::Standby;
 use crate::http::{Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
 use crate::time::Time;
-use crate::{Attempts, Body, DeadLetterLayer, Error, Verdict};
+use crate::{Attempts, Body, DeadLetterLayer, Error, ErrorKind, Verdict};
 
 /// What stays the same throughout one call.
 struct Call<'a, T> {
@@ -54,6 +58,12 @@ struct Classified {
 }
 
 impl Classified {
+    /// Stands in until the first result.
+    #[inline]
+    fn not_sent() -> Self {
+        Self::new(Err(Error::refusal(ErrorKind::Inner, "", None)), Verdict::REFUSED)
+    }
+
     #[inline]
     fn new(result: Result<Incoming, Error>, verdict: Verdict) -> Self {
         Self { result, verdict, is_throttled: false, is_excused_for_now: false }
@@ -64,24 +74,25 @@ impl Classified {
 pub(super) async fn run<T: Transport>(
     policy: &ClientPolicy,
     transport: &T,
-    mut request: Request<Body>,
+    request: &mut Request<Body>,
     started: Time,
 ) -> Result<Incoming, Error> {
     let rules = policy.http.load();
     let call = Call { policy, rules: &rules, transport };
     let _in_flight = Level::raise(Gauge::InFlight, &policy.reporter);
 
-    grpc::fix_deadline(&mut request);
+    grpc::fix_deadline(request);
     if rules.reads_uri() {
         *request.uri_mut() = transport.target(request.uri()).to_uri().unwrap_or_default();
     }
-    let standby = rules.fallback().and_then(|_| rules.standby(&request)).map(Box::new);
+    let standby = rules.fallback().and_then(|_| rules.standby(request)).map(Box::new);
 
     // The rare steps are boxed, so that they add nothing to the size of every call.
-    let mut ended = match policy.dead_letter.as_ref().filter(|_| rules.dead_letter.base.enabled) {
-        Some(dead_letter) => Box::pin(call.send_or_keep(dead_letter, request)).await,
-        None => call.send(request, started).await,
-    };
+    let mut ended = Classified::not_sent();
+    match policy.dead_letter.as_ref().filter(|_| rules.dead_letter.base.enabled) {
+        Some(dead_letter) => ended = Box::pin(call.send_or_keep(dead_letter, mem::take(request))).await,
+        None => call.send(request, started, &mut ended).await,
+    }
     // It answers last, after the request is safely stored.
     if let Some(standby) = standby.filter(|_| !ended.verdict.is_success()) {
         ended.result = Box::pin(call.fall_back(*standby, ended.result, ended.verdict)).await;
@@ -96,19 +107,23 @@ impl<T: Transport> Call<'_, T> {
     async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, request: Request<Body>) -> Classified {
         let now = Time::now();
         let deadline = deadline::current().limited(self.rules.total_limit(&request), now);
+        let mut ended = Classified::not_sent();
         let opening = match dead_letter.start(request, deadline.at.since(now)) {
-            Start::Skipped(request) => return self.send(request, Time::now()).await,
+            Start::Skipped(mut request) => {
+                self.send(&mut request, now, &mut ended).await;
+                return ended;
+            }
             Start::Opening(opening) => opening,
         };
         first_poll().await;
         let (request, mut recorded) = opening.await;
-        let mut ended = match request {
-            Ok(request) => {
-                let mut sending = pin!(self.send(request, Time::now()));
-                poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await
+        match request {
+            Ok(mut request) => {
+                let mut sending = pin!(self.send(&mut request, Time::now(), &mut ended));
+                poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await;
             }
-            Err(refusal) => self.failed(refusal),
-        };
+            Err(refusal) => ended = self.failed(refusal),
+        }
         let closing = recorded.close(&ended.result, &ended.verdict);
         if let Some(stored) = closing.await {
             match ended.result {

@@ -1,5 +1,6 @@
 //! Sending a request again and again, until a result settles the call.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -26,10 +27,10 @@ use crate::time::{AtomicTime, Time};
 use crate::{Attempts, Body, Error, Health, StopReason};
 
 /// What one call has done so far: its deadline, its attempts and the cause of the last failure.
-struct Progress {
+struct Progress<'a> {
     clock: CallClock,
     history: History,
-    request: Outgoing,
+    request: Outgoing<'a>,
     /// Set once the call has joined the line of throttled calls.
     throttles: Option<Throttles>,
     /// The first failure of a write that may have had its effect.
@@ -39,9 +40,9 @@ struct Progress {
 }
 
 /// The caller's request, and where its latest attempt went.
-struct Outgoing {
+struct Outgoing<'a> {
     /// Each retry is copied from this.
-    saved: SavedRequest,
+    saved: &'a SavedRequest,
     /// The latest attempt's head, if a hook has had the chance to change it.
     changed: Option<Box<SavedHead>>,
     origin: Arc<Entry<Origin>>,
@@ -59,49 +60,61 @@ struct Retry {
 
 impl<T: Transport> Call<'_, T> {
     /// Sends `request` until it succeeds, or until another attempt is of no use, unsafe or too late.
-    pub(super) async fn send(&self, mut request: Request<Body>, now: Time) -> Classified {
-        let mut progress = match self.begin(&mut request, now) {
-            Ok(progress) => progress,
-            Err(refusal) => return self.failed(refusal),
+    pub(super) async fn send(&self, request: &mut Request<Body>, now: Time, ended: &mut Classified) {
+        let clock = self.start_clock(request, now);
+        let origin = match self.check_deadline(&clock).and_then(|()| self.origin_of(request)) {
+            Ok(origin) => origin,
+            Err(refusal) => {
+                *ended = self.failed(refusal);
+                return;
+            }
         };
+        let target = self.transport.target(request.uri());
+        let scope = self.rules.quota_scope(request, target);
+        let listed = self.rules.is_repeatable_path(target);
+        let saved = SavedRequest::new(self.rules, request, listed);
+        let mut progress = Progress {
+            clock,
+            history: History::default(),
+            request: Outgoing { saved: &saved, changed: None, origin, scope, is_counted: AtomicBool::new(false) },
+            throttles: None,
+            uncertain: None,
+            journal: journal_of(request),
+        };
+
         let mut turn = None;
         loop {
             let attempt = Attempt {
                 call: self,
                 to: self.destination(&progress.request),
-                is_resendable: progress.request.saved.is_always_resendable(),
+                is_resendable: saved.is_always_resendable(),
                 sent: AtomicTime::new(Time::NEVER),
             };
-            let ended = attempt.run_round(request, turn, &mut progress.clock, &mut progress.history).await;
+            attempt.run_round(request, turn, &mut progress.clock, &mut progress.history, ended).await;
             if ended.verdict.health() == Health::Success {
                 progress.request.origin.layer.budget.deposit();
             }
             if ended.verdict.is_success() && progress.history.is_empty() {
-                return ended;
+                return;
             }
-            (request, turn) = match Box::pin(self.prepare_retry(&mut progress, ended)).await {
+            let failure = mem::replace(ended, Classified::not_sent());
+            (*request, turn) = match Box::pin(self.prepare_retry(&mut progress, failure)).await {
                 Ok(retry) => retry,
-                Err(last) => return last,
+                Err(last) => {
+                    *ended = last;
+                    return;
+                }
             };
         }
     }
 
-    /// Sets the deadline, finds the origin and saves the request.
+    /// Nobody is waiting for the answer to a call that is already too late.
     #[inline]
-    fn begin(&self, request: &mut Request<Body>, now: Time) -> Result<Progress, Error> {
-        let clock = self.start_clock(request, now);
-        // Nobody is waiting for the answer to a call that is already too late.
-        if now >= clock.deadline.at {
+    fn check_deadline(&self, clock: &CallClock) -> Result<(), Error> {
+        if clock.now >= clock.deadline.at {
             return Err(self.policy.reporter.note_timeout(clock.deadline.error().unsent()));
         }
-        let path = self.transport.target(request.uri()).path();
-        let listed = self.rules.is_repeatable_path(path);
-        let scope = self.rules.quota_scope(request, path);
-        let origin = self.origin_of(request)?;
-        let journal = journal_of(request);
-        let saved = SavedRequest::new(self.rules, request, listed);
-        let request = Outgoing { saved, changed: None, origin, scope, is_counted: AtomicBool::new(false) };
-        Ok(Progress { clock, history: History::default(), request, throttles: None, uncertain: None, journal })
+        Ok(())
     }
 
     #[inline]
@@ -125,7 +138,7 @@ impl<T: Transport> Call<'_, T> {
     }
 
     #[inline]
-    fn destination<'a>(&'a self, request: &'a Outgoing) -> Destination<'a, T> {
+    fn destination<'a>(&'a self, request: &'a Outgoing<'_>) -> Destination<'a, T> {
         Destination {
             call: self,
             origin: &request.origin.layer,
@@ -138,7 +151,7 @@ impl<T: Transport> Call<'_, T> {
     /// Yields the next request to send once it is due, or else what the call ends with.
     async fn prepare_retry(
         &self,
-        progress: &mut Progress,
+        progress: &mut Progress<'_>,
         mut ended: Classified,
     ) -> Result<(Request<Body>, Option<Turn>), Classified> {
         let origin = Arc::clone(&progress.request.origin.layer);
@@ -182,7 +195,7 @@ impl<T: Transport> Call<'_, T> {
     async fn decide(
         &self,
         retrier: &Retrier<'_>,
-        progress: &mut Progress,
+        progress: &mut Progress<'_>,
         ended: &mut Classified,
     ) -> Result<Retry, Option<StopReason>> {
         let Progress { history, request, clock, throttles, uncertain, .. } = progress;
@@ -227,7 +240,7 @@ impl<T: Transport> Call<'_, T> {
     }
 
     /// Lets the before-retry hook change `request`, and books the coming attempt to wherever it then goes.
-    async fn run_hook(&self, progress: &mut Progress, request: Request<Body>) -> Result<Request<Body>, Error> {
+    async fn run_hook(&self, progress: &mut Progress<'_>, request: Request<Body>) -> Result<Request<Body>, Error> {
         first_poll().await;
         let history = &progress.history;
         let hook = match self.rules.hooks.prepare_retry(request, history.attempt(), history.last_status()) {
@@ -243,13 +256,13 @@ impl<T: Transport> Call<'_, T> {
             outgoing.origin = origin;
             outgoing.is_counted = AtomicBool::new(false);
         }
-        outgoing.scope = self.rules.quota_scope(&request, request.uri().path());
+        outgoing.scope = self.rules.quota_scope(&request, self.transport.target(request.uri()));
         outgoing.changed = Some(Box::new(SavedHead::of(&request)));
         Ok(request)
     }
 }
 
-impl Progress {
+impl Progress<'_> {
     /// Writes down a failed attempt that is to be followed by `next`.
     fn note_failure(&mut self, retrier: &Retrier<'_>, mut ended: Classified, next: NextAttempt) {
         if let Some(journal) = &self.journal {

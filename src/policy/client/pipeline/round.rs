@@ -9,9 +9,10 @@ use bytes::Bytes;
 use http::Request;
 
 use super::Classified;
-use super::attempt::{Attempt, Ended};
+use super::attempt::Attempt;
 use crate::hedge::{Hedger, Rank, Schedule, is_final};
 use crate::http::{CallOptions, may_hedge};
+use crate::middleware::BoxFuture;
 use crate::policy::client::transport::Transport;
 use crate::retry::History;
 use crate::throttling::Turn;
@@ -19,13 +20,6 @@ use crate::time::Time;
 use crate::time::alarm::Alarm;
 use crate::time::clock::CallClock;
 use crate::{Body, Error};
-
-/// What a round wakes up for.
-enum Step {
-    FirstEnded(Ended),
-    CopyEnded(Ended),
-    CopyIsDue,
-}
 
 /// The copies that are yet to be sent.
 enum Copies {
@@ -37,61 +31,98 @@ enum Copies {
     Backup(Duration),
 }
 
+/// How a result compares with those of other copies. `None` stands above all: it ends the round.
+type Standing = Option<Rank>;
+
+#[inline]
+fn standing(ended: &Classified) -> Standing {
+    (!is_final(&ended.verdict)).then(|| Rank::of(&ended.result, &ended.verdict))
+}
+
+/// The result of a copy, and its clock.
+type CopyResult = (Classified, CallClock);
+
+/// What a race wakes up for.
+enum Step {
+    FirstEnded(Standing),
+    CopyEnded(Box<CopyResult>),
+    CopyIsDue,
+}
+
 impl<T: Transport> Attempt<'_, T> {
-    /// Sends `request`, and copies of it if it is slow. Yields the first good result, or the most telling failure.
+    /// Sends `request`, and copies of it if it is slow. `ended` gets the first good result, or the most telling failure.
     pub(super) async fn run_round(
         &self,
-        request: Request<Body>,
+        request: &mut Request<Body>,
         turn: Option<Turn>,
         clock: &mut CallClock,
         history: &mut History,
-    ) -> Classified {
-        let started = clock.now;
-        let body = request.body().in_memory().filter(|_| may_hedge(&request)).cloned();
+        ended: &mut Classified,
+    ) {
+        let at_start = *clock;
+        let body = request.body().in_memory().filter(|_| may_hedge(request)).cloned();
         let hedger = self.to.origin.hedger().filter(|_| body.is_some()).map(|hedger| &**hedger);
-        let mut planned =
-            if body.is_some() { self.plan_copies(&request, hedger, history, clock) } else { Copies::None };
+        let planned = if body.is_some() { self.plan_copies(request, hedger, history, clock) } else { Copies::None };
 
-        let mut first = pin!(Some(self.run(request, turn, *clock)));
+        let race = {
+            let mut first = pin!(async {
+                self.run(request, turn, clock, ended).await;
+                standing(ended)
+            });
+            let mut alarm = pin!(Alarm::default());
+            let is_slow = poll_fn(|cx| match first.as_mut().poll(cx) {
+                Poll::Ready(_) => Poll::Ready(false),
+                Poll::Pending => alarm.as_mut().poll_until(self.next_copy_due(&planned), cx).map(|()| true),
+            });
+            match (is_slow.await, body) {
+                (true, Some(body)) => Some(Box::pin(self.race(first, planned, body, at_start, history)).await),
+                _ => None,
+            }
+        };
+        if let Some(winning_copy) = race {
+            if let Some(copy) = winning_copy {
+                (*ended, *clock) = *copy;
+            }
+            clock.now = Time::now();
+        }
+        if let Some(hedger) = hedger.filter(|_| is_final(&ended.verdict)) {
+            hedger.add_latency(clock.now.since(at_start.now));
+        }
+    }
+
+    /// Runs copies beside the `first` attempt. Yields the result of a copy if that is the one to keep.
+    async fn race(
+        &self,
+        first: Pin<&mut impl Future<Output = Standing>>,
+        mut planned: Copies,
+        body: Bytes,
+        clock: CallClock,
+        history: &mut History,
+    ) -> Option<Box<CopyResult>> {
+        let mut first = Some(first);
         let mut copies = Vec::new();
         let mut alarm = pin!(Alarm::default());
-        let mut best_failure: Option<Box<(Rank, Classified)>> = None;
+        let mut best_failure: Option<(Rank, Option<Box<CopyResult>>)> = None;
         loop {
-            let due = || self.next_copy_due(&planned);
-            let ended = match poll_fn(|cx| next_step(first.as_mut(), &mut copies, alarm.as_mut(), due, cx)).await {
-                Step::FirstEnded(ended) => ended,
-                Step::CopyEnded(ended) => {
-                    if ended.classified.result.as_ref().is_err_and(Error::is_refusal) {
-                        self.to.origin.budget.refund();
-                    }
-                    ended
-                }
+            let due = self.next_copy_due(&planned);
+            let (standing, copy) = match poll_fn(|cx| next_step(&mut first, &mut copies, alarm.as_mut(), due, cx)).await
+            {
+                Step::FirstEnded(standing) => (standing, None),
+                Step::CopyEnded(copy) => (standing(&copy.0), Some(copy)),
                 Step::CopyIsDue => {
-                    if let Some((copy, clock)) = self.make_copy(&mut planned, body.as_ref(), *clock, history) {
-                        copies.push(Box::pin(self.run(copy, None, clock)));
-                    }
+                    copies.extend(self.start_copy(&mut planned, &body, clock, history));
                     continue;
                 }
             };
-            *clock = ended.clock;
-            let ended = ended.classified;
-            if is_final(&ended.verdict) {
-                if let Some(hedger) = hedger {
-                    hedger.add_latency(clock.now.since(started));
-                }
-                return ended;
-            }
+            let Some(rank) = standing else { return copy };
             // A peer that has begun to fail is sent no further copies.
             planned = Copies::None;
-            let rank = Rank::of(&ended.result, &ended.verdict);
-            let best = match best_failure.take() {
-                Some(earlier) if earlier.0 >= rank => *earlier,
-                _ => (rank, ended),
-            };
-            if first.is_none() && copies.is_empty() {
-                return best.1;
+            if best_failure.as_ref().is_none_or(|(best, _)| rank > *best) {
+                best_failure = Some((rank, copy));
             }
-            best_failure = Some(Box::new(best));
+            if first.is_none() && copies.is_empty() {
+                return best_failure?.1;
+            }
         }
     }
 
@@ -123,14 +154,14 @@ impl<T: Transport> Attempt<'_, T> {
         }
     }
 
-    /// Pays for the copy that is due, and returns it with its clock. A backup counts as one of the call's attempts.
-    fn make_copy(
+    /// Pays for the copy that is due, and starts it. A backup counts as one of the call's attempts.
+    fn start_copy(
         &self,
         planned: &mut Copies,
-        body: Option<&Bytes>,
+        body: &Bytes,
         mut clock: CallClock,
         history: &mut History,
-    ) -> Option<(Request<Body>, CallClock)> {
+    ) -> Option<BoxFuture<'_, Box<CopyResult>>> {
         // What the first attempt has waited in our queues, the whole call has.
         clock.add_wait(self.sent.load().min(Time::now()));
         clock.now = Time::now();
@@ -138,39 +169,50 @@ impl<T: Transport> Attempt<'_, T> {
         let pay = |schedule: &mut Schedule| {
             schedule.take_copy(&origin.budget, &origin.reporter, clock.now, clock.deadline.at)
         };
-        match planned {
-            Copies::None => return None,
-            Copies::Hedges(schedule) => pay(schedule).then_some(())?,
+        let is_paid = match planned {
+            Copies::None => false,
+            Copies::Hedges(schedule) => pay(schedule),
             &mut Copies::Backup(delay) => {
                 *planned = Copies::None;
-                pay(&mut Schedule::new(self.sent.load(), delay, 1)).then_some(())?;
-                history.add_backup();
+                let is_paid = pay(&mut Schedule::new(self.sent.load(), delay, 1));
+                if is_paid {
+                    history.add_backup();
+                }
+                is_paid
             }
+        };
+        if !is_paid {
+            return None;
         }
-        Some((self.to.head.with_body(body?.clone().into()), clock))
+        let mut request = self.to.head.with_body(body.clone().into());
+        Some(Box::pin(async move {
+            let mut ended = Classified::not_sent();
+            self.run(&mut request, None, &mut clock, &mut ended).await;
+            if ended.result.as_ref().is_err_and(Error::is_refusal) {
+                origin.budget.refund();
+            }
+            Box::new((ended, clock))
+        }))
     }
 }
 
 /// Yields the end of any attempt and forgets that attempt, or else says when the next copy is `due`.
-#[inline]
-fn next_step<F: Future<Output = Ended>>(
-    mut first: Pin<&mut Option<F>>,
-    copies: &mut Vec<Pin<Box<F>>>,
+fn next_step(
+    first: &mut Option<Pin<&mut impl Future<Output = Standing>>>,
+    copies: &mut Vec<BoxFuture<'_, Box<CopyResult>>>,
     alarm: Pin<&mut Alarm>,
-    due: impl FnOnce() -> Time,
+    due: Time,
     cx: &mut Context<'_>,
 ) -> Poll<Step> {
-    if let Some(attempt) = first.as_mut().as_pin_mut()
-        && let Poll::Ready(ended) = attempt.poll(cx)
-    {
-        first.set(None);
-        return Poll::Ready(Step::FirstEnded(ended));
+    if let Some(Poll::Ready(standing)) = first.as_mut().map(|first| first.as_mut().poll(cx)) {
+        *first = None;
+        return Poll::Ready(Step::FirstEnded(standing));
     }
     for index in 0..copies.len() {
-        if let Poll::Ready(ended) = copies[index].as_mut().poll(cx) {
-            copies.swap_remove(index);
-            return Poll::Ready(Step::CopyEnded(ended));
+        if let Poll::Ready(copy) = copies[index].as_mut().poll(cx) {
+            drop(copies.swap_remove(index));
+            return Poll::Ready(Step::CopyEnded(copy));
         }
     }
-    alarm.poll_until(due(), cx).map(|()| Step::CopyIsDue)
+    alarm.poll_until(due, cx).map(|()| Step::CopyIsDue)
 }
