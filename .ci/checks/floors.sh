@@ -1,7 +1,7 @@
 # A floor imports only from the floors below it, and no pattern imports a sibling. See docs/architecture.md.
 declare -A owns=(
   [retry]='Retry(Layer|Config)|Jitter' [breaker]='CircuitBreakerLayer|BreakerConfig' [bulkhead]='Bulkhead(Layer|Config)'
-  [timeout]='TimeoutLayer' [pause]='RetryAfter(Layer|Config)' [keyed]='KeyedLayer' [rate_limit]='RateLimit(Layer|Config)'
+  [timeout]='TimeoutLayer' [throttling]='ThrottlingConfig' [pause]='RetryAfter(Layer|Config)' [keyed]='KeyedLayer' [rate_limit]='RateLimit(Layer|Config)'
   [hedge]='Hedge(Layer|Config)' [fallback]='Fallback(Layer|Config)?' [chaos]='Chaos(Layer|Config)'
   [dead_letter]='DeadLetter(Layer|Config)' [http]='Body|CallOptions|Idempotency(Layer|Config)' [store]='Store' [fleet]='Fleet'
   [policy]='(Client|Server)(Layer|Config)?|Policies|Settings'

@@ -47,15 +47,7 @@ impl Call {
     #[inline]
     pub(crate) fn new(request_id: Option<Arc<str>>) -> Self {
         let request_id = request_id.or_else(|| with(|outer| outer.request_id.clone()).flatten());
-        Self {
-            started: Time::now(),
-            request_id,
-            attempt: 1,
-            exhausted: false,
-            dead_lettered: false,
-            is_starting: false,
-            shared: None,
-        }
+        Self { started: Time::now(), request_id, ..Self::NONE }
     }
 
     /// A copy for another task. A flag that either of them raises is raised for both.

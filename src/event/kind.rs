@@ -183,7 +183,8 @@ impl fmt::Display for EventKind {
                 write!(f, "parked dead letter {}: {}", id.escape_debug(), outcome.escape_debug())
             }
             Self::StaleKey { id, age } => {
-                let (id, hours) = (id.escape_debug(), age.as_secs() / 3600);
+                let id = id.escape_debug();
+                let hours = age.as_secs() / 3600;
                 write!(f, "dead letter {id} is {hours}h old, so the server may have forgotten its idempotency key")
             }
             Self::Replayed {} => f.write_str("answered a duplicate with the stored response"),

@@ -127,7 +127,8 @@ impl Throttle {
         allowances.resize(FLOODS, Allowance { renews: Time::PAST, used: 0, suppressed: 0 });
         let allowance = &mut allowances[flood as usize];
         if now >= allowance.renews {
-            (allowance.renews, allowance.used) = (now.plus(PERIOD), 0);
+            allowance.renews = now.plus(PERIOD);
+            allowance.used = 0;
         }
         if allowance.used == LINES_PER_PERIOD {
             allowance.suppressed += 1;

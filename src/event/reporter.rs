@@ -33,11 +33,11 @@ struct Topic {
     default_name: Option<&'static str>,
     listeners: OnceLock<ArcSwap<Vec<Listener>>>,
     throttle: Throttle,
-    fleet: OnceLock<Box<Teller>>,
+    fleet: OnceLock<Box<FleetSender>>,
 }
 
-/// Takes the key that news is about, and the news.
-type Teller = dyn Fn(Option<&str>, FleetUpdate) + Send + Sync;
+/// Takes the key that an update is about, and the update.
+type FleetSender = dyn Fn(Option<&str>, FleetUpdate) + Send + Sync;
 
 impl Reporter {
     /// A reporter that goes by `name` unless it is given another.
@@ -70,10 +70,10 @@ impl Reporter {
         self.0.topic.fleet.get().is_some()
     }
 
-    /// Passes `news` on to the other processes, if there are any. It never waits.
-    pub(crate) fn tell_fleet(&self, news: FleetUpdate) {
+    /// Passes `update` on to the other processes, if there are any. It never waits.
+    pub(crate) fn tell_fleet(&self, update: FleetUpdate) {
         if let Some(tell) = self.0.topic.fleet.get() {
-            tell(self.key(), news);
+            tell(self.key(), update);
         }
     }
 

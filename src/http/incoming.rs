@@ -80,6 +80,7 @@ impl Incoming {
     }
 
     #[inline]
+    #[cfg_attr(not(feature = "reqwest"), expect(clippy::infallible_destructuring_match))]
     pub(crate) fn into_http(self) -> Response<Body> {
         let response = match self.response {
             Form::Http(response) => response,

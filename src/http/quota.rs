@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::Request;
 
-use super::{QuotaScope, Redirected, RequestHead, ResponseHead, Rules, Target, hints, transport};
-use crate::{Error, Health, Verdict};
+use super::{QuotaScope, Redirected, RequestHead, ResponseHead, Rules, Target, hints};
+use crate::{Health, Verdict};
 
 /// A sign that a request was turned away only because there were too many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,11 +37,14 @@ impl Rules {
         (is_listed && is_default_failure).then_some(Throttle::IfMixedWithSuccesses)
     }
 
-    pub(crate) fn responder(&self, result: Result<ResponseHead<'_>, &Error>) -> Responder {
-        match result {
+    /// `response` is `None` for an error. `follows_redirects` is what the client does unless the settings say otherwise.
+    pub(crate) fn responder(&self, response: Option<ResponseHead<'_>>, follows_redirects: bool) -> Responder {
+        match response {
             _ if self.count_retries => Responder::Origin,
-            Ok(response) if response.extensions.get() == Some(&Redirected::ToAnotherOrigin) => Responder::AnotherOrigin,
-            Err(error) if transport::may_be_redirected(error, self.retry.follows_redirects) => Responder::Unknown,
+            Some(response) if response.extensions.get() == Some(&Redirected::ToAnotherOrigin) => {
+                Responder::AnotherOrigin
+            }
+            None if self.retry.follows_redirects.unwrap_or(follows_redirects) => Responder::Unknown,
             _ => Responder::Origin,
         }
     }

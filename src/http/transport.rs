@@ -40,12 +40,7 @@ pub(super) fn verdict(error: &Error, follows_redirects: Option<bool>) -> Verdict
         Fault::NotSent => Verdict::transient(),
     };
     // The connection that failed may have been for the second hop of a redirect, after the first had run.
-    if may_be_redirected(error, follows_redirects) { verdict } else { verdict.not_run() }
-}
-
-/// Whether `error` comes from a client that may have been following a redirect.
-pub(super) fn may_be_redirected(error: &Error, follows_redirects: Option<bool>) -> bool {
-    follows_redirects.unwrap_or_else(|| is_from_reqwest(error))
+    if follows_redirects.unwrap_or_else(|| is_from_reqwest(error)) { verdict } else { verdict.not_run() }
 }
 
 /// `None` if `error` leaves the answer to its causes.

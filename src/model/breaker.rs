@@ -13,7 +13,8 @@ use crate::{BreakerConfig, CircuitBreakerLayer, Error};
 type Changes = Arc<Mutex<Vec<BreakerState>>>;
 
 fn breaker(config: BreakerConfig) -> (CircuitBreakerLayer, Changes) {
-    let (changes, layer) = (Changes::default(), CircuitBreakerLayer::for_errors(config.window(Window::Calls(10))));
+    let changes = Changes::default();
+    let layer = CircuitBreakerLayer::for_errors(config.window(Window::Calls(10)));
     let log = Arc::clone(&changes);
     let layer = layer.unwrap().on_event(move |event| {
         if let EventKind::BreakerChanged { to, .. } = event.kind() {

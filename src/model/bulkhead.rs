@@ -27,7 +27,8 @@ fn assert_idle(layer: &BulkheadLayer) {
 #[test]
 fn three_callers_run_one_at_a_time_and_all_finish() {
     check(|| {
-        let (layer, running) = (BulkheadLayer::new(config(1)).unwrap(), Arc::new(AtomicU32::new(0)));
+        let layer = BulkheadLayer::new(config(1)).unwrap();
+        let running = Arc::new(AtomicU32::new(0));
         let service = layer.layer(service_fn(move |()| {
             assert_eq!(running.fetch_add(1, Ordering::Relaxed), 0);
             running.fetch_sub(1, Ordering::Relaxed);
@@ -45,7 +46,9 @@ fn three_callers_run_one_at_a_time_and_all_finish() {
 fn a_waiter_that_leaves_as_it_is_served_passes_the_permit_on() {
     check(|| {
         let layer = BulkheadLayer::new(config(1)).unwrap();
-        let (holder, leaver, stayer) = (call(&layer), call(&layer), call(&layer));
+        let holder = call(&layer);
+        let leaver = call(&layer);
+        let stayer = call(&layer);
         let others = [spawn(move || drop(holder)), spawn(move || drop(leaver))];
         block_on(stayer).unwrap();
         others.into_iter().for_each(|other| other.join().unwrap());
@@ -57,7 +60,8 @@ fn a_waiter_that_leaves_as_it_is_served_passes_the_permit_on() {
 fn a_raised_limit_wakes_a_caller_that_is_just_joining() {
     check(|| {
         let layer = BulkheadLayer::new(config(1)).unwrap();
-        let (holder, handle) = (call(&layer), layer.handle());
+        let holder = call(&layer);
+        let handle = layer.handle();
         let operator = spawn(move || handle.set_config(config(2)).unwrap());
         block_on(call(&layer)).unwrap();
         operator.join().unwrap();
@@ -70,7 +74,8 @@ fn a_raised_limit_wakes_a_caller_that_is_just_joining() {
 fn the_last_place_in_the_queue_goes_to_one_caller() {
     check(|| {
         let layer = BulkheadLayer::new(config(1).max_queue(1)).unwrap();
-        let (holder, clone) = (call(&layer), layer.clone());
+        let holder = call(&layer);
+        let clone = layer.clone();
         let other = spawn(move || call(&clone));
         let calls = [call(&layer), other.join().unwrap()];
         drop(holder);

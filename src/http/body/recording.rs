@@ -55,9 +55,11 @@ impl Recording {
         if !copy.rest.is_empty() {
             copy.first = [&*copy.first, &mem::take(&mut copy.rest)].concat().into();
         }
-        let (recorded, trailers) = (copy.first.clone(), copy.trailers.clone());
+        let recorded = copy.first.clone();
+        let trailers = copy.trailers.clone();
         state.reader += 1;
-        let (number, superseded) = (state.reader, state.reader_waker.take());
+        let number = state.reader;
+        let superseded = state.reader_waker.take();
         drop(state);
         superseded.into_iter().for_each(Waker::wake);
         Some(Body::streaming(Reader { state: Arc::clone(&self.0), number, recorded, trailers }))

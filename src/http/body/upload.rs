@@ -94,7 +94,8 @@ pub(crate) struct UploadMark {
 impl UploadMark {
     #[inline]
     pub(crate) fn of(extensions: &Extensions) -> Option<Self> {
-        let (upload, at) = (extensions.get::<Upload>()?.clone(), Time::now());
+        let upload = extensions.get::<Upload>()?.clone();
+        let at = Time::now();
         let stalled = upload.0.lock().stalled(at);
         Some(Self { upload, at, stalled })
     }

@@ -105,7 +105,8 @@ fn invitation(error: &Error) -> Option<Duration> {
 
 pub(super) fn http_response(error: &Error) -> Response<Body> {
     let (status, detail) = describe(error);
-    let (code, title) = (status.as_u16(), status.canonical_reason().unwrap_or_default());
+    let code = status.as_u16();
+    let title = status.canonical_reason().unwrap_or_default();
     let json = format!(r#"{{"type":"about:blank","title":"{title}","status":{code},"detail":"{detail}"}}"#);
     let mut response = Response::new(Body::from(json));
     *response.status_mut() = status;

@@ -159,7 +159,10 @@ pub(crate) fn respond(rules: &Rules, result: Result<Response<Body>, Error>, is_g
     };
     let returned = response.extensions_mut().remove::<Returned>();
     let error = error.as_ref().or(returned.as_ref().map(|returned| &*returned.0));
-    if let (Some(error), Some(hook), false) = (error, &rules.hooks.problem, is_grpc) {
+    if let Some(error) = error
+        && let Some(hook) = &rules.hooks.problem
+        && !is_grpc
+    {
         hook(&mut Problem { error, response: &mut response });
     }
     let finished = EventKind::Finished { status: Some(response.status().as_u16()), error: error.map(Error::kind) };

@@ -63,6 +63,7 @@ impl Mailbox {
 
 impl Transport for Mailbox {
     const SHOWS_PROGRESS: bool = true;
+    const FOLLOWS_REDIRECTS: bool = false;
 
     #[inline]
     fn own_timeout(&self) -> Option<Duration> {

@@ -170,6 +170,7 @@ impl<'a> Chain<'a> {
 
 impl Transport for Chain<'_> {
     const SHOWS_PROGRESS: bool = false;
+    const FOLLOWS_REDIRECTS: bool = true;
 
     #[inline]
     fn own_timeout(&self) -> Option<Duration> {

@@ -1,6 +1,6 @@
 //! The routes whose failures may be another host's.
 //!
-//! When reqwest fails to connect, it does not say whether it was following a redirect. So while such errors on a few
+//! When a request fails or times out, reqwest does not say whether it was following a redirect. So while such errors on a few
 //! routes are all that has opened an origin's breaker, the breaker refuses only those routes.
 
 use std::time::Duration;

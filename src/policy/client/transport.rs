@@ -12,6 +12,9 @@ pub(super) trait Transport: Sync {
     /// Whether it takes a body that is in memory piece by piece, so that the progress of the upload can be seen.
     const SHOWS_PROGRESS: bool;
 
+    /// Whether it follows redirects unless it is told not to.
+    const FOLLOWS_REDIRECTS: bool;
+
     /// The time limit that the caller gave the request in the library's own way.
     fn own_timeout(&self) -> Option<Duration>;
 

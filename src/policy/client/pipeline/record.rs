@@ -65,7 +65,7 @@ impl<T: Transport> Destination<'_, T> {
     fn record_failure(&self, ended: &mut Classified, still_unanswered: u32, now: Time) {
         let rules = self.call.rules;
         let response = ended.result.as_ref().ok().map(Incoming::head);
-        let responder = rules.responder(ended.result.as_ref().map(Incoming::head));
+        let responder = rules.responder(response, T::FOLLOWS_REDIRECTS);
         if responder == Responder::AnotherOrigin {
             // This origin answered with a redirect, as it should. The caller still waits as long as it was asked to.
             ended.verdict = ended.verdict.with_health(Health::Success).without_pause();
