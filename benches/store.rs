@@ -41,7 +41,8 @@ impl Queue {
 
     /// Returns the seconds for each record. A lone caller gets a commit of its own for each.
     async fn fill(&self, records: usize, callers: usize) -> Result<f64, BoxError> {
-        let (service, start) = (self.layer.layer(service_fn(async |_| Err::<(), _>(std::fmt::Error))), Instant::now());
+        let service = self.layer.layer(service_fn(async |_| Err::<(), _>(std::fmt::Error)));
+        let start = Instant::now();
         let caller = |_| {
             let service = service.clone();
             async move {
@@ -57,7 +58,9 @@ impl Queue {
     }
 
     async fn list_a_page(&self) -> Result<f64, BoxError> {
-        let (filter, start, mut last) = (Filter::new().queue("bench").status(Status::Pending), Instant::now(), None);
+        let filter = Filter::new().queue("bench").status(Status::Pending);
+        let start = Instant::now();
+        let mut last = None;
         for _ in 0..50 {
             last = self.store.list(&filter, last.as_ref(), 100).await?.pop();
         }
@@ -66,8 +69,12 @@ impl Queue {
 
     /// Finds, leases and removes `records`. Returns the seconds for each, and the most heap that was in use.
     async fn redrive(&self, records: usize, concurrency: usize) -> Result<(f64, usize), BoxError> {
-        let (done, peak, start) = (Arc::new(tokio::sync::Notify::new()), Arc::new(AtomicUsize::new(0)), Instant::now());
-        let (tell, highest, count) = (Arc::clone(&done), Arc::clone(&peak), AtomicUsize::new(0));
+        let done = Arc::new(tokio::sync::Notify::new());
+        let peak = Arc::new(AtomicUsize::new(0));
+        let start = Instant::now();
+        let tell = Arc::clone(&done);
+        let highest = Arc::clone(&peak);
+        let count = AtomicUsize::new(0);
         let redrive = self.layer.redrive(service_fn(async |_| Ok::<_, Infallible>(()))).concurrency(concurrency);
         let redrive = redrive.on_fate(move |_, _| {
             highest.fetch_max(heap(), Ordering::Relaxed);
@@ -81,10 +88,12 @@ impl Queue {
 
     /// Reads every record as `seawall dlq export` does. Returns the most heap that was in use.
     async fn export(&self) -> Result<usize, BoxError> {
-        let (mut last, mut peak) = (None, 0);
+        let mut last = None;
+        let mut peak = 0;
         loop {
             let mut page = self.store.list(&Filter::new(), last.as_ref(), 100).await?;
-            (peak, last) = (peak.max(heap()), page.pop());
+            peak = peak.max(heap());
+            last = page.pop();
             if last.is_none() {
                 return Ok(peak);
             }
@@ -110,7 +119,8 @@ async fn compare(measure: impl AsyncFn(usize) -> Result<f64, BoxError>) -> Resul
 async fn main() -> Result<(), BoxError> {
     let queue = Queue::with(0).await?;
     let [alone, together] = compare(async |turn| queue.fill([1024, 8192][turn], [1, CALLERS][turn]).await).await?;
-    let (alone, together) = (alone.recip(), together.recip());
+    let alone = alone.recip();
+    let together = together.recip();
     println!(
         "records a second: {together:.0} from {CALLERS} callers, {alone:.0} with a commit each: {:.1} times (target: 3)",
         together / alone
@@ -131,7 +141,8 @@ async fn main() -> Result<(), BoxError> {
         );
     }
     for (queue, records) in queues.iter().zip([2_000, 20_000]) {
-        let (export, (_, redrive)) = (queue.export().await? / 1024, queue.redrive(records, 8).await?);
+        let export = queue.export().await? / 1024;
+        let (_, redrive) = queue.redrive(records, 8).await?;
         println!("peak heap: {export} KiB to export the queue, {} KiB to redrive {records} records", redrive / 1024);
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Putting requests into a queue without sending them, and taking them out again.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,9 +9,9 @@ use super::redrive::wake_redrives;
 use super::storage::{Change, EnqueueKey, NewRecord, State};
 use super::writer::no_room;
 use super::{Content, DeadLetterLayer, Limits, Pack, Packed, Packing};
-use crate::StoreError;
 use crate::lease::{StoreFuture, stopped, within};
 use crate::middleware::macros::opaque_debug;
+use crate::{StoreError, StoreErrorKind};
 
 impl<P, C> DeadLetterLayer<P, C> {
     /// Stores `request` without sending it. A [`Redrive`](super::Redrive) delivers it.
@@ -60,7 +61,7 @@ type QueueOrError = Result<Arc<SharedQueue>, StoreError>;
 /// A request on its way into a queue. Await it, or add it to a [`Batch`].
 ///
 /// Once it yields `Ok`, the record survives a crash. If it fails with
-/// [`Timeout`](crate::StoreErrorKind::Timeout) or [`Unavailable`](crate::StoreErrorKind::Unavailable), or is dropped,
+/// [`Timeout`](StoreErrorKind::Timeout) or [`Unavailable`](StoreErrorKind::Unavailable), or is dropped,
 /// the record may have been written all the same: give it a [`key`](Self::key), and it is safe to enqueue it again.
 #[must_use = "nothing is stored until this is awaited"]
 pub struct Enqueue {
@@ -115,7 +116,7 @@ impl Enqueue {
 
 impl IntoFuture for Enqueue {
     type Output = Result<Enqueued, StoreError>;
-    type IntoFuture = std::pin::Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async { Ok(Batch::from(self).commit().await?.remove(0)) })
@@ -144,7 +145,7 @@ impl Enqueued {
 /// The removal of a waiting record. Await it, or add it to a [`Batch`].
 ///
 /// `Ok` means that the request has never run, and never will. It fails with
-/// [`TooLate`](crate::StoreErrorKind::TooLate) if the record is being sent, may have run, or is gone.
+/// [`TooLate`](StoreErrorKind::TooLate) if the record is being sent, may have run, or is gone.
 #[must_use = "nothing is withdrawn until this is awaited"]
 pub struct Withdraw {
     queue: QueueOrError,
@@ -167,7 +168,7 @@ impl Withdraw {
 
 impl IntoFuture for Withdraw {
     type Output = Result<(), StoreError>;
-    type IntoFuture = std::pin::Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async { Batch::from(self).commit().await.map(drop) })
@@ -265,8 +266,7 @@ impl Batch {
         });
         let committed = within(store_timeout, task).await.and_then(|ended| ended.map_err(stopped)).flatten();
         // A withdrawal that comes too late is no fault of the store's.
-        committed
-            .map_err(|error| if error.kind() == crate::StoreErrorKind::TooLate { error } else { queue.report(error) })
+        committed.map_err(|error| if error.kind() == StoreErrorKind::TooLate { error } else { queue.report(error) })
     }
 }
 

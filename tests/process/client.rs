@@ -31,7 +31,8 @@ async fn main() -> Result<(), BoxError> {
     });
     let layer = policies.client("test")?;
     let client = layer.layer(Client::builder(TokioExecutor::new()).build_http());
-    let (mut orders, mut _redrive) = (BufReader::new(tokio::io::stdin()).lines(), None);
+    let mut orders = BufReader::new(tokio::io::stdin()).lines();
+    let mut _redrive = None;
     while let Some(order) = orders.next_line().await? {
         match order.split(' ').collect::<Vec<_>>()[..] {
             ["get", url, token] => println!("got {}", get(client.clone(), url, token).await?),
@@ -55,7 +56,8 @@ async fn load(client: Caller, url: String, gap_ms: u64) {
     let mut ticks = tokio::time::interval(Duration::from_millis(gap_ms));
     loop {
         ticks.tick().await;
-        let (client, url) = (client.clone(), url.clone());
+        let client = client.clone();
+        let url = url.clone();
         tokio::spawn(async move { get(client, &url, "load").await });
     }
 }

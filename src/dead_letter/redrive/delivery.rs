@@ -206,7 +206,7 @@ async fn record_failure<Req>(
     Ok(Delivery {
         letter,
         fate,
-        answered: (!refused).then_some(verdict.status.is_some() || verdict.is_permanent()),
+        answered: if refused { None } else { Some(verdict.status.is_some() || verdict.is_permanent()) },
         hold: holds.then_some(wait),
         due_in: (!state.parked).then_some(wait.max(backoff)),
     })

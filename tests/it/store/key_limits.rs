@@ -132,7 +132,9 @@ async fn flood(size: usize, toml: &str) -> (Vec<u16>, usize) {
     });
     let send = async |number: usize| {
         let body = streamed(stream::once({
-            let (data, held, read) = (data.clone(), Arc::clone(&held), read.clone());
+            let data = data.clone();
+            let held = Arc::clone(&held);
+            let read = read.clone();
             async move {
                 held.fetch_add(1, Ordering::SeqCst);
                 read.push(number);
