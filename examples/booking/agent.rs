@@ -28,6 +28,7 @@ impl Agent {
             batch = batch.with(self.layer.enqueue(step(service, id, "cancel")?).delay(HOLD));
         }
         let cancels = batch.commit().await?;
+        println!("{id} begun");
 
         // 2. The tries are ordinary calls.
         for service in &self.services {
@@ -57,7 +58,7 @@ fn step(service: &str, id: u64, step: &str) -> http::Result<Request<Body>> {
     Request::put(format!("{service}/bookings/{id}/{step}")).body(Body::empty())
 }
 
-/// Makes the bookings from `first_id` on, prints what came of each, and delivers until the queue is empty.
+/// Makes the bookings from `first_id` on, prints two lines for each, and delivers until the queue is empty.
 pub async fn run(store_url: &str, services: [String; 2], first_id: u64) -> Result<(), BoxError> {
     let settings = Settings::from_toml(include_str!("seawall.toml"))?
         .with_overrides([("SEAWALL__STORE__URL".into(), store_url.into())])?;
@@ -67,7 +68,6 @@ pub async fn run(store_url: &str, services: [String; 2], first_id: u64) -> Resul
     let plain = reqwest::Client::builder().no_proxy().tls_certs_only([]).retry(reqwest::retry::never()).build()?;
     let client = ClientBuilder::new(plain).with(layer.clone()).build();
     let _redrive = layer.redrive_reqwest(client.clone())?.spawn();
-    println!("started");
 
     let agent = Agent { layer, client, services };
     let book = async |number: u64| {

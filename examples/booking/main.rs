@@ -38,26 +38,32 @@ async fn main() -> Result<(), BoxError> {
     let mut told = BTreeMap::new();
     for round in 0..=kills {
         let first_id = round * agent::BOOKINGS;
-        let lifetime = (round < kills).then(|| Duration::from_micros(fastrand::u64(..200_000)));
-        told.extend(run_agent(&[&store, &hotel_url, &airline_url, &first_id.to_string()], lifetime).await?);
+        told.extend(run_agent(&[&store, &hotel_url, &airline_url, &first_id.to_string()], round < kills).await?);
     }
     check(&hotel, &airline, &told, kills)
 }
 
-/// Runs an agent, and kills it after `lifetime`. Returns what it said of each booking.
-async fn run_agent(arguments: &[&str], lifetime: Option<Duration>) -> Result<BTreeMap<u64, String>, BoxError> {
+/// Runs an agent, and kills it if it `is_doomed`. Returns the last thing that it said of each booking.
+async fn run_agent(arguments: &[&str], is_doomed: bool) -> Result<BTreeMap<u64, String>, BoxError> {
     let mut command = Command::new(std::env::current_exe()?);
     let mut agent = command.arg("agent").args(arguments).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut lines = BufReader::new(agent.stdout.take().ok_or("no pipe")?).lines();
-    lines.next_line().await?.ok_or("the agent did not start")?;
-    if let Some(lifetime) = lifetime {
-        tokio::time::sleep(lifetime).await;
+    let mut said = Vec::new();
+    if is_doomed {
+        // The moment goes by its progress as well as by the clock, so that it falls in every step on any machine.
+        for _ in 0..fastrand::u64(..2 * agent::BOOKINGS - 2) {
+            said.push(lines.next_line().await?.ok_or("an agent failed")?);
+        }
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..30))).await;
         agent.kill().await?;
     } else if !agent.wait().await?.success() {
         return Err("the last agent failed".into());
     }
-    let mut told = BTreeMap::new();
     while let Some(line) = lines.next_line().await? {
+        said.push(line);
+    }
+    let mut told = BTreeMap::new();
+    for line in said {
         let (id, outcome) = line.split_once(' ').ok_or("a line with no outcome")?;
         told.insert(id.parse()?, outcome.to_owned());
     }
@@ -70,7 +76,7 @@ fn check(hotel: &Service, airline: &Service, told: &BTreeMap<u64, String>, kills
     let ids = BTreeSet::from_iter(hotel.reservations.keys().chain(airline.reservations.keys()).chain(told.keys()));
     let mut confirmed = 0;
     for id in &ids {
-        let was_booked = told.get(id).map(|outcome| outcome == "booked");
+        let was_booked = told.get(id).filter(|outcome| *outcome != "begun").map(|outcome| outcome == "booked");
         match (hotel.reservations.get(id), airline.reservations.get(id), was_booked) {
             (Some(Reservation::Confirmed), Some(Reservation::Confirmed), None | Some(true)) => confirmed += 1,
             (Some(Reservation::Cancelled), Some(Reservation::Cancelled), None | Some(false)) => {}
