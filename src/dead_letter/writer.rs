@@ -15,7 +15,7 @@ use crate::byte_budget::BytePermit;
 use crate::context::call;
 use crate::context::journal::History;
 use crate::event::EventKind;
-use crate::lease::{renew_until, retry_write};
+use crate::lease::{StoreFuture, renew_until, retry_write};
 use crate::receipt::Stored;
 use crate::{Receipt, StoreError, StoreErrorKind};
 
@@ -123,7 +123,8 @@ impl RecordWriter {
             letters.remove(&self.lease.id).await?;
             return Err(StoreError::full(max_records));
         }
-        match self.queue.watchdog.observe(letters.settle(&self.lease, state)).await {
+        match self.retry_while_stuck(|| Box::pin(self.queue.watchdog.observe(letters.settle(&self.lease, state)))).await
+        {
             // If the lease had run out and nothing changed, a redrive has the record.
             Ok(_) => Ok(Receipt::new(&self.lease.id, state.parked)),
             // The record becomes pending by itself when its lease ends.
@@ -136,15 +137,18 @@ impl RecordWriter {
 
     async fn insert(&self, insert: Option<Insert>, state: &State) -> Stored {
         let insert = insert.ok_or_else(no_room)?;
+        self.retry_while_stuck(|| Box::pin(self.insert_once(&insert.record, state))).await
+    }
+
+    async fn retry_while_stuck<'a, T>(&self, write: impl Fn() -> StoreFuture<'a, T>) -> Result<T, StoreError> {
         for _ in 1..TRIES {
-            match self.insert_once(&insert.record, state).await {
-                Err(error) if error.kind() == StoreErrorKind::Timeout || self.queue.watchdog.is_stuck() => {
-                    tokio::time::sleep(Duration::from_secs(1)).await
-                }
-                stored => return stored,
+            match write().await {
+                Err(error) if error.kind() == StoreErrorKind::Timeout || self.queue.watchdog.is_stuck() => {}
+                written => return written,
             }
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        self.insert_once(&insert.record, state).await
+        write().await
     }
 
     async fn insert_once(&self, record: &NewRecord, state: &State) -> Stored {
