@@ -57,6 +57,8 @@ mod classify;
 mod context;
 mod control;
 mod digest;
+#[cfg(feature = "http")]
+mod drain;
 mod error;
 pub mod event;
 mod eviction;
@@ -65,6 +67,7 @@ mod lease;
 mod middleware;
 #[cfg(all(test, seawall_model))]
 mod model;
+mod priority;
 mod random;
 mod rate;
 mod receipt;
@@ -109,6 +112,8 @@ pub use self::context::task::{InCurrentCall, in_current_call};
 pub use self::control::Control;
 #[cfg(feature = "http")]
 pub use self::dead_letter::{DeadLetterConfig, DeadLetterLayer};
+#[cfg(feature = "http")]
+pub use self::drain::{Drain, DrainReport};
 pub use self::error::{BoxError, Error, ErrorKind, is_timeout};
 pub use self::fallback::{Fallback, FallbackConfig, FallbackLayer};
 pub use self::hedge::{HedgeConfig, HedgeLayer};
@@ -123,6 +128,7 @@ pub use self::policy::AttemptsHandle;
 pub use self::policy::{Client, ClientConfig, ClientLayer, Server, ServerConfig, ServerLayer};
 #[cfg(all(feature = "http", feature = "config"))]
 pub use self::policy::{Policies, Settings};
+pub use self::priority::Priority;
 pub use self::random::seed_jitter;
 pub use self::rate::Rate;
 pub use self::rate_limit::{RateLimitConfig, RateLimitLayer};

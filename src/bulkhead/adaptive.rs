@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::BulkheadSettings;
 use super::permits::Permits;
-use super::round::{Ending, Round};
+use super::round::{Ending, Reading, Round};
 use super::search::Search;
 use crate::time::Time;
 use crate::{Error, ErrorKind};
 
-/// The state of a bulkhead with `adaptive` on. It is kept under the queue's lock.
+/// A limit that is found by measuring. It is kept under the lock of the queue that it limits.
 #[derive(Debug)]
 pub(super) struct Adaptive {
     pub(super) search: Search,
@@ -31,13 +31,38 @@ impl Adaptive {
         })
     }
 
-    fn call_ended(&mut self, now: Time, running: u32, ending: Ending) {
-        if running > self.search.limit() {
+    pub(super) fn starting_at(limit: u32, now: Time) -> Self {
+        Self { search: Search::starting_at(limit.into()), round: Round::new(now, 0) }
+    }
+
+    pub(super) fn limit(&self) -> u32 {
+        self.search.limit()
+    }
+
+    /// `running` includes the new call.
+    pub(super) fn call_started(&mut self, now: Time, running: u32) {
+        self.round.call_started(now, running);
+    }
+
+    /// Returns the reading that this call completed, if it completed one. The limit has learnt from it already.
+    pub(super) fn call_ended(&mut self, now: Time, running: u32, ending: Ending) -> Option<Reading> {
+        if running > self.limit() {
             // Until the calls above a lowered limit have ended, it is the old limit that would be measured.
-            self.round = Round::new(now, running);
-        } else if let Some(reading) = self.round.call_ended(now, running, ending) {
-            self.search.learn(reading);
+            self.restart_round(now, running);
+            return None;
         }
+        self.measure(now, running, ending)
+    }
+
+    /// Like `call_ended`, for an owner that lets some calls run above the limit on purpose.
+    pub(super) fn measure(&mut self, now: Time, running: u32, ending: Ending) -> Option<Reading> {
+        let reading = self.round.call_ended(now, running, ending)?;
+        self.search.learn(reading);
+        Some(reading)
+    }
+
+    pub(super) fn restart_round(&mut self, now: Time, running: u32) {
+        self.round = Round::new(now, running);
     }
 }
 
@@ -57,7 +82,7 @@ impl Observer {
 
     #[inline(never)]
     fn new(permits: &Arc<Permits>) -> Self {
-        permits.adapt(|adaptive, running| adaptive.round.call_started(Time::now(), running));
+        permits.adapt(|adaptive, running| adaptive.call_started(Time::now(), running));
         // A timeout outside the bulkhead drops the call, and so does a caller that has waited too long.
         Self { permits: Arc::clone(permits), ending: Ending::Timeout }
     }
@@ -74,6 +99,6 @@ impl Observer {
 
 impl Drop for Observer {
     fn drop(&mut self) {
-        self.permits.adapt(|adaptive, running| adaptive.call_ended(Time::now(), running, self.ending));
+        self.permits.adapt(|adaptive, running| _ = adaptive.call_ended(Time::now(), running, self.ending));
     }
 }

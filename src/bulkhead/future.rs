@@ -15,7 +15,7 @@ use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
 use crate::time::Time;
 use crate::time::alarm::Wait;
-use crate::{BoxError, Error, ErrorKind};
+use crate::{BoxError, Error, ErrorKind, Priority};
 
 pin_project! {
     /// The future of a [`Bulkhead`].
@@ -96,7 +96,7 @@ impl<S, Req> Waiting<S, Req> {
                 Stage::Paused(wait) => {
                     ready!(wait.poll(cx));
                     wait.finish();
-                    match self.permits.enter(deadline::at()) {
+                    match self.permits.enter(Priority::Normal, deadline::at()) {
                         Entrance::Now(permit) => permit,
                         Entrance::Refused(refusal) => return Poll::Ready(Err(refusal)),
                         Entrance::Queued(queued) => {

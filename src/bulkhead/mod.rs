@@ -18,6 +18,8 @@
 //!
 //! `max_concurrent` calls run. Up to `max_queue` more wait in order, for at most `max_wait` and never past their
 //! deadline. The rest are refused at once. With [`adaptive`](BulkheadConfig::adaptive), it finds the limit by itself.
+//! In a client or server policy, a call with a higher [`Priority`](crate::Priority) goes first, and takes the place of
+//! a lower one in a full queue.
 //!
 //! The service is always ready, and readies the inner service once a call has its permit. A call that queued while
 //! it held an inner layer's permit could deadlock with one that is retrying.
@@ -26,7 +28,10 @@ mod adaptive;
 mod config;
 mod future;
 mod layer;
+#[cfg(feature = "http")]
+pub(crate) mod overload;
 mod permits;
+mod queue;
 mod queued;
 mod round;
 mod search;
@@ -37,5 +42,7 @@ pub use self::config::BulkheadConfig;
 pub(crate) use self::config::BulkheadSettings;
 pub use self::future::ResponseFuture;
 pub use self::layer::{BulkheadHandle, BulkheadLayer, BulkheadSnapshot};
+#[cfg(feature = "http")]
+pub use self::overload::OverloadSnapshot;
 pub(crate) use self::permits::{Entrance, Permit};
 pub use self::service::Bulkhead;

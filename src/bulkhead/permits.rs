@@ -1,19 +1,20 @@
 //! The permits, and the queue for them.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::BulkheadSettings;
 use super::adaptive::Adaptive;
+use super::queue::{Ticket, WaitQueue};
 use super::queued::Queued;
 use crate::event::{Gauge, Level, Reporter};
 use crate::eviction::{self, Evictable, Retention};
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::sync::{AtomicBool, AtomicU32, Mutex, MutexGuard, Ordering};
 use crate::time::Time;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Priority};
 
 /// Set in `running` while calls wait. A newcomer then cannot jump the queue, and a release knows to serve it.
 const QUEUED: u32 = 1 << 31;
@@ -32,17 +33,28 @@ pub(crate) struct Permits {
 
 #[derive(Debug)]
 struct Queue {
-    /// By order of arrival. A place that is no longer here has been given a permit.
-    waiting: BTreeMap<u64, Option<Waker>>,
-    arrivals: u64,
+    /// A ticket that is neither here nor in `displaced` has been given a permit.
+    waiting: WaitQueue<Option<Waker>>,
+    /// The tickets that lost their places to calls of a higher priority, until their owners learn of it.
+    displaced: HashSet<Ticket>,
     max_queue: u32,
     max_wait: Duration,
     adaptive: Option<Box<Adaptive>>,
 }
 
 impl Queue {
-    fn shortened_wait(&self) -> Option<Duration> {
-        self.adaptive.as_ref()?.search.max_wait().filter(|&wait| wait < self.max_wait)
+    /// A critical call keeps its whole wait: it is served first, so it needs that only while the limit is being probed.
+    fn shortened_wait(&self, priority: Priority) -> Option<Duration> {
+        let wait = self.adaptive.as_ref()?.search.max_wait()?;
+        (wait < self.max_wait && priority != Priority::Critical).then_some(wait)
+    }
+
+    /// Takes the place of the newest call of the lowest priority, if that is below `priority`. Returns its waker.
+    fn displace_below(&mut self, priority: Priority) -> Option<Option<Waker>> {
+        let lowest = self.waiting.lowest().filter(|lowest| lowest.rank() > priority.rank())?;
+        let (ticket, waker) = self.waiting.pop_newest(lowest)?;
+        self.displaced.insert(ticket);
+        Some(waker)
     }
 }
 
@@ -61,7 +73,13 @@ impl Permits {
             limit: AtomicU32::new(limit(settings, adaptive.as_deref())),
             outlive_call: AtomicBool::new(false),
             adaptive: AtomicBool::new(adaptive.is_some()),
-            queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_queue, max_wait, adaptive }),
+            queue: Mutex::new(Queue {
+                waiting: WaitQueue::new(),
+                displaced: HashSet::new(),
+                max_queue,
+                max_wait,
+                adaptive,
+            }),
             reporter,
         })
     }
@@ -94,46 +112,51 @@ impl Permits {
     }
 
     /// How long a call may wait, if `adaptive` has made that less than `max_wait`.
-    pub(super) fn shortened_wait(&self) -> Option<Duration> {
-        self.is_adaptive().then(|| self.queue.lock().shortened_wait())?
+    pub(super) fn shortened_wait(&self, priority: Priority) -> Option<Duration> {
+        self.is_adaptive().then(|| self.queue.lock().shortened_wait(priority))?
     }
 
     /// Takes a permit, or a place in the queue that is given up at `deadline` at the latest.
     #[inline]
-    pub(crate) fn enter(self: &Arc<Self>, deadline: Time) -> Entrance {
+    pub(crate) fn enter(self: &Arc<Self>, priority: Priority, deadline: Time) -> Entrance {
         // With `QUEUED` set, the word is above any limit.
         if self.take_if(|running| running < self.limit()) {
             Entrance::Now(self.permit())
         } else {
-            self.join_queue(deadline)
+            self.join_queue(priority, deadline)
         }
     }
 
     #[cold]
-    fn join_queue(self: &Arc<Self>, deadline: Time) -> Entrance {
+    fn join_queue(self: &Arc<Self>, priority: Priority, deadline: Time) -> Entrance {
         let mut queue = self.queue.lock();
-        let max_wait = queue.shortened_wait().unwrap_or(queue.max_wait);
-        if max_wait.is_zero() || queue.waiting.len() >= queue.max_queue as usize {
+        let max_wait = queue.shortened_wait(priority).unwrap_or(queue.max_wait);
+        let is_full = queue.waiting.len() >= queue.max_queue as usize;
+        let displaced = if is_full && !max_wait.is_zero() { queue.displace_below(priority) } else { None };
+        if max_wait.is_zero() || (is_full && displaced.is_none()) {
             let setting = if queue.waiting.is_empty() { "bulkhead.max_concurrent" } else { "bulkhead.max_queue" };
             drop(queue);
             return Entrance::Refused(self.refuse(ErrorKind::BulkheadFull, setting, None));
         }
-        queue.arrivals += 1;
-        let number = queue.arrivals;
-        queue.waiting.insert(number, None);
+        let ticket = queue.waiting.push(priority, None);
         // A permit released before the flag went up woke nobody, so look again after raising it.
         self.running.fetch_or(QUEUED, Ordering::AcqRel);
         self.serve(queue);
+        if let Some(waker) = displaced.flatten() {
+            waker.wake();
+        }
         let _queued = Level::raise(Gauge::Queued, &self.reporter);
-        let place = Place { permits: Arc::clone(self), number: Some(number), _queued };
-        Entrance::Queued(Queued::new(Arc::clone(self), place, max_wait, deadline))
+        let place = Place { permits: Arc::clone(self), ticket: Some(ticket), _queued };
+        Entrance::Queued(Queued::new(Arc::clone(self), place, priority, max_wait, deadline))
     }
 
     /// Hands free permits to the head of the queue, and wakes their owners once the lock is released.
     fn serve(&self, mut queue: MutexGuard<'_, Queue>) {
         let mut served = Vec::new();
-        while !queue.waiting.is_empty() && self.take_if(|running| running & !QUEUED < self.limit()) {
-            served.extend(queue.waiting.pop_first().and_then(|(_, waker)| waker));
+        while let Some(priority) = queue.waiting.highest()
+            && self.take_if(|running| running & !QUEUED < self.limit())
+        {
+            served.extend(queue.waiting.pop_oldest(priority).and_then(|(_, waker)| waker));
         }
         if queue.waiting.is_empty() {
             self.running.fetch_and(!QUEUED, Ordering::AcqRel);
@@ -223,28 +246,32 @@ impl Drop for Permit {
 #[derive(Debug)]
 pub(super) struct Place {
     permits: Arc<Permits>,
-    number: Option<u64>,
+    ticket: Option<Ticket>,
     _queued: Level,
 }
 
 impl Place {
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Permit> {
-        if let Some(waker) = self.permits.queue.lock().waiting.get_mut(&self.number.expect(POLLED_AGAIN)) {
+    /// `None` if a call of a higher priority has taken its place.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Permit>> {
+        let ticket = self.ticket.expect(POLLED_AGAIN);
+        let mut queue = self.permits.queue.lock();
+        if let Some(waker) = queue.waiting.get_mut(ticket) {
             *waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        self.number = None;
-        Poll::Ready(self.permits.permit())
+        self.ticket = None;
+        let was_displaced = queue.displaced.remove(&ticket);
+        Poll::Ready((!was_displaced).then(|| self.permits.permit()))
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let Some(number) = self.number else { return };
+        let Some(ticket) = self.ticket else { return };
         let mut queue = self.permits.queue.lock();
         // The waker is dropped after the lock: it may be the last owner of a task that holds other places.
-        let waker = queue.waiting.remove(&number);
-        if waker.is_none() {
+        let waker = queue.waiting.remove(ticket);
+        if waker.is_none() && !queue.displaced.remove(&ticket) {
             self.permits.running.fetch_sub(1, Ordering::AcqRel);
         }
         self.permits.serve(queue);

@@ -10,7 +10,7 @@ use super::permits::{Permits, Place};
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::time::Time;
 use crate::time::alarm::Wait;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Priority};
 
 /// Yields a permit, or the refusal if none comes in time.
 #[derive(Debug)]
@@ -18,17 +18,24 @@ pub(crate) struct Queued {
     permits: Arc<Permits>,
     /// Given up as soon as the wait ends, however long this is kept.
     place: Option<Place>,
+    priority: Priority,
     wait: Wait,
     /// The setting that ends the wait.
     setting: &'static str,
 }
 
 impl Queued {
-    pub(super) fn new(permits: Arc<Permits>, place: Place, max_wait: Duration, deadline: Time) -> Box<Self> {
+    pub(super) fn new(
+        permits: Arc<Permits>,
+        place: Place,
+        priority: Priority,
+        max_wait: Duration,
+        deadline: Time,
+    ) -> Box<Self> {
         let now = Time::now();
         let until = now.plus(max_wait).min(deadline);
         let setting = if until == deadline { "deadline" } else { "bulkhead.max_wait" };
-        Box::new(Self { permits, place: Some(place), wait: Wait::new(now, until), setting })
+        Box::new(Self { permits, place: Some(place), priority, wait: Wait::new(now, until), setting })
     }
 
     fn refuse(&self, setting: &'static str) -> Error {
@@ -47,12 +54,13 @@ impl Future for Queued {
         self.place = None;
         let waited = self.wait.finish().since(self.wait.started());
         // Calls that queued before the overload was seen are shed too, as their turns come.
-        if self.permits.shortened_wait().is_some_and(|longest| waited >= longest) {
+        if self.permits.shortened_wait(self.priority).is_some_and(|longest| waited >= longest) {
             drop(granted);
             return Poll::Ready(Err(self.refuse("bulkhead.adaptive")));
         }
         match granted {
-            Poll::Ready(permit) => Poll::Ready(Ok(permit)),
+            Poll::Ready(Some(permit)) => Poll::Ready(Ok(permit)),
+            Poll::Ready(None) => Poll::Ready(Err(self.refuse("bulkhead.max_queue"))),
             Poll::Pending => Poll::Ready(Err(self.refuse(self.setting))),
         }
     }

@@ -18,7 +18,7 @@ const MIN_TURNOVERS: f64 = 3.0;
 const MIN_LENGTH: Duration = Duration::from_millis(50);
 
 /// How a call ended.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
     Answer,
     Error,
@@ -85,11 +85,16 @@ impl Round {
 
     fn advance(&mut self, now: Time, running: u32) {
         self.permit_seconds += f64::from(self.running) * now.since(self.counted_until).as_secs_f64();
-        (self.counted_until, self.running) = (now, running);
+        self.counted_until = now;
+        self.running = running;
     }
 
     fn reading(&self, now: Time) -> Option<Reading> {
-        let length = Some(now.since(self.started)).filter(|&length| length >= MIN_LENGTH)?.as_secs_f64();
+        let length = now.since(self.started);
+        if length < MIN_LENGTH {
+            return None;
+        }
+        let length = length.as_secs_f64();
         let load = self.permit_seconds / length;
         if self.timeouts >= MIN_TIMEOUTS && self.timeouts > self.answers {
             return Some(Reading { load, latency: f64::INFINITY });

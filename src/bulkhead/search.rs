@@ -43,7 +43,11 @@ pub(super) struct Search {
 impl Search {
     /// Leaves room for the calls that are `running`, so that switching it on refuses none of a healthy load.
     pub(super) fn new(running: u32) -> Self {
-        let limit = FIRST_LIMIT.max(HEADROOM * f64::from(running));
+        Self::starting_at(FIRST_LIMIT.max(HEADROOM * f64::from(running)))
+    }
+
+    pub(super) fn starting_at(limit: f64) -> Self {
+        let limit = limit.max(MIN_LIMIT);
         Self { limit, ceiling: f64::INFINITY, baseline: None, probe: None, rounds_to_probe: 0, overloaded: false }
     }
 
@@ -82,10 +86,12 @@ impl Search {
         let baseline = self.baseline.get_or_insert(reading.latency);
         if reading.latency < RELIEF * *baseline {
             // The service has become faster. Even this reading may hold a queue, so a probe is due.
-            (*baseline, self.rounds_to_probe) = (reading.latency, 0);
+            *baseline = reading.latency;
+            self.rounds_to_probe = 0;
         }
         *baseline -= FALL * (*baseline - reading.latency).max(0.0);
-        let (slowdown, served) = (reading.latency / *baseline, reading.throughput() * *baseline);
+        let slowdown = reading.latency / *baseline;
+        let served = reading.throughput() * *baseline;
         self.rounds_to_probe = self.rounds_to_probe.saturating_sub(1);
         self.overloaded = saturated && (self.overloaded || slowdown >= QUEUEING);
         if slowdown < QUEUEING {
@@ -102,7 +108,8 @@ impl Search {
             return self.halve(reading);
         }
         let baseline = reading.latency.min(before.latency);
-        (self.baseline, self.rounds_to_probe) = (Some(baseline), ROUNDS_BETWEEN_PROBES);
+        self.baseline = Some(baseline);
+        self.rounds_to_probe = ROUNDS_BETWEEN_PROBES;
         self.set_limit(HEADROOM * baseline * before.throughput().max(reading.throughput()));
     }
 

@@ -9,7 +9,7 @@ use crate::context::deadline;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::inner_accessors;
-use crate::{BoxError, Error, UntilResponse};
+use crate::{BoxError, Error, Priority, UntilResponse};
 
 /// Limits how many calls to the inner service run at once. Made by [`BulkheadLayer`].
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let BulkheadLayer { permits, attach } = &self.layer;
-        match permits.enter(deadline::at()) {
+        match permits.enter(Priority::Normal, deadline::at()) {
             Entrance::Now(permit) => {
                 let observer = Observer::start(permits);
                 ResponseFuture::sent(Dispatch::shared(&mut self.inner, request), Some(permit), observer, *attach)

@@ -19,6 +19,8 @@ pub(crate) struct Call {
     pub(crate) exhausted: bool,
     /// This call, or one made inside it, will be redriven.
     pub(crate) dead_lettered: bool,
+    /// This call, or one made inside it, failed and was told not to try again before this time.
+    pub(crate) retry_at: Time,
     /// Its service's `call` has not returned yet.
     pub(super) is_starting: bool,
     /// Set once a part of the call runs in another task.
@@ -39,6 +41,7 @@ impl Call {
         attempt: 1,
         exhausted: false,
         dead_lettered: false,
+        retry_at: Time::PAST,
         is_starting: false,
         shared: None,
     };
@@ -61,6 +64,7 @@ impl Call {
         with(|outer| {
             outer.exhausted |= self.exhausted;
             outer.dead_lettered |= self.dead_lettered;
+            outer.retry_at = outer.retry_at.max(self.retry_at);
         });
     }
 
@@ -81,7 +85,7 @@ impl Call {
                     ambient.has_call.set(self.had_outer);
                 });
                 self.place.exchange_flags();
-                if self.place.exhausted {
+                if self.place.exhausted || self.place.retry_at != Time::PAST {
                     self.place.pass_up();
                 }
             }
@@ -134,6 +138,10 @@ pub(crate) fn set_attempt(number: u32) {
 
 pub(crate) fn mark_exhausted() {
     with(|call| call.exhausted = true);
+}
+
+pub(crate) fn mark_told_to_wait(wait: std::time::Duration) {
+    with(|call| call.retry_at = call.retry_at.max(Time::now().plus(wait)));
 }
 
 pub(crate) fn mark_dead_lettered() {

@@ -258,8 +258,10 @@ impl Batch {
         // In a task of its own, so that the permit is held for as long as the store holds the records in memory.
         let task = tokio::spawn({
             let queue = Arc::clone(&queue);
+            let work = queue.letters.drain().track(crate::drain::Work::DeadLetter, &queue.reporter);
             async move {
                 let _permit = permit;
+                let _work = work;
                 let ids = queue.watchdog.observe(queue.letters.commit(changes)).await?;
                 Ok(arrivals.into_iter().zip(ids).map(|(arrival, id)| arrival.announce(id)).collect())
             }

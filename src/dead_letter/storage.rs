@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 use super::{Content, Filter, Letter, QueueStats};
 use crate::StoreError;
 use crate::context::journal::{History, Protocol};
+use crate::drain::Drains;
 use crate::lease::StoreFuture;
 
-pub(crate) trait Letters: Records + DueRecords + Batches + Send + Sync {}
+pub(crate) trait Letters: Records + DueRecords + Batches + Drains + Send + Sync {}
 
 /// Making, leasing, reading and removing records.
 pub(crate) trait Records {

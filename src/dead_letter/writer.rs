@@ -14,6 +14,7 @@ use super::storage::{Lease, NewRecord, State};
 use crate::byte_budget::BytePermit;
 use crate::context::call;
 use crate::context::journal::History;
+use crate::drain::Work;
 use crate::event::EventKind;
 use crate::lease::{StoreFuture, renew_until, retry_write};
 use crate::receipt::Stored;
@@ -60,7 +61,9 @@ impl RecordWriter {
     pub(super) fn spawn(self, ahead: Option<(Insert, oneshot::Sender<()>)>) -> WriterHandle {
         let (last_write, last_write_receiver) = oneshot::channel();
         let (stored_sender, stored) = oneshot::channel();
+        let work = self.queue.letters.drain().track(Work::DeadLetter, &self.queue.reporter);
         call::spawn(async move {
+            let _work = work;
             let stored = self.run(ahead, last_write_receiver).await;
             _ = stored_sender.send(stored);
         });

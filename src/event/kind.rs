@@ -83,6 +83,15 @@ pub enum EventKind {
         /// What is missing, and how to supply it.
         advice: &'static str,
     },
+    /// A server found that it is overloaded, and began to shed requests.
+    #[non_exhaustive]
+    Overloaded {
+        /// The requests that it lets run at once, for now.
+        limit: u32,
+    },
+    /// A server that was overloaded lifted its limit.
+    #[non_exhaustive]
+    OverloadEnded {},
     /// A request that failed was stored.
     #[non_exhaustive]
     DeadLettered {
@@ -125,6 +134,12 @@ pub enum EventKind {
     StoreFailed {
         /// Why not.
         error: StoreError,
+    },
+    /// A drain's limit passed while this piece of work was still under way.
+    #[non_exhaustive]
+    DrainOverrun {
+        /// What kind of work it is, in words.
+        work: &'static str,
     },
     /// This process reached its fleet's Redis.
     #[non_exhaustive]
@@ -177,6 +192,10 @@ impl fmt::Display for EventKind {
             Self::ChaosInjected { failed: true, .. } => f.write_str("CHAOS IS ON: made a call fail"),
             Self::ChaosInjected { latency, .. } => write!(f, "CHAOS IS ON: delayed a call by {}", pretty(*latency)),
             Self::CallerUnknown { advice } => write!(f, "cannot tell who is calling: {advice}"),
+            Self::Overloaded { limit } => {
+                write!(f, "overloaded: running {limit} requests at once, and shedding the rest")
+            }
+            Self::OverloadEnded {} => f.write_str("no longer overloaded"),
             Self::DeadLettered { receipt } => receipt.fmt(f),
             Self::Reprocessed { id, .. } => write!(f, "delivered dead letter {}", id.escape_debug()),
             Self::Parked { id, outcome, .. } => {
@@ -190,6 +209,7 @@ impl fmt::Display for EventKind {
             Self::Replayed {} => f.write_str("answered a duplicate with the stored response"),
             Self::StoreFailed { error } => write!(f, "could not use the store: {error}"),
             Self::StoreRecovered {} => f.write_str("the store takes writes again"),
+            Self::DrainOverrun { work } => write!(f, "stopped waiting for {work}"),
             Self::FleetJoined {} => f.write_str("sharing state with the fleet"),
             Self::FleetLost { cause } => write!(f, "going on without the fleet: {}", cause.escape_debug()),
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),

@@ -79,6 +79,9 @@ pub(super) fn record(event: &Event) {
             count("seawall_fallbacks_total", Some(("result", if answered { "answered" } else { "failed" })));
         }
         EventKind::ChaosInjected { .. } => count("seawall_chaos_injections_total", None),
+        EventKind::Overloaded { .. } => metrics::gauge!("seawall_overloaded", vec![policy()]).set(1),
+        EventKind::OverloadEnded {} => metrics::gauge!("seawall_overloaded", vec![policy()]).set(0),
+        EventKind::DrainOverrun { .. } => count("seawall_drain_overruns_total", None),
         EventKind::DeadLettered { .. } => count("seawall_dead_lettered_total", None),
         EventKind::Reprocessed { .. } => count("seawall_reprocessed_total", None),
         EventKind::Parked { .. } => count("seawall_parked_total", None),

@@ -153,12 +153,23 @@ section! {
 
 section! {
     /// A [`RateLimitConfig`] for each caller of a server.
-    pub struct CallerLimitConfig => CallerLimitSettings with base: RateLimitConfig, {
+    pub struct CallerLimitConfig => CallerLimitSettings with base: RateLimitConfig, check check_hops {
         /// Who has a limit of their own: "ip", "identity", "credentials", "header:NAME", or "all" together. Default: ip.
         by: Caller as CallerWord = Caller::Ip,
+        /// How many proxies of yours add an entry to the `x-forwarded-for` or `forwarded` header that `by` names. The
+        /// caller is that many entries from the end. With too high a number, callers can choose who they are. Unset: 1.
+        trusted_hops: u32 as Count<1, 100>,
         /// The most callers to remember. Those that have used least make room. Default: 100000.
         max_keys: u32 as Count<1> = 100_000,
     }
+}
+
+fn check_hops(settings: &CallerLimitSettings) -> Result<(), ConfigError> {
+    if settings.trusted_hops.is_some_and(|hops| hops > 1) && !settings.by.is_forwarded() {
+        let advice = r#"needs a header that lists the hops; write by = "header:x-forwarded-for" or "header:forwarded""#;
+        return Err(ConfigError::at("trusted_hops", advice));
+    }
+    Ok(())
 }
 
 impl CallerLimitConfig {
@@ -233,7 +244,7 @@ impl Codec<Method> for MethodName {
     }
 }
 
-struct PathPattern;
+pub(crate) struct PathPattern;
 
 impl Codec<String> for PathPattern {
     fn parse(value: &Value) -> Result<String, ConfigError> {

@@ -186,7 +186,7 @@ impl Unpack for Http {
         let mut request = letter.request().ok_or("it is not an HTTP request")?;
         // With force, a request may be sent once more, and must still not be retried.
         let options = CallOptions::new().repeatable(letter.is_repeatable()).key(&*letter.content.target);
-        request.extensions_mut().insert(options);
+        request.extensions_mut().insert(options.priority(crate::Priority::Sheddable));
         request.extensions_mut().insert(Redriven);
         Ok(request)
     }

@@ -8,10 +8,11 @@ use super::server::Problem;
 use super::{Body, Http, HttpFallback};
 use crate::middleware::macros::opaque_debug;
 use crate::middleware::replay::{Prepared, Preparing};
-use crate::{BoxError, Error, Verdict};
+use crate::{BoxError, Error, Priority, Verdict};
 
 type Classifier = dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync;
 type KeyFn = dyn Fn(&RequestHead<'_>) -> Option<String> + Send + Sync;
+type PriorityFn = dyn Fn(&RequestHead<'_>) -> Option<Priority> + Send + Sync;
 type RetryHook = dyn Fn(BeforeRetry) -> Preparing<Request<Body>> + Send + Sync;
 type ProblemHook = dyn Fn(&mut Problem<'_>) + Send + Sync;
 
@@ -20,6 +21,7 @@ pub(crate) struct Hooks {
     pub(super) classify: Option<Arc<Classifier>>,
     pub(super) key: Option<Arc<KeyFn>>,
     pub(super) quota: Option<Arc<KeyFn>>,
+    pub(super) priority: Option<Arc<PriorityFn>>,
     before_retry: Option<Arc<RetryHook>>,
     pub(super) problem: Option<Arc<ProblemHook>>,
     pub(super) fallback: Option<HttpFallback>,
@@ -64,6 +66,14 @@ impl Http {
     pub(crate) fn set_quota_fn(&self, quota: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) {
         let quota: Arc<KeyFn> = Arc::new(quota);
         self.update(|rules| rules.hooks.quota = Some(Arc::clone(&quota)));
+    }
+
+    pub(crate) fn set_priority_fn(
+        &self,
+        priority: impl Fn(&RequestHead<'_>) -> Option<Priority> + Send + Sync + 'static,
+    ) {
+        let priority: Arc<PriorityFn> = Arc::new(priority);
+        self.update(|rules| rules.hooks.priority = Some(Arc::clone(&priority)));
     }
 
     pub(crate) fn set_before_retry<F>(&self, hook: impl Fn(BeforeRetry) -> F + Send + Sync + 'static)

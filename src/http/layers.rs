@@ -152,7 +152,10 @@ impl RateLimitLayer<ByCaller> {
     }
 
     pub(crate) fn apply(&self, settings: &CallerLimitSettings) {
-        self.callers.0.update(|rules| rules.limit_by = settings.by.clone());
+        self.callers.0.update(|rules| {
+            rules.limit_by = settings.by.clone();
+            rules.trusted_hops = settings.trusted_hops.unwrap_or(1);
+        });
         self.handle().set_max_callers(settings.max_keys);
         self.handle().apply(&settings.base);
     }

@@ -91,7 +91,9 @@ pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;
 pub(crate) use self::saved::{SavedHead, SavedRequest};
-pub use self::server::{ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, Problem};
+pub use self::server::{
+    ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, PriorityConfig, Problem,
+};
 #[cfg(feature = "reqwest")]
 pub(crate) use self::target::SavedUrl;
 pub(crate) use self::target::Target;

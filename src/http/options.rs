@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{Extensions, Request};
 
-use crate::Attempts;
+use crate::{Attempts, Priority};
 
 /// Overrides the policy for one request. Put it in the request's extensions.
 ///
@@ -34,6 +34,7 @@ pub struct CallOptions {
     pub(crate) body_total: Option<Duration>,
     pub(crate) key: Option<Arc<str>>,
     pub(crate) hedge: Option<bool>,
+    pub(crate) priority: Priority,
     pub(crate) tenant: Option<Arc<str>>,
     pub(crate) ordering_key: Option<Arc<str>>,
 }
@@ -50,6 +51,7 @@ impl CallOptions {
             body_total: None,
             key: None,
             hedge: None,
+            priority: Priority::Normal,
             tenant: None,
             ordering_key: None,
         }
@@ -96,6 +98,12 @@ impl CallOptions {
     /// Its body must be in memory.
     pub fn hedge(self, hedge: bool) -> Self {
         Self { hedge: Some(hedge), ..self }
+    }
+
+    /// Sets its place in the queue of a client policy's bulkhead. The highest priority goes first, and in a full queue
+    /// it takes the place of the lowest. The server is not told.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
     }
 
     /// Names the tenant in its dead letter, for filters.

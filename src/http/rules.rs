@@ -8,6 +8,7 @@ use http::{HeaderName, HeaderValue, Request};
 
 use super::config::{HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySettings, TimeoutSettings};
 use super::hooks::Hooks;
+use super::server::{PriorityConfig, PrioritySettings};
 use super::{
     CallOptions, Caller, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt,
     Target, TimeoutConfig,
@@ -45,6 +46,8 @@ pub(crate) struct Rules {
     pub(crate) fallback_enabled: bool,
     pub(crate) chaos_status: Option<u16>,
     pub(crate) limit_by: Caller,
+    pub(crate) trusted_hops: u32,
+    pub(crate) priority: PrioritySettings,
     pub(crate) hooks: Hooks,
     pub(crate) reporter: Reporter,
 }
@@ -68,6 +71,8 @@ impl Http {
             fallback_enabled: true,
             chaos_status: None,
             limit_by: Caller::All,
+            trusted_hops: 1,
+            priority: PriorityConfig::default().resolve(),
             hooks: Hooks::default(),
             reporter,
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::http::{
     CallerLimitConfig, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
-    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, SlowAttempt, TimeoutConfig,
+    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, PriorityConfig, SlowAttempt, TimeoutConfig,
 };
 use crate::settings::codec::{Count, Flag, Nested, Text, TimeLimit, Word};
 use crate::settings::{ConfigError, Section, section};
@@ -87,12 +87,27 @@ section! {
         @into breaker: HttpBreakerConfig as Nested,
         /// A limit on concurrent requests, for all routes of the policy together.
         @into bulkhead: HttpBulkheadConfig as Nested = Default::default(),
+        /// Protection from overload that needs no limit to be given.
+        overload: OverloadConfig as Nested = Default::default(),
+        /// Which requests are served first, and which are shed first.
+        priority: PriorityConfig as Nested = Default::default(),
         /// A rate limit for each caller. Unset: no limit.
         @into rate_limit: CallerLimitConfig as Nested,
         /// Runs a request once for each `Idempotency-Key`, with the keys in the store. Unset: the header is ignored.
         idempotency: IdempotencyConfig as Nested,
         /// Switches the program's fallback off and on.
         fallback: FallbackConfig as Nested = Default::default(),
+    }
+}
+
+section! {
+    /// A server's protection from overload.
+    ///
+    /// It refuses nothing while callers get their answers. Once latency has climbed with concurrency and requests time
+    /// out or lose their callers, it finds a limit for the routes in trouble, sheds the rest, and lifts it afterwards.
+    pub struct OverloadConfig => OverloadSettings {
+        /// Whether it acts. Default: true, unless the bulkhead is off or its `max_concurrent` or `adaptive` is given.
+        enabled: bool as Flag = true,
     }
 }
 
@@ -180,9 +195,17 @@ impl PolicyConfig for ServerConfig {
             self.timeout.get_or_insert_default().enabled = Some(false);
             self.bulkhead.get_or_insert_default().base.enabled = Some(false);
             self.fallback.get_or_insert_default().enabled = Some(false);
+            self.overload.get_or_insert_default().enabled = Some(false);
             (self.breaker, self.rate_limit, self.idempotency) = (None, None, None);
         }
         self.rate_limit.iter_mut().for_each(CallerLimitConfig::complete);
+        // A limit that the user chose keeps its meaning.
+        let has_own_limit = self.bulkhead.as_ref().is_some_and(|HttpBulkheadConfig { base, .. }| {
+            base.enabled == Some(false) || base.max_concurrent.is_some() || base.adaptive.is_some()
+        });
+        if has_own_limit {
+            self.overload.get_or_insert_default().enabled.get_or_insert(false);
+        }
         Ok(())
     }
 }

@@ -25,7 +25,7 @@ pub use self::client::AttemptsHandle;
 pub use self::client::{Client, ClientFuture, ClientLayer};
 #[cfg(feature = "grpc")]
 pub use self::client::{GrpcClient, GrpcFuture};
-pub use self::config::{ClientConfig, ClientTimeoutConfig, ServerConfig};
+pub use self::config::{ClientConfig, ClientTimeoutConfig, OverloadConfig, ServerConfig};
 #[cfg(feature = "config")]
 pub use self::file::Watch;
 #[cfg(feature = "config")]

@@ -9,7 +9,7 @@ use super::{ClientLayer, ServerLayer, Settings, Snapshot, Watch, file};
 use crate::event::{Event, EventKind, Listener, Reporter};
 use crate::middleware::macros::opaque_debug;
 use crate::sync::Mutex;
-use crate::{ConfigError, Store};
+use crate::{ConfigError, Drain, Store};
 
 /// Named client and server policies, whose settings can change while the program runs.
 ///
@@ -61,7 +61,8 @@ impl Policies {
 
     fn start(settings: Settings, loaded: Option<(PathBuf, String)>) -> Result<Self, ConfigError> {
         let reporter = Reporter::default();
-        Ok(Self(Arc::new(Shared { registry: Mutex::new(Registry::new(settings, &reporter)?), loaded, reporter })))
+        let registry = Registry::new(settings, &reporter)?;
+        Ok(Self(Arc::new(Shared { registry: Mutex::new(registry), loaded, reporter })))
     }
 
     /// The client policy `name`. Every layer returned for one name is the same policy.
@@ -79,6 +80,11 @@ impl Policies {
     /// The store that the settings name, to read its dead letters or to give a layer of your own a queue in it.
     pub fn store(&self) -> Option<Store> {
         self.0.registry.lock().store.clone()
+    }
+
+    /// Stops the work of all these policies cleanly, when the process is to end.
+    pub fn drain(&self) -> Drain {
+        self.0.registry.lock().drain.clone()
     }
 
     /// Applies each change to the file within two seconds, until the returned guard is dropped.

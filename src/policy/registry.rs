@@ -9,13 +9,15 @@ use crate::event::{Listener, Reporter};
 #[cfg(feature = "redis")]
 use crate::fleet::Fleet;
 use crate::settings::Section;
-use crate::{ConfigError, Store};
+use crate::{ConfigError, Drain, Store};
 
 pub(super) struct Registry {
     pub(super) settings: Settings,
     pub(super) clients: Named<ClientLayer>,
     pub(super) servers: Named<ServerLayer>,
     pub(super) store: Option<Store>,
+    /// The store's, if there is one.
+    pub(super) drain: Drain,
     #[cfg(feature = "redis")]
     fleet: Option<Fleet>,
     listeners: Vec<Listener>,
@@ -31,13 +33,15 @@ impl Registry {
     pub(super) fn new(settings: Settings, reporter: &Reporter) -> Result<Self, ConfigError> {
         let all = settings.completed()?;
         let store = all.store.map(|store| store.resolve().unopened().map_err(|error| error.under("store")));
+        let store = store.transpose()?;
         #[cfg(feature = "redis")]
         let fleet = Some(Section::resolve_or_off(all.fleet.as_ref())).filter(|fleet| fleet.enabled);
         let mut registry = Self {
             settings: settings.clone(),
             clients: Named(BTreeMap::new()),
             servers: Named(BTreeMap::new()),
-            store: store.transpose()?,
+            drain: store.as_ref().map_or_else(Drain::new, Store::drain),
+            store,
             #[cfg(feature = "redis")]
             fleet: fleet
                 .map(|fleet| Fleet::start(fleet, reporter.clone()).map_err(|error| error.under("fleet")))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::breaker::BreakerSnapshot;
-use crate::bulkhead::BulkheadSnapshot;
+use crate::bulkhead::{BulkheadSnapshot, OverloadSnapshot};
 use crate::hedge::HedgeSnapshot;
 use crate::pause::PauseSnapshot;
 use crate::rate_limit::RateLimitSnapshot;
@@ -75,6 +75,8 @@ pub struct OriginSnapshot {
 pub struct ServerSnapshot {
     /// Its permits and queue.
     pub bulkhead: BulkheadSnapshot,
+    /// The limit that it has put on routes in trouble, while there is one.
+    pub overload: Option<OverloadSnapshot>,
     /// The breaker of each route that has been called, such as `"GET /orders/{id}"`.
     pub breakers: BTreeMap<String, BreakerSnapshot>,
     /// Its callers' rate limits, if it has them.

@@ -84,6 +84,11 @@ impl Store {
         Queue { letters: self.0.clone(), name: name.into() }
     }
 
+    /// Stops the work that uses this store cleanly, when the process is to end.
+    pub fn drain(&self) -> crate::Drain {
+        self.0.drain().clone()
+    }
+
     /// Its idempotency keys, for an [`IdempotencyLayer`](crate::IdempotencyLayer).
     pub fn idempotency_keys(&self) -> KeyStore {
         KeyStore(self.0.clone())

@@ -7,6 +7,7 @@ mod layers;
 mod never_worse;
 mod one_liners;
 mod operations;
+mod overload;
 mod settings;
 mod store;
 mod support;

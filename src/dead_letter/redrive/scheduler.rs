@@ -19,6 +19,7 @@ use super::{Fate, Redrive, RedriveReport};
 use crate::StoreError;
 use crate::dead_letter::storage::{Candidate, Due, Letters};
 use crate::dead_letter::{Letter, Status};
+use crate::drain::Work;
 use crate::time::Time;
 
 /// The due records that are read for an origin at a time.
@@ -225,6 +226,9 @@ impl<Req: Send + 'static> Scheduler<Req> {
 
     /// Gives one origin its turn. Returns when the next turn can be: `NEVER` if that depends on a message.
     async fn take_turn(&mut self) -> Result<Time, StoreError> {
+        if !self.letters.drain().is_ready() {
+            return Ok(Time::NEVER);
+        }
         let schedule = self.schedule();
         let Some(origin) = self.origins.next_turn(schedule.limits) else { return Ok(Time::NEVER) };
         if self.origins.get(&origin).candidates.is_empty() {
@@ -277,9 +281,15 @@ impl<Req: Send + 'static> Scheduler<Req> {
         if !self.due.in_background && !self.tried.insert(candidate.position) {
             return Ok(false);
         }
+        let Some(work) = self.letters.drain().track_unless_begun(Work::Delivery, &self.redrive.queue.reporter) else {
+            return Ok(false);
+        };
         let slot = self.origins.start(origin);
         let sender = self.sender.clone();
-        let on_end = move |delivery| _ = sender.send(Message::Finished(slot, delivery));
+        let on_end = move |delivery| {
+            _ = sender.send(Message::Finished(slot, delivery));
+            drop(work);
+        };
         delivery::start(Arc::clone(&self.redrive), candidate, &mut self.sends, on_end);
         Ok(true)
     }

@@ -12,6 +12,7 @@ use super::layer::Shared;
 use super::storage::{Claim, ExistingKey, StoredResponse};
 use crate::StoreError;
 use crate::context::call;
+use crate::drain::WorkGuard;
 use crate::lease::{renew_until, retry_write, stopped, within};
 
 pub(super) enum ClaimOutcome {
@@ -46,11 +47,16 @@ impl ClaimGuard {
 }
 
 /// Claims the key, or finds who has.
-pub(super) async fn claim(shared: &Arc<Shared>, claim: Claim) -> Result<ClaimOutcome, StoreError> {
+pub(super) async fn claim(shared: &Arc<Shared>, claim: Claim, work: WorkGuard) -> Result<ClaimOutcome, StoreError> {
     let settings = shared.settings.load_full();
     let store_timeout = settings.store_timeout;
     let (reply, outcome) = oneshot::channel();
-    call::spawn(write_claim(Arc::clone(shared), settings, claim, reply));
+    let writes = write_claim(Arc::clone(shared), settings, claim, reply);
+    // This task outlasts the handler, so a drain that waits for it waits for both.
+    call::spawn(async move {
+        writes.await;
+        drop(work);
+    });
     within(store_timeout, outcome).await?.map_err(stopped)?
 }
 

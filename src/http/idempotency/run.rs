@@ -14,6 +14,7 @@ use super::layer::Shared;
 use super::storage::{Claim, ExistingKey, StoredResponse};
 use crate::byte_budget::BytePermit;
 use crate::context::call;
+use crate::drain::Work;
 use crate::event::EventKind;
 use crate::http::body::{Buffered, Buffering, Shortfall, is_event_stream};
 use crate::http::head::Head;
@@ -49,10 +50,11 @@ where
     let request = Request::from_parts(head, B::from_body(body.into_body()));
 
     // From the claim on, the work goes on even if the client leaves.
+    let work = keys.drain().track(Work::KeyedRequest, shared.reporter());
     let task = call::spawn(async move {
         let _memory = memory;
         let owner = uuid::Uuid::new_v4().to_string();
-        match claim(&shared, Claim { id, fingerprint: fingerprint.clone(), owner }).await {
+        match claim(&shared, Claim { id, fingerprint: fingerprint.clone(), owner }, work).await {
             Ok(ClaimOutcome::Granted(guard)) => {
                 let result = Dispatch::owned(inner, request).await.map(|response| response.map(Body::new));
                 record_result(&shared, guard, result).await

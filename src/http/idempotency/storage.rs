@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::drain::Drains;
 use crate::lease::StoreFuture;
 use crate::middleware::macros::opaque_debug;
 
@@ -15,7 +16,7 @@ pub struct KeyStore(pub(crate) Arc<dyn Keys>);
 opaque_debug!(KeyStore);
 
 /// Each method is atomic, and what it writes is durable when it returns.
-pub(crate) trait Keys: Send + Sync {
+pub(crate) trait Keys: Drains + Send + Sync {
     /// A collision-resistant digest. Only digests of callers, keys and requests are stored.
     fn digest(&self, parts: &[&[u8]]) -> Vec<u8>;
 

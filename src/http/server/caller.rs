@@ -3,13 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, COOKIE};
-use http::{Extensions, HeaderName, Request, StatusCode};
+use http::header::COOKIE;
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, StatusCode};
 
 use super::problem::Rejection;
 use crate::event::{EventKind, Reporter};
-use crate::http::Http;
 use crate::http::config::Header;
+use crate::http::{Http, credentials};
 use crate::middleware::macros::opaque_debug;
 use crate::rate_limit::Callers;
 use crate::settings::codec::Codec;
@@ -40,11 +40,12 @@ pub enum Caller {
     Ip,
     /// By the [`Identity`] in the request's extensions. Written `"identity"`.
     Identity,
-    /// By the `Authorization` and `X-Api-Key` headers, or else the cookies. A refreshed token is a new caller, and so
-    /// is anyone who adds a header of these: a rate limit that must hold needs `Identity`. Written `"credentials"`.
+    /// By the `Authorization` and `X-Api-Key` headers, or else the cookies, or else another API key such as `Api-Key`. A
+    /// refreshed token is a new caller, and so is anyone who adds a header of these: a rate limit that must hold needs
+    /// `Identity`. Written `"credentials"`.
     Credentials,
     /// By a header that callers cannot forge, because your proxy sets it. Of `x-forwarded-for` and `forwarded`, only
-    /// the last entry counts. Written `"header:x-tenant"`.
+    /// the last entry counts, or the one that `rate_limit.trusted_hops` picks. Written `"header:x-tenant"`.
     Header(HeaderName),
 }
 
@@ -56,24 +57,32 @@ impl Caller {
         setting: &'static str,
         reporter: &Reporter,
     ) -> Result<Vec<u8>, Error> {
-        let values = |name: &HeaderName| request.headers().get_all(name).iter().map(|value| value.as_bytes());
-        let joined = |name: &HeaderName| values(name).collect::<Vec<_>>().join(&b',');
+        self.behind_proxies(1, request, setting, reporter)
+    }
+
+    /// Whether it names a header to which each proxy adds an entry.
+    pub(crate) fn is_forwarded(&self) -> bool {
+        matches!(self, Self::Header(name) if name == "x-forwarded-for" || name == "forwarded")
+    }
+
+    fn behind_proxies<B>(
+        &self,
+        trusted_hops: u32,
+        request: &Request<B>,
+        setting: &'static str,
+        reporter: &Reporter,
+    ) -> Result<Vec<u8>, Error> {
+        let headers = request.headers();
         let (found, advice) = match self {
             Self::All => return Ok(Vec::new()),
             Self::Ip => (peer_address(request.extensions()).map(network).unwrap_or_default(), NO_ADDRESS),
             Self::Identity => {
                 let identity = request.extensions().get().map(|Identity(id)| id.as_bytes().to_vec());
-                (identity.unwrap_or_default(), "insert a seawall::http::Identity into the request, in an earlier layer")
+                (identity.unwrap_or_default(), NO_IDENTITY)
             }
-            Self::Credentials => {
-                let tokens = [AUTHORIZATION, HeaderName::from_static("x-api-key")].map(|name| joined(&name));
-                let found = if tokens.iter().all(Vec::is_empty) { joined(&COOKIE) } else { tokens.join(&b'\n') };
-                (found, "the request has no Authorization, X-Api-Key or Cookie header")
-            }
-            Self::Header(name) if name == "x-forwarded-for" || name == "forwarded" => {
-                (last_hop(&joined(name)), NO_HEADER)
-            }
-            Self::Header(name) => (as_network(&joined(name)), NO_HEADER),
+            Self::Credentials => (credentials_of(headers), NO_CREDENTIALS),
+            Self::Header(name) if self.is_forwarded() => (hop(&joined(headers, name), trusted_hops), NO_HEADER),
+            Self::Header(name) => (as_network(&joined(headers, name)), NO_HEADER),
         };
         if !found.is_empty() {
             return Ok(found);
@@ -91,6 +100,27 @@ impl Caller {
 const NO_ADDRESS: &str = "the request has no peer address; with axum, turn on seawall's `axum` feature and serve \
     `app.into_make_service_with_connect_info::<SocketAddr>()`, or else insert the SocketAddr into its extensions";
 const NO_HEADER: &str = "the request lacks the header that the settings name; have your proxy set it";
+const NO_IDENTITY: &str = "insert a seawall::http::Identity into the request, in an earlier layer";
+const NO_CREDENTIALS: &str = "the request has no Authorization header, API key or cookie";
+
+fn joined(headers: &HeaderMap, name: &HeaderName) -> Vec<u8> {
+    let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
+    values.join(&b',')
+}
+
+/// The result is part of a stored idempotency key, so the order of these choices never changes.
+fn credentials_of(headers: &HeaderMap) -> Vec<u8> {
+    let tokens: Vec<_> = credentials::identifying().map(|name| joined(headers, &name)).collect();
+    let (usual, others) = tokens.split_at(2);
+    let cookies = joined(headers, &COOKIE);
+    if usual.iter().any(|token| !token.is_empty()) {
+        usual.join(&b'\n')
+    } else if cookies.is_empty() && others.iter().any(|token| !token.is_empty()) {
+        tokens.join(&b'\n').trim_ascii_end().to_vec()
+    } else {
+        cookies
+    }
+}
 
 fn peer_address(extensions: &Extensions) -> Option<IpAddr> {
     let address = extensions.get::<SocketAddr>().copied();
@@ -118,11 +148,24 @@ fn as_network(value: &[u8]) -> Vec<u8> {
     text.trim_matches(['[', ']']).parse().or_else(|_| with_port()).map_or_else(|_| value.to_vec(), network)
 }
 
-/// The entry that the nearest proxy added. The caller can make up the others.
-fn last_hop(value: &[u8]) -> Vec<u8> {
-    let hop = value.rsplit(|&byte| byte == b',').next().unwrap_or_default().to_ascii_lowercase();
-    let mut parameters = hop.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
-    as_network(parameters.find_map(|parameter| parameter.strip_prefix(b"for=")).unwrap_or(hop.trim_ascii()))
+/// The address in the entry that the furthest trusted proxy added. The caller can make up the entries before it.
+///
+/// A list that is too short came through fewer proxies, so its first entry is the caller.
+fn hop(list: &[u8], trusted_hops: u32) -> Vec<u8> {
+    let entry = split_from_the_end(list, b',').take(trusted_hops as usize).last().unwrap_or_default();
+    let entry = entry.to_ascii_lowercase();
+    let address = split_from_the_end(&entry, b';').find_map(|parameter| parameter.trim_ascii().strip_prefix(b"for="));
+    as_network(address.unwrap_or(entry.trim_ascii()))
+}
+
+/// Splits at each `separator` that is outside quotes. It starts at the end, so that a quote which the caller left open
+/// cannot swallow what the proxies wrote.
+fn split_from_the_end(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut is_quoted = false;
+    text.rsplit(move |&byte| {
+        is_quoted ^= byte == b'"';
+        byte == separator && !is_quoted
+    })
 }
 
 /// Tells callers apart as `rate_limit.by` says. `RateLimitLayer::per_caller` supplies it.
@@ -132,7 +175,7 @@ pub struct ByCaller(pub(crate) Http);
 impl<B> Callers<Request<B>> for ByCaller {
     fn caller(&self, request: &Request<B>) -> Result<u64, Error> {
         let rules = self.0.rules();
-        let caller = rules.limit_by.of(request, "rate_limit.by", &rules.reporter)?;
+        let caller = rules.limit_by.behind_proxies(rules.trusted_hops, request, "rate_limit.by", &rules.reporter)?;
         Ok(digest::of_bytes(&caller))
     }
 }

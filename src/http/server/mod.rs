@@ -2,12 +2,15 @@
 
 mod caller;
 mod handler;
+mod priority;
 mod problem;
 mod respond;
 
 pub(crate) use self::caller::CallerWord;
 pub use self::caller::{ByCaller, Caller, Identity};
 pub(crate) use self::handler::{from_handler, watch_request_body};
+pub use self::priority::PriorityConfig;
+pub(crate) use self::priority::{PrioritySettings, route_hash};
 pub use self::problem::Problem;
 pub(crate) use self::problem::{NeverRan, Rejection};
 pub use self::respond::{ErrorResponse, ErrorResponseFuture, ErrorResponseLayer};

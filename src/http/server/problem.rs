@@ -103,6 +103,16 @@ fn invitation(error: &Error) -> Option<Duration> {
         .then(|| error.retry_after().unwrap_or(UNKNOWN_WAIT))
 }
 
+/// The wait that a call inside the handler was given. The handler has run, so this invites no retry.
+fn passed_on_wait(error: &Error) -> Option<Duration> {
+    error.retry_after().filter(|_| error.is_outbound())
+}
+
+/// Rounded up, so that nobody comes back early.
+pub(super) fn whole_seconds(wait: Duration) -> u64 {
+    ceil_millis(wait).div_ceil(1000).max(1)
+}
+
 pub(super) fn http_response(error: &Error) -> Response<Body> {
     let (status, detail) = describe(error);
     let code = status.as_u16();
@@ -112,13 +122,15 @@ pub(super) fn http_response(error: &Error) -> Response<Body> {
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
     if let Some(wait) = invitation(error) {
-        let seconds = ceil_millis(wait).div_ceil(1000).max(1);
+        let seconds = whole_seconds(wait);
         response.headers_mut().insert(RETRY_AFTER, seconds.into());
         if status == StatusCode::TOO_MANY_REQUESTS {
             let quota = HeaderValue::try_from(format!(r#""default";r=0;t={seconds}"#)).expect("plain ASCII");
             response.headers_mut().insert("ratelimit", quota);
         }
         invite_retry(&mut response);
+    } else if let Some(wait) = passed_on_wait(error) {
+        response.headers_mut().insert(RETRY_AFTER, whole_seconds(wait).into());
     }
     response
 }
@@ -144,6 +156,8 @@ pub(super) fn grpc_response(error: &Error) -> Response<Body> {
     if let Some(wait) = invitation(error) {
         headers.insert(grpc::PUSHBACK, ceil_millis(wait).into());
         invite_retry(&mut response);
+    } else if let Some(wait) = passed_on_wait(error) {
+        headers.insert(grpc::PUSHBACK, ceil_millis(wait).into());
     }
     response
 }

@@ -3,8 +3,10 @@
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use http::{HeaderValue, Request, Response};
+use http::header::RETRY_AFTER;
+use http::{HeaderValue, Request, Response, StatusCode};
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -16,6 +18,7 @@ use crate::http::classify::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
 use crate::http::{Body, Http, Rules, grpc, request_id};
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::time::{Time, ceil_millis};
 use crate::{BoxError, Error, Health};
 
 /// Turns errors into responses, so that seawall's layers fit under axum with no `HandleErrorLayer`.
@@ -27,7 +30,7 @@ use crate::{BoxError, Error, Health};
 /// | Breaker open, bulkhead full | 503 | `Retry-After`, `X-Should-Retry: true` |
 /// | Rate limit | 429 | `Retry-After`, `RateLimit`, `X-Should-Retry: true` |
 /// | Timeout | 504 | |
-/// | A client call's error, returned by the handler | 502, 503 or 504 | |
+/// | A client call's error, returned by the handler | 502, 503 or 504 | `Retry-After`, if the call was told to wait |
 /// | Any other error | 500 | |
 /// | Any 5xx, after a client call in the handler used its retries or was told not to retry | unchanged | `X-Should-Retry: false` |
 ///
@@ -159,6 +162,7 @@ pub(crate) fn respond(rules: &Rules, result: Result<Response<Body>, Error>, is_g
     };
     let returned = response.extensions_mut().remove::<Returned>();
     let error = error.as_ref().or(returned.as_ref().map(|returned| &*returned.0));
+    pass_wait_on(&mut response);
     if let Some(error) = error
         && let Some(hook) = &rules.hooks.problem
         && !is_grpc
@@ -169,6 +173,25 @@ pub(crate) fn respond(rules: &Rules, result: Result<Response<Body>, Error>, is_g
     rules.reporter.emit(finished);
     advise(&mut response, call::with(|call| call.exhausted).unwrap_or(false));
     response
+}
+
+/// Tells the caller of a handler that failed how long a call inside the handler was told to wait.
+#[inline]
+fn pass_wait_on(response: &mut Response<Body>) {
+    let retry_at = call::with(|call| call.retry_at).unwrap_or(Time::PAST);
+    if retry_at == Time::PAST {
+        return;
+    }
+    let wait = retry_at.since(Time::now());
+    let status = response.status();
+    if wait.is_zero() || wait == Duration::MAX {
+        return;
+    }
+    if grpc::failure(response.headers()).is_some_and(|status| grpc::health(status) != Health::Success) {
+        response.headers_mut().entry(grpc::PUSHBACK).or_insert(ceil_millis(wait).into());
+    } else if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        response.headers_mut().entry(RETRY_AFTER).or_insert(problem::whole_seconds(wait).into());
+    }
 }
 
 /// Leaves only advice on retrying that is true of this server.

@@ -13,9 +13,10 @@ use crate::policy::keys::PerKey;
 use crate::policy::preset::{Preset, Storage};
 use crate::policy::{ServerConfig, ServerSnapshot};
 use crate::settings::Section;
-use crate::{ConfigError, Control, Error, ErrorKind, Verdict};
+use crate::{ConfigError, Control, Error, ErrorKind, Priority, Verdict};
 
-/// The whole protection for HTTP and gRPC routes: a time limit and a bulkhead. Settings can add a circuit breaker for
+/// The whole protection for HTTP and gRPC routes: a time limit, a bulkhead, and
+/// [shedding under overload](crate::policy::OverloadConfig). Settings can add a circuit breaker for
 /// each route, a rate limit for each caller, and [idempotency keys](crate::IdempotencyLayer). Its errors become
 /// [responses](crate::http::ErrorResponseLayer), so it needs no `HandleErrorLayer`.
 ///
@@ -66,6 +67,21 @@ impl ServerLayer {
         self
     }
 
+    /// Gives each request the priority that `priority` returns. For `None`, the `priority` settings decide.
+    ///
+    /// ```
+    /// use seawall::{Priority, ServerLayer};
+    ///
+    /// let layer = ServerLayer::default()
+    ///     .priority_by(|request| request.headers().contains_key("sec-purpose").then_some(Priority::Sheddable));
+    /// ```
+    #[must_use]
+    pub fn priority_by(self, priority: impl Fn(&RequestHead<'_>) -> Option<Priority> + Send + Sync + 'static) -> Self {
+        self.policy.http.set_priority_fn(priority);
+        self.policy.refresh();
+        self
+    }
+
     /// Lets `hook` change each error response, and see the error behind it. It is not called for gRPC requests.
     #[must_use]
     pub fn error_response(self, hook: impl Fn(&mut Problem<'_>) + Send + Sync + 'static) -> Self {
@@ -100,11 +116,12 @@ impl ServerLayer {
 
     /// The state of the bulkhead and of each route's breaker now.
     pub fn snapshot(&self) -> ServerSnapshot {
-        let ServerPolicy { http, rate_limit, routes, bulkhead, .. } = &*self.policy;
+        let ServerPolicy { http, rate_limit, routes, bulkhead, overload, .. } = &*self.policy;
         let routes = routes.table.layers().into_iter();
         let breakers = routes.map(|(key, route)| (key.as_str().to_owned(), route.breaker().snapshot()));
         ServerSnapshot {
             bulkhead: bulkhead.handle().snapshot(),
+            overload: overload.snapshot(),
             breakers: breakers.collect(),
             rate_limit: rate_limit.is_enabled().then(|| rate_limit.handle().snapshot()),
             fallback: http.rules().fallback().is_some(),

@@ -1,5 +1,6 @@
 //! The server preset.
 
+mod admission;
 mod layer;
 mod pipeline;
 mod policy;

@@ -1,5 +1,6 @@
 //! What happens to one request to a server, from the outside in.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -8,9 +9,10 @@ use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::admission::Admission;
 use super::policy::ServerPolicy;
 use crate::breaker::Admitted;
-use crate::bulkhead::{Entrance, Observer, Permit};
+use crate::bulkhead::{Observer, Permit};
 use crate::classify::judge_with;
 use crate::context::deadline;
 use crate::context::pipeline::first_poll;
@@ -111,13 +113,9 @@ async fn handle<S: Handler<B>, B: FromBody>(
     let note = breaker.is_counted().then(|| rules.note(&request));
     let waited_before = clock.deadline.waited();
 
-    let permits = &policy.bulkhead.permits;
-    let permit = match permits.enter(clock.deadline.at) {
-        Entrance::Now(permit) => permit,
-        Entrance::Queued(queued) => Box::pin(clock.wait_for(queued)).await?,
-        Entrance::Refused(refusal) => return Err(refusal),
-    };
-    let running = Running { permit, observer: Observer::start(permits) };
+    let mut admission = Admission::new(policy, rules, &request, &clock);
+    let permit = admission.admit(&mut clock).await?;
+    let running = Running { permit, observer: Observer::start(&policy.bulkhead.permits) };
 
     let mut scope = Scope::new(clock.deadline, clock.now);
     let entered = scope.enter_without_timer();
@@ -125,7 +123,13 @@ async fn handle<S: Handler<B>, B: FromBody>(
     drop(entered);
     let mut timed = pin!(Timed::new(scope, from_handler(called)));
     first_poll().await;
-    let result = timed.as_mut().await.map_err(|error| policy.reporter.note_timeout(error));
+    let mut polls = 0_u32;
+    let handled = poll_fn(|cx| {
+        polls = polls.saturating_add(1);
+        timed.as_mut().poll(cx)
+    });
+    let result = handled.await.map_err(|error| policy.reporter.note_timeout(error));
+    admission.finish(result.as_ref().ok().map(ResponseHead::of), clock.now, polls);
 
     let is_streaming = result.as_ref().is_ok_and(|response| response.body().in_memory().is_none());
     let mut guards = Guards::default();

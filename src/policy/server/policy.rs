@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::route::{Route, RouteSettings};
+use crate::bulkhead::overload::{Overload, OverloadOptions};
 use crate::event::Reporter;
 use crate::http::idempotency::OncePerKeyLayer;
 use crate::http::{ByCaller, Http, Rules, UntilBodyEnds};
@@ -24,6 +25,7 @@ pub(super) struct ServerPolicy {
     pub(super) routes: Arc<Keys<Route>>,
     /// One for all routes, since they share one machine.
     pub(super) bulkhead: BulkheadLayer<UntilBodyEnds>,
+    pub(super) overload: Overload,
     pub(super) reporter: Reporter,
 }
 
@@ -36,6 +38,7 @@ impl ServerPolicy {
             rate_limit: RateLimitLayer::with_settings(&rate_limit, http.clone()),
             idempotency: storage.map(|storage| OncePerKeyLayer::new(storage.keys, idempotency, http.clone())),
             bulkhead: BulkheadLayer::with_settings(&settings.bulkhead.resolve(), reporter.clone()),
+            overload: Overload::new(reporter.clone()),
             routes: Keys::new(RouteSettings::new(settings), MAX_ROUTES, "routes", &reporter),
             http,
             reporter,
@@ -48,7 +51,14 @@ impl ServerPolicy {
     pub(super) fn refresh(&self) {
         self.routes.refresh(|RouteSettings { policy: settings, .. }| {
             self.http.update(|rules| write_rules(settings, rules));
-            self.bulkhead.apply(&settings.bulkhead.resolve());
+            let bulkhead = settings.bulkhead.resolve();
+            self.bulkhead.apply(&bulkhead);
+            self.overload.configure(OverloadOptions {
+                enabled: settings.overload.resolve().enabled,
+                // As many may wait for the limit as the bulkhead would have taken in.
+                max_waiting: bulkhead.base.max_concurrent as usize + bulkhead.base.max_queue as usize,
+                has_priorities: self.http.rules().has_priorities(),
+            });
             self.rate_limit.apply(&Section::resolve_or_off(settings.rate_limit.as_ref()));
             if let Some(idempotency) = &self.idempotency {
                 let bulkhead = settings.bulkhead.resolve().base;
@@ -61,5 +71,6 @@ impl ServerPolicy {
 fn write_rules(settings: &ServerSettings, rules: &mut Rules) {
     rules.timeout = settings.timeout.resolve();
     rules.failure_statuses = Section::resolve_or_off(settings.breaker.as_ref()).failure_statuses;
+    rules.priority = settings.priority.resolve();
     rules.fallback_enabled = settings.fallback.resolve().enabled;
 }

@@ -22,6 +22,7 @@ use self::transaction::Step;
 pub(super) use self::transaction::{Fetch, Returned, Steps, run_steps};
 use super::Backend;
 use crate::dead_letter::storage::Letters;
+use crate::drain::{Drain, Drains};
 use crate::lease::{StoreFuture, within};
 use crate::time::{AtomicTime, Time};
 use crate::{StoreError, StoreErrorKind};
@@ -51,11 +52,18 @@ pub(super) trait Engine: Send + Sync + 'static {
 pub(super) struct Sql<E> {
     engine: Arc<E>,
     next_sweep: AtomicTime,
+    drain: Drain,
+}
+
+impl<E> Drains for Sql<E> {
+    fn drain(&self) -> &Drain {
+        &self.drain
+    }
 }
 
 impl<E: Engine> Sql<E> {
     pub(super) fn new(engine: E) -> Self {
-        Self { engine: Arc::new(engine), next_sweep: AtomicTime::new(Time::PAST) }
+        Self { engine: Arc::new(engine), next_sweep: AtomicTime::new(Time::PAST), drain: Drain::new() }
     }
 
     fn read(&self, text: impl FnOnce(&Binder) -> String) -> StoreFuture<'_, Rows> {

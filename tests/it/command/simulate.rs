@@ -50,6 +50,9 @@ async fn an_adaptive_server_stays_useful_at_three_times_its_capacity() {
         "{}",
         overload.0
     );
+    // So does the default server, in the same run.
+    assert!(overload.get("seawall", "capacity_used") >= 0.85, "{}", overload.0);
+    assert!(overload.get("seawall", "recovery_s") <= 3.0, "{}", overload.0);
 }
 
 #[tokio::test]

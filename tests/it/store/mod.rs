@@ -26,6 +26,7 @@ macro_rules! on_both_stores {
     };
 }
 
+mod draining;
 mod enqueue;
 mod fairness;
 mod faults;

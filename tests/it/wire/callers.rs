@@ -101,3 +101,55 @@ async fn axums_mock_of_the_peer_address_is_an_address() {
         assert_eq!(app(&layer).layer(mock).oneshot(from(())).await.unwrap().status(), status);
     }
 }
+
+#[tokio::test]
+async fn trusted_hops_count_back_from_the_nearest_proxy() {
+    let cases = [
+        ("x-forwarded-for", "6.6.6.1, 1.1.1.1, 10.0.0.1", 200),
+        ("x-forwarded-for", "\"6.6.6.2, 1.1.1.1, 10.0.0.2", 429),
+        ("x-forwarded-for", "2.2.2.2, 10.0.0.1", 200),
+        ("x-forwarded-for", "2.2.2.2", 429),
+        ("forwarded", "for=6.6.6.1, for=1.1.1.1, for=10.0.0.1", 200),
+        ("forwarded", r#"for=1.1.1.1, for=10.0.0.1;host="a, for=6.6.6.2,b""#, 429),
+        ("forwarded", r#"for=1.1.1.1;host="a;for=6.6.6.3", for=10.0.0.1"#, 429),
+    ];
+    let layer =
+        |name| server_layer(&format!("rate_limit = {{ rate = '1/h', by = 'header:{name}', trusted_hops = 2 }}"));
+    let layers = std::collections::HashMap::from(["x-forwarded-for", "forwarded"].map(|name| (name, layer(name))));
+    for (name, value, status) in cases {
+        assert_eq!(status_of(&layers[name], with_header(from(()), name, value)).await, status, "{value}");
+    }
+
+    let by_address = seawall::Settings::from_toml("[server.a]\nrate_limit = { rate = '1/h', trusted_hops = 2 }");
+    assert_mentions(by_address.and_then(seawall::Policies::new).unwrap_err(), &["trusted_hops", "x-forwarded-for"]);
+}
+
+#[tokio::test]
+async fn any_api_key_tells_callers_apart() {
+    let layer = one_an_hour("credentials");
+    for (name, value, status) in
+        [("api-key", "a", 200), ("api-key", "b", 200), ("x-goog-api-key", "a", 200), ("api-key", "a", 429)]
+    {
+        assert_eq!(status_of(&layer, with_header(from(()), name, value)).await, status, "{name}: {value}");
+    }
+}
+
+/// The order of the layers is that of `docs/servers.md`.
+#[tokio::test(start_paused = true)]
+async fn a_browser_can_read_every_refusal_and_a_preflight_uses_no_turn() {
+    use http::header::RETRY_AFTER;
+    let settings =
+        "rate_limit = { rate = '1/h', burst = 2, by = 'all' }\nbulkhead = { max_concurrent = 1, max_queue = 0 }";
+    let origin = http::HeaderValue::from_static("https://shop.example");
+    let cors = tower_http::cors::CorsLayer::new().allow_origin(origin.clone()).expose_headers([RETRY_AFTER]);
+    let app = Router::new().route("/", get(std::future::pending::<()>)).route_layer(server_layer(settings)).layer(cors);
+    let send = |method| app.clone().oneshot(with_header(request(method, "/", ""), "origin", "https://shop.example"));
+
+    let responses =
+        futures_util::future::join_all([Method::OPTIONS, Method::GET, Method::GET, Method::GET].map(send)).await;
+    for (response, status) in responses.into_iter().flatten().zip([200, 504, 503, 429]) {
+        assert_eq!(response.status(), status);
+        assert_eq!(response.headers()["access-control-allow-origin"], origin);
+        assert!(status == 200 || response.headers()["access-control-expose-headers"] == "retry-after");
+    }
+}

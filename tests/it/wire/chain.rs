@@ -81,3 +81,17 @@ async fn a_handler_that_ran_never_invites_a_resend() {
         assert!(!response.headers().contains_key("x-should-retry"));
     }
 }
+
+#[tokio::test]
+async fn a_handler_that_passes_on_a_429_or_a_pause_keeps_the_wait() {
+    let last = upstream(|_, _| answer(429, &[("retry-after", "50")], "")).await;
+    let url = hop(&last.url, "", &client_layer("")).await;
+    // The first call gets the 429, and the second finds the pause.
+    for status in [502, 503] {
+        let response = HYPER.caller("enabled = false").post(&url).await.unwrap();
+        let wait: u32 = response.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+        assert!(response.status() == status && (40..=50).contains(&wait), "{response:?}");
+        assert!(response.headers().get("x-should-retry").is_none_or(|advice| advice == "false"));
+    }
+    assert_eq!(last.seen.len(), 1);
+}

@@ -54,7 +54,8 @@ impl<'a, T: Transport> Destination<'a, T> {
                 }
             }
 
-            let (permit, was_queued) = match self.origin.bulkhead.permits.enter(clock.wait_limit()) {
+            let (permit, was_queued) = match self.origin.bulkhead.permits.enter(self.call.priority, clock.wait_limit())
+            {
                 Entrance::Now(permit) => (permit, false),
                 Entrance::Queued(queued) => (Box::pin(clock.wait_for(queued)).await?, true),
                 Entrance::Refused(refusal) => return Err(refusal),
@@ -77,7 +78,7 @@ impl<'a, T: Transport> Destination<'a, T> {
     /// Waits for everything, in another order: with the permit first, no more calls than there are permits watch the
     /// pause, the breaker and the line, and none waits for a permit after its turn has come.
     async fn admit_in_batch(&self, clock: &mut CallClock) -> Result<Admission<'a>, Error> {
-        let permit = match self.origin.bulkhead.permits.enter(clock.wait_limit()) {
+        let permit = match self.origin.bulkhead.permits.enter(self.call.priority, clock.wait_limit()) {
             Entrance::Now(permit) => permit,
             Entrance::Queued(queued) => clock.wait_for(queued).await?,
             Entrance::Refused(refusal) => return Err(refusal),

@@ -37,7 +37,7 @@ use crate::event::{EventKind, Gauge, Level};
 use crate::fallback::Standby;
 use crate::http::{Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
 use crate::time::Time;
-use crate::{Attempts, Body, DeadLetterLayer, Error, ErrorKind, Verdict};
+use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, ErrorKind, Priority, Verdict};
 
 /// What stays the same throughout one call.
 struct Call<'a, T> {
@@ -45,6 +45,7 @@ struct Call<'a, T> {
     /// Loaded once, so that a reload never changes a call half-way.
     rules: &'a Rules,
     transport: &'a T,
+    priority: Priority,
 }
 
 /// A result, and what it means.
@@ -78,7 +79,7 @@ pub(super) async fn run<T: Transport>(
     started: Time,
 ) -> Result<Incoming, Error> {
     let rules = policy.http.load();
-    let call = Call { policy, rules: &rules, transport };
+    let call = Call { policy, rules: &rules, transport, priority: CallOptions::of(request).priority };
     let _in_flight = Level::raise(Gauge::InFlight, &policy.reporter);
 
     grpc::fix_deadline(request);
@@ -98,6 +99,11 @@ pub(super) async fn run<T: Transport>(
         ended.result = Box::pin(call.fall_back(*standby, ended.result, ended.verdict)).await;
     }
 
+    // A handler that fails because of this call passes the wait on to its own caller.
+    let wait = ended.result.as_ref().err().and_then(Error::retry_after).or(ended.verdict.wait());
+    if let Some(wait) = wait.filter(|_| !ended.verdict.is_success()) {
+        crate::context::call::mark_told_to_wait(wait);
+    }
     call.report(&ended.result);
     ended.result.map_err(Error::outbound)
 }

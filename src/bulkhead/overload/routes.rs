@@ -1,0 +1,48 @@
+//! What is known of each route, found without a lock.
+
+use std::sync::OnceLock;
+
+use super::profile::Profile;
+use crate::sync::AtomicU32;
+
+const SLOTS: usize = 512;
+/// A route that finds this many slots taken by others shares its state with all the routes that are left over.
+const PROBES: usize = 8;
+
+#[derive(Debug, Default)]
+pub(super) struct Route {
+    pub(super) profile: Profile,
+    pub(super) in_flight: AtomicU32,
+    /// The number of the last episode that limited it.
+    pub(super) limited_in: AtomicU32,
+    /// The number of the last episode that let it go again, because the limit helped the other routes and not this one.
+    pub(super) let_go_in: AtomicU32,
+}
+
+/// A route and its hash, once the slot is taken.
+type Slot = OnceLock<Box<(u64, Route)>>;
+
+/// A hash table that only grows, to a fixed size. A route allocates once, with its first request.
+#[derive(Debug)]
+pub(super) struct Routes {
+    slots: Box<[Slot]>,
+    left_over: Route,
+}
+
+impl Routes {
+    pub(super) fn new() -> Self {
+        Self { slots: (0..SLOTS).map(|_| OnceLock::new()).collect(), left_over: Route::default() }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, hash: u64) -> &Route {
+        for step in 0..PROBES {
+            let slot = &self.slots[(hash as usize).wrapping_add(step) % SLOTS];
+            let (owner, route) = &**slot.get_or_init(|| Box::new((hash, Route::default())));
+            if *owner == hash {
+                return route;
+            }
+        }
+        &self.left_over
+    }
+}

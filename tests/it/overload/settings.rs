@@ -1,0 +1,72 @@
+//! When the protection is on, and what it tells callers and operators.
+
+use http::Method;
+use seawall::ServerConfig;
+use seawall::event::EventKind;
+use seawall::policy::OverloadConfig;
+use tokio::time::{Instant, sleep};
+
+use super::load::*;
+use super::{Site, site};
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_the_user_wrote_keeps_its_meaning() {
+    let cases = [
+        ("", true),
+        ("bulkhead.max_queue = 10", true),
+        ("overload.enabled = false", false),
+        ("bulkhead.max_concurrent = 1024", false),
+        ("bulkhead.adaptive = false", false),
+        ("bulkhead.enabled = false", false),
+        ("enabled = false\noverload.enabled = true", false),
+        ("bulkhead.max_concurrent = 1024\noverload.enabled = true", true),
+        ("extends = 'base'\n[server.base]\nbulkhead.max_concurrent = 1024", false),
+    ];
+    for (settings, sheds) in cases {
+        let pool = Pool::new(5);
+        let site = site(settings, move |_| pool.clone().work(50));
+        assert_eq!(run(&site, [callers("/", 300, 0..5)]).await.count(503) > 0, sheds, "{settings}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shed_request_is_quickly_told_to_come_back_and_the_operator_is_told_too() {
+    let (pool, events) = (Pool::new(5), Log::new());
+    let site = Site::new(server_layer("").on_event(events.listener()), move |_| pool.clone().work(50));
+    let probe = async {
+        sleep(secs(8)).await;
+        let overload = site.layer.snapshot().overload.unwrap();
+        assert!(overload.shedding && (5..=20).contains(&overload.limit), "{overload:?}");
+        loop {
+            let sent = Instant::now();
+            let response = site.send(request(Method::POST, "/", "")).await;
+            if response.status() == 503 {
+                assert!(sent.elapsed() < ms(100));
+                return response;
+            }
+        }
+    };
+    let posts = Callers { method: Method::POST, ..callers("/", 300, 0..10) };
+    let (_, refusal) = tokio::join!(run(&site, [posts]), probe);
+    assert_eq!([&refusal.headers()["retry-after"], &refusal.headers()["x-should-retry"]], ["1", "true"]);
+
+    sleep(secs(3)).await;
+    assert!(!site.is_limited());
+    assert_eq!(events.count(|kind| matches!(kind, EventKind::Overloaded { .. })), 1);
+    assert_eq!(events.count(|kind| matches!(kind, EventKind::OverloadEnded { .. })), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn switching_it_off_lifts_the_limit_at_once() {
+    let pool = Pool::new(5);
+    let site = site("", move |_| pool.clone().work(50));
+    let operator = async {
+        sleep(secs(5)).await;
+        assert!(site.is_limited());
+        site.layer.set_config(ServerConfig::default().overload(OverloadConfig::default().enabled(false))).unwrap();
+        assert!(!site.is_limited());
+    };
+    let (calls, ()) = tokio::join!(run(&site, [callers("/", 300, 0..8)]), operator);
+    assert_eq!(calls.sent_in(5..8).count(503), 0);
+}
