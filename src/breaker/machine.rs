@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::config::SlowCallSettings;
 use super::ramp::Ramp;
+pub(super) use super::ticket::{Admission, Entry, Order, Ticket};
 use super::trial::Trial;
 use super::window::{Counts, Mark, Results};
 use super::{BreakerSettings, BreakerState};
@@ -55,41 +56,6 @@ enum Phase {
     HalfOpen(Trial),
     ForcedOpen,
     ForcedClosed,
-}
-
-/// Says in which state a call was admitted.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket {
-    pub(super) generation: u32,
-    pub(super) probe: Option<u32>,
-}
-
-/// Says where a success was counted, in case it must be taken back.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
-    pub(super) generation: u32,
-    pub(super) time: Time,
-    pub(super) number: u32,
-    /// The run of failures that it ended.
-    pub(super) streak: u32,
-}
-
-pub(super) enum Admission {
-    Counted(Ticket),
-    Uncounted,
-    Refused { retry_after: Option<Duration>, setting: &'static str },
-}
-
-/// What an operator or a fleet can tell a breaker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
-    ForceOpen,
-    ForceClosed,
-    Reset,
-    /// A quorum of processes has found the peer down.
-    FleetOpened,
-    /// Another process's probes have succeeded.
-    FleetClosed,
 }
 
 impl Machine {
@@ -146,6 +112,9 @@ impl Machine {
             Phase::Open { until } => refused(Some(until.since(now)), "breaker.open_for"),
             Phase::HalfOpen(_) if now < self.held_until && !self.owed_probe => refused(None, "fleet"),
             Phase::HalfOpen(trial) => {
+                if trial.was_abandoned(now) {
+                    self.left_closed = now;
+                }
                 trial.note_call(&self.settings, now);
                 if trial.is_full(&self.settings, now) {
                     return if trial.admits_all(now) { Admission::Uncounted } else { refused(None, "breaker.probes") };

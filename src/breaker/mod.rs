@@ -38,6 +38,7 @@ mod state;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod ticket;
 mod trial;
 mod window;
 
@@ -47,8 +48,8 @@ pub use self::config::{BreakerConfig, SlowCallConfig, Window};
 pub use self::future::ResponseFuture;
 pub use self::handle::{BreakerHandle, BreakerSnapshot};
 pub use self::layer::CircuitBreakerLayer;
-pub(crate) use self::machine::Order;
 pub use self::service::CircuitBreaker;
 use self::state::Pass;
 pub(crate) use self::state::{Breaker, Recorded};
+pub(crate) use self::ticket::Order;
 pub use crate::event::BreakerState;

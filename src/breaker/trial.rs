@@ -11,6 +11,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// With `eager_probes`, a trial that has had no call for this long knows nothing current of the peer.
 const QUIET_AFTER: Duration = Duration::from_millis(500);
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(super) struct Trial {
@@ -47,6 +48,11 @@ impl Trial {
             self.admits_all_until = now.plus(PATIENCE);
         }
         self.last_call = now;
+    }
+
+    /// Whether nobody has needed the peer for so long that its next failure starts a new outage.
+    pub(super) fn was_abandoned(&self, now: Time) -> bool {
+        now.since(self.last_call) > ABANDONED_AFTER
     }
 
     /// Whether calls that find no probe slot go through all the same.

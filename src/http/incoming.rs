@@ -65,11 +65,11 @@ impl Incoming {
     }
 
     /// Reads a short body to its end, so that keeping the response keeps neither a connection nor a permit.
-    pub(crate) async fn read_into_memory(&mut self) {
+    pub(crate) async fn read_into_memory(&mut self, time_left: Duration) {
         self.guards = Guards::default();
         if self.is_streaming() {
             let (head, body) = self.take_http().into_parts();
-            let body = Buffering::new(body, ERROR_BODY).within(ERROR_BODY_TIME).await;
+            let body = Buffering::new(body, ERROR_BODY).within(ERROR_BODY_TIME.min(time_left)).await;
             *self = Response::from_parts(head, body.into_body()).into();
         }
     }

@@ -22,6 +22,10 @@ pub(crate) struct Successes {
     /// The same, but it starts again after a time without refusals too.
     run_started: AtomicTime,
     last_refusal: AtomicTime,
+    /// When the wait that the latest refusal asked for ends.
+    next_try: AtomicTime,
+    /// See [`refusing_for`](Self::refusing_for).
+    refused_for: AtomicDuration,
     /// During this run, every request that might have been accepted has ended, and none with a success.
     none_came: AtomicBool,
     /// How long the run of refusals before this one lasted. A slow quota has long runs.
@@ -35,6 +39,8 @@ impl Successes {
             refusing_since: AtomicTime::new(Time::NEVER),
             run_started: AtomicTime::new(Time::PAST),
             last_refusal: AtomicTime::new(Time::PAST),
+            next_try: AtomicTime::new(Time::PAST),
+            refused_for: AtomicDuration::new(Duration::ZERO),
             none_came: AtomicBool::new(false),
             last_run: AtomicDuration::new(Duration::ZERO),
         }
@@ -54,8 +60,12 @@ impl Successes {
         }
     }
 
-    /// Notes a 429, 503 or 529.
-    pub(crate) fn add_refusal(&self, now: Time) {
+    /// Notes a 429, 503 or 529 that asked for `wait`.
+    pub(crate) fn add_refusal(&self, wait: Duration, now: Time) {
+        let gap = if self.is_refusing(now) { now.since(self.last_refusal.load()) } else { Duration::ZERO };
+        self.refused_for.store(self.refusing_for(now) + gap.min(RECENT));
+        self.next_try.store(now.plus(wait));
+
         let follows_success = self.refusing_since.load() == Time::NEVER;
         if follows_success {
             self.refusing_since.store(now);
@@ -75,9 +85,14 @@ impl Successes {
         now.since(self.latest()) <= RECENT
     }
 
-    /// How long the peer has done nothing but refuse.
+    /// How long the peer has been asked and has done nothing but refuse. However long a pause, it counts as a minute.
     pub(crate) fn refusing_for(&self, now: Time) -> Duration {
-        now.since(self.refusing_since.load())
+        if self.is_refusing(now) { self.refused_for.load() } else { Duration::ZERO }
+    }
+
+    /// Refusals that nobody has followed up on are forgotten.
+    fn is_refusing(&self, now: Time) -> bool {
+        self.refusing_since.load() != Time::NEVER && now.since(self.next_try.load()) <= RECENT
     }
 
     /// Whether there has been a recent success, or one may yet come from the requests that are `still_unanswered`.

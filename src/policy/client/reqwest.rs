@@ -127,8 +127,8 @@ impl<'a> Chain<'a> {
     #[inline]
     fn build(&self, request: &mut Request<Body>) -> Result<reqwest::Request, Error> {
         let mut attempt = match self.original.lock().take() {
-            Some(original) => original,
-            None => self.new_request(request.uri())?,
+            Some(original) if !self.is_redirected_by_hook(request.uri()) => original,
+            _ => self.new_request(request.uri())?,
         };
         *attempt.method_mut() = request.method().clone();
         mem::swap(attempt.headers_mut(), request.headers_mut());
@@ -149,9 +149,13 @@ impl<'a> Chain<'a> {
 
     /// The caller's URL, unless a hook has pointed the request somewhere else.
     fn url_of(&self, uri: &Uri) -> Result<Url, Error> {
-        let is_changed = uri.scheme().is_some() && uri != without_fragment(self.url.as_str());
-        let url = if is_changed { uri.to_string().parse() } else { self.url.as_str().parse() };
+        let url = if self.is_redirected_by_hook(uri) { uri.to_string().parse() } else { self.url.as_str().parse() };
         url.map_err(Error::new)
+    }
+
+    #[inline]
+    fn is_redirected_by_hook(&self, uri: &Uri) -> bool {
+        uri.scheme().is_some() && uri != without_fragment(self.url.as_str())
     }
 
     /// Notes on `response` what its verdict depends on and only reqwest knows.

@@ -159,3 +159,22 @@ async fn twelve_thousand_quick_calls_at_once_all_succeed() {
     };
     assert_eq!(side_by_side(burst).await, (12_000, 12_000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_link_that_works_only_once_is_not_lost_to_the_refusal_of_its_copy() {
+    let once = async |layer: Option<&ClientLayer>| {
+        let mut answers = [(200, secs(12)), (410, ms(1))].into_iter();
+        let peer = Peer::new(move |_, _| answers.next().map(|(status, delay)| (reply(status, &[]), delay)).unwrap());
+        peer.client(layer).in_turn(["http://peer/"]).await
+    };
+    assert_eq!(side_by_side(once).await, (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_failure_does_not_keep_the_permit_that_its_copy_waits_for() {
+    let failure = Response::builder().status(500).body(trickle(1, secs(1))).unwrap();
+    let mut first = Some((failure, secs(12)));
+    let peer = Peer::new(move |_, _| first.take().unwrap_or_else(|| (reply(200, &[]), ms(1))));
+    let layer = client_layer("bulkhead = { max_concurrent = 1, hold = 'body' }");
+    assert_eq!(peer.client(Some(&layer)).in_turn(["http://peer/"]).await, 1);
+}

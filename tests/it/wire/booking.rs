@@ -156,3 +156,18 @@ async fn a_spawned_task_can_share_its_handlers_deadline_id_and_spent_retries() {
         assert_eq!(gave_up.request_id(), carried.then_some("abc"));
     }
 }
+
+#[tokio::test]
+async fn a_hook_can_point_a_request_elsewhere_whose_first_attempt_was_never_sent() {
+    let first = upstream(|_, _| status(200)).await;
+    let second = upstream(|_, _| status(200)).await;
+    let elsewhere: http::Uri = second.url.parse().unwrap();
+    let layer = client_layer("chaos.error_rate = '100%'");
+    let layer = layer.clone().before_retry(move |mut retry| {
+        layer.set_config(seawall::ClientConfig::default()).unwrap();
+        *retry.request_mut().uri_mut() = elsewhere.clone();
+        ready(Ok(retry))
+    });
+    reqwest_client(&layer).get(&first.url).send().await.unwrap();
+    assert_eq!((first.seen.len(), second.seen.len()), (0, 1));
+}

@@ -95,12 +95,16 @@ impl<'a, T: Transport> Destination<'a, T> {
             }
             // Either may have changed while the call waited.
             if self.pause(clock.now).is_some() || self.wait_for_breaker(clock).is_some() {
+                self.give_back(turn, clock.now);
                 continue;
             }
             match self.ask_breaker(clock) {
                 Ok(breaker) => return Ok(self.admission(breaker, permit, turn, clock.now)),
                 // Another call has taken the last probe slot, or the breaker is ramping up.
-                Err(_) if self.has_patience_for_breaker(clock) => clock.wait(ASK_BREAKER_EVERY).await,
+                Err(_) if self.has_patience_for_breaker(clock) => {
+                    self.give_back(turn, clock.now);
+                    clock.wait(ASK_BREAKER_EVERY).await;
+                }
                 Err(refusal) => return Err(refusal),
             }
         }

@@ -7,7 +7,7 @@ use std::task::{Poll, ready};
 use http::Request;
 
 use super::destination::Destination;
-use super::{Call, Classified};
+use super::{Classified, ClientCall};
 use crate::chaos::{ChaosStage, Fault};
 use crate::classify::judge_with;
 use crate::context::deadline::Limit;
@@ -22,7 +22,7 @@ use crate::{Body, Error};
 
 /// What an attempt and its copies share.
 pub(super) struct Attempt<'a, T> {
-    pub(super) call: &'a Call<'a, T>,
+    pub(super) call: &'a ClientCall<'a, T>,
     pub(super) to: Destination<'a, T>,
     /// Whether another attempt could follow one that is cut short.
     pub(super) is_resendable: bool,
@@ -44,6 +44,7 @@ impl<T: Transport> Attempt<'_, T> {
         let admission = match self.to.admit(turn, clock).await {
             Ok(admission) => admission,
             Err(refusal) => {
+                self.to.give_back(turn, clock.now);
                 *ended = self.call.failed(refusal);
                 return;
             }
@@ -58,7 +59,7 @@ impl<T: Transport> Attempt<'_, T> {
         ended.result = match upload {
             _ if scope.has_expired() => Err(scope.deadline.error().unsent()),
             Some(upload) => Box::pin(self.send_while_progressing(request, limit, upload, clock)).await,
-            None if self.call.policy.chaos.is_enabled() => Box::pin(self.send(request, scope)).await,
+            None if self.call.policy.chaos.is_enabled() => Box::pin(self.exchange_with_chaos(request, scope)).await,
             None => self.exchange(request, scope).await,
         };
         clock.now = Time::now();
@@ -81,7 +82,7 @@ impl<T: Transport> Attempt<'_, T> {
     }
 
     /// An exchange, with whatever chaos has in store for it.
-    async fn send(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {
+    async fn exchange_with_chaos(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {
         match self.call.policy.chaos.draw() {
             None => self.exchange(request, scope).await,
             Some(fault) => Box::pin(self.exchange_with_fault(request, scope, fault)).await,
@@ -97,7 +98,7 @@ impl<T: Transport> Attempt<'_, T> {
         clock: &mut CallClock,
     ) -> Result<Incoming, Error> {
         let scope = Scope::new(clock.latest_deadline().limited(limit, clock.now), clock.now);
-        let mut sending = pin!(self.send(request, scope));
+        let mut sending = pin!(self.exchange_with_chaos(request, scope));
         let mut alarm = pin!(Alarm::default());
         poll_fn(|cx| {
             let polled = sending.as_mut().poll(cx);

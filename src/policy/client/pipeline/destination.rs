@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use super::Call;
+use super::ClientCall;
 use crate::http::{QuotaScope, SavedHead, Tenant};
 use crate::pause::{Pause, QuotaId};
 use crate::policy::client::origin::Origin;
@@ -11,7 +11,7 @@ use crate::time::Time;
 
 /// The digests are worked out only when they are needed, which on a healthy call is never.
 pub(super) struct Destination<'a, T> {
-    pub(super) call: &'a Call<'a, T>,
+    pub(super) call: &'a ClientCall<'a, T>,
     pub(super) origin: &'a Origin,
     /// The head of the request that is sent.
     pub(super) head: &'a SavedHead,

@@ -6,6 +6,7 @@
 //! | [`retries`] | The deadline, the origin, and one round after another until one settles the call |
 //! | [`round`] | One attempt, and the copies that are sent beside it when it is slow |
 //! | [`attempt`] | One request: admitting it, sending it, and classifying its result |
+//! | [`destination`] | Where that request goes: its origin, quota and route. The next three are its methods. |
 //! | [`admission`] | What holds a request back: a pause, the breaker, the rate limit and the bulkhead |
 //! | [`record`] | What the origin learns from its result |
 //! | [`throttled`] | The wait in line, if the peer throttled it |
@@ -40,7 +41,7 @@ use crate::time::Time;
 use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, ErrorKind, Priority, Verdict};
 
 /// What stays the same throughout one call.
-struct Call<'a, T> {
+struct ClientCall<'a, T> {
     policy: &'a ClientPolicy,
     /// Loaded once, so that a reload never changes a call half-way.
     rules: &'a Rules,
@@ -79,7 +80,7 @@ pub(super) async fn run<T: Transport>(
     started: Time,
 ) -> Result<Incoming, Error> {
     let rules = policy.http.load();
-    let call = Call { policy, rules: &rules, transport, priority: CallOptions::of(request).priority };
+    let call = ClientCall { policy, rules: &rules, transport, priority: CallOptions::of(request).priority };
     let _in_flight = Level::raise(Gauge::InFlight, &policy.reporter);
 
     grpc::fix_deadline(request);
@@ -92,7 +93,7 @@ pub(super) async fn run<T: Transport>(
     let mut ended = Classified::not_sent();
     match policy.dead_letter.as_ref().filter(|_| rules.dead_letter.base.enabled) {
         Some(dead_letter) => ended = Box::pin(call.send_or_keep(dead_letter, mem::take(request))).await,
-        None => call.send(request, started, &mut ended).await,
+        None => call.run_rounds(request, started, &mut ended).await,
     }
     // It answers last, after the request is safely stored.
     if let Some(standby) = standby.filter(|_| !ended.verdict.is_success()) {
@@ -108,7 +109,7 @@ pub(super) async fn run<T: Transport>(
     ended.result.map_err(Error::outbound)
 }
 
-impl<T: Transport> Call<'_, T> {
+impl<T: Transport> ClientCall<'_, T> {
     /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
     async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, request: Request<Body>) -> Classified {
         let now = Time::now();
@@ -116,7 +117,7 @@ impl<T: Transport> Call<'_, T> {
         let mut ended = Classified::not_sent();
         let opening = match dead_letter.start(request, deadline.at.since(now)) {
             Start::Skipped(mut request) => {
-                self.send(&mut request, now, &mut ended).await;
+                self.run_rounds(&mut request, now, &mut ended).await;
                 return ended;
             }
             Start::Opening(opening) => opening,
@@ -125,7 +126,7 @@ impl<T: Transport> Call<'_, T> {
         let (request, mut recorded) = opening.await;
         match request {
             Ok(mut request) => {
-                let mut sending = pin!(self.send(&mut request, Time::now(), &mut ended));
+                let mut sending = pin!(self.run_rounds(&mut request, Time::now(), &mut ended));
                 poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await;
             }
             Err(refusal) => ended = self.failed(refusal),

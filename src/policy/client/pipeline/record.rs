@@ -78,7 +78,7 @@ impl<T: Transport> Destination<'_, T> {
         }
 
         if let Some(throttle) = rules.throttle(&ended.verdict) {
-            self.origin.successes.add_refusal(now);
+            self.origin.successes.add_refusal(ended.verdict.wait().unwrap_or_default(), now);
             ended.is_throttled = true;
             if throttle == Throttle::IfMixedWithSuccesses
                 && self.origin.successes.surround_refusals(still_unanswered, now)

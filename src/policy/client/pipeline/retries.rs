@@ -10,7 +10,7 @@ use http::Request;
 use super::attempt::Attempt;
 use super::destination::Destination;
 use super::throttled::{LineDecision, Throttles};
-use super::{Call, Classified};
+use super::{Classified, ClientCall};
 use crate::context::journal::{self, Journal};
 use crate::context::pipeline::first_poll;
 use crate::context::scope::{Scope, Timed};
@@ -58,9 +58,9 @@ struct Retry {
     turn: Option<Turn>,
 }
 
-impl<T: Transport> Call<'_, T> {
+impl<T: Transport> ClientCall<'_, T> {
     /// Sends `request` until it succeeds, or until another attempt is of no use, unsafe or too late.
-    pub(super) async fn send(&self, request: &mut Request<Body>, now: Time, ended: &mut Classified) {
+    pub(super) async fn run_rounds(&self, request: &mut Request<Body>, now: Time, ended: &mut Classified) {
         let clock = self.start_clock(request, now);
         let origin = match self.check_deadline(&clock).and_then(|()| self.origin_of(request)) {
             Ok(origin) => origin,
@@ -94,7 +94,12 @@ impl<T: Transport> Call<'_, T> {
             if ended.verdict.health() == Health::Success {
                 progress.request.origin.layer.budget.deposit();
             }
-            if ended.verdict.is_success() && progress.history.is_empty() {
+            if let Ok(response) = &mut ended.result
+                && ended.verdict.is_success()
+            {
+                if !progress.history.is_empty() {
+                    annotate(response, Attempts::new(progress.history.attempt(), None));
+                }
                 return;
             }
             let failure = mem::replace(ended, Classified::not_sent());

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -34,9 +35,18 @@ enum Copies {
 /// How a result compares with those of other copies. `None` stands above all: it ends the round.
 type Standing = Option<Rank>;
 
+/// A failure that is kept while others run gives up its permit, since they may be waiting for it.
 #[inline]
-fn standing(ended: &Classified) -> Standing {
-    (!is_final(&ended.verdict)).then(|| Rank::of(&ended.result, &ended.verdict))
+fn standing(ended: &mut Classified, ends_round: bool, is_racing: bool) -> Standing {
+    if ends_round {
+        return None;
+    }
+    if let Ok(response) = &mut ended.result
+        && is_racing
+    {
+        response.guards.permit = None;
+    }
+    Some(Rank::of(&ended.result, &ended.verdict))
 }
 
 /// The result of a copy, and its clock.
@@ -64,10 +74,12 @@ impl<T: Transport> Attempt<'_, T> {
         let hedger = self.to.origin.hedger().filter(|_| body.is_some()).map(|hedger| &**hedger);
         let planned = if body.is_some() { self.plan_copies(request, hedger, history, clock) } else { Copies::None };
 
+        let is_racing = AtomicBool::new(false);
         let race = {
             let mut first = pin!(async {
                 self.run(request, turn, clock, ended).await;
-                standing(ended)
+                let ends_round = is_final(&ended.verdict);
+                standing(ended, ends_round, is_racing.load(Ordering::Relaxed))
             });
             let mut alarm = pin!(Alarm::default());
             let is_slow = poll_fn(|cx| match first.as_mut().poll(cx) {
@@ -75,7 +87,10 @@ impl<T: Transport> Attempt<'_, T> {
                 Poll::Pending => alarm.as_mut().poll_until(self.next_copy_due(&planned), cx).map(|()| true),
             });
             match (is_slow.await, body) {
-                (true, Some(body)) => Some(Box::pin(self.race(first, planned, body, at_start, history)).await),
+                (true, Some(body)) => {
+                    is_racing.store(true, Ordering::Relaxed);
+                    Some(Box::pin(self.race(first, planned, body, at_start, history)).await)
+                }
                 _ => None,
             }
         };
@@ -99,6 +114,7 @@ impl<T: Transport> Attempt<'_, T> {
         clock: CallClock,
         history: &mut History,
     ) -> Option<Box<CopyResult>> {
+        let is_backup = matches!(planned, Copies::Backup(_));
         let mut first = Some(first);
         let mut copies = Vec::new();
         let mut alarm = pin!(Alarm::default());
@@ -108,7 +124,12 @@ impl<T: Transport> Attempt<'_, T> {
             let (standing, copy) = match poll_fn(|cx| next_step(&mut first, &mut copies, alarm.as_mut(), due, cx)).await
             {
                 Step::FirstEnded(standing) => (standing, None),
-                Step::CopyEnded(copy) => (standing(&copy.0), Some(copy)),
+                Step::CopyEnded(mut copy) => {
+                    // Nobody asked for a backup, and a link that works only once would refuse it. So only its success counts.
+                    let verdict = copy.0.verdict;
+                    let ends_round = if is_backup { verdict.is_success() } else { is_final(&verdict) };
+                    (standing(&mut copy.0, ends_round, true), Some(copy))
+                }
                 Step::CopyIsDue => {
                     copies.extend(self.start_copy(&mut planned, &body, clock, history));
                     continue;

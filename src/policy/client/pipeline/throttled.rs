@@ -6,7 +6,7 @@ use super::Classified;
 use super::destination::Destination;
 use crate::policy::client::transport::Transport;
 use crate::retry::{History, NextAttempt, Retrier};
-use crate::throttling::{Conditions, Release, Turn};
+use crate::throttling::{Answer, Conditions, Release, Sent, Turn};
 use crate::time::Time;
 use crate::time::clock::CallClock;
 use crate::{Error, ErrorKind, Health, StopReason};
@@ -112,7 +112,7 @@ impl<T: Transport> Destination<'_, T> {
         // The response is returned if no turn comes, and must not hold a connection meanwhile.
         let ends = clock.now.plus(next.delay);
         if let Ok(response) = &mut ended.result {
-            clock.wait_for(response.read_into_memory()).await;
+            clock.wait_for(response.read_into_memory(clock.wait_limit().since(clock.now))).await;
         }
         clock.back_off(ends.since(clock.now)).await;
         // A batch lines up every attempt, once it has its permit.
@@ -144,6 +144,18 @@ impl<T: Transport> Destination<'_, T> {
             None => Err(self.origin.reporter.refuse(Error::refusal(ErrorKind::Paused, "deadline", None))),
             Some(Release::Turn(turn)) => Ok(Some(turn)),
             Some(Release::Dismissed) => Ok(None),
+        }
+    }
+
+    /// Tells the line that a turn was not used, or it would take the silence for an acceptance.
+    pub(super) fn give_back(&self, turn: Option<Turn>, now: Time) {
+        if turn.is_some() {
+            self.origin.lines.answered(
+                self.quota().0,
+                Sent { at: now, route: self.route(), turn },
+                Answer::Neither,
+                now,
+            );
         }
     }
 
