@@ -153,3 +153,15 @@ async fn the_defaults_recover_quickly_and_lose_no_call_to_throttling() {
     assert!(throttled.get("seawall", "success_rate") >= throttled.get("none", "success_rate"), "{}", throttled.0);
     assert_eq!(throttled.get("seawall", "breaker_opens"), 0.0, "{}", throttled.0);
 }
+
+#[tokio::test]
+async fn the_defaults_end_a_spiral_in_seconds_and_start_none_where_there_is_no_attempt_timeout() {
+    let spiral = include_str!("../../../src/bin/seawall/simulate/scenario/builtin/spiral.toml");
+    let shorter = spiral.replace("150s", "35s").replace("20s", "5s").replace("until = \"35s\"", "until = \"20s\"");
+    let cut_short = Figures::of(&scratch(&shorter).path, &[]).await;
+    assert!(cut_short.get("seawall", "recovery_s") <= 4.0, "{}", cut_short.0);
+
+    let patient = Figures::of(&scratch(shorter.replace("attempt_timeout", "# attempt_timeout")).path, &[]).await;
+    assert!(patient.get("seawall", "recovery_s") <= patient.get("none", "recovery_s"), "{}", patient.0);
+    assert!(patient.get("seawall", "success_rate") >= patient.get("none", "success_rate"), "{}", patient.0);
+}
