@@ -21,7 +21,7 @@ pub(crate) enum Retention {
 }
 
 pub(crate) trait Evictable: Send + Sync {
-    fn worth(&self, now: Time) -> Retention;
+    fn retention(&self, now: Time) -> Retention;
 }
 
 pub(crate) type Kept = Vec<Weak<dyn Evictable>>;

@@ -264,7 +264,7 @@ impl Breaker {
 }
 
 impl Evictable for Breaker {
-    fn worth(&self, now: Time) -> Retention {
+    fn retention(&self, now: Time) -> Retention {
         let machine = &self.locked.lock().machine;
         match machine.state() {
             BreakerState::Closed => Retention::Idle,

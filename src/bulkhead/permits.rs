@@ -219,7 +219,7 @@ fn limit(settings: &BulkheadSettings, adaptive: Option<&Adaptive>) -> u32 {
 }
 
 impl Evictable for Permits {
-    fn worth(&self, _: Time) -> Retention {
+    fn retention(&self, _: Time) -> Retention {
         if self.running.load(Ordering::Acquire) == 0 { Retention::Idle } else { Retention::InUse }
     }
 }

@@ -44,7 +44,7 @@ struct Slot<K, L> {
 /// The lowest is evicted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    worth: Retention,
+    retention: Retention,
     last_used: u64,
     id: Id,
 }
@@ -88,7 +88,7 @@ impl<K, L> Entries<K, L> {
         let inserted = self.clock + 1;
         self.clock += 2;
         let entry = Arc::new(Entry { layer: Arc::new(layer), last_used: AtomicU64::new(inserted), state });
-        let rank = Rank { worth: Retention::Idle, last_used: inserted, id: Id { inserted, hash } };
+        let rank = Rank { retention: Retention::Idle, last_used: inserted, id: Id { inserted, hash } };
         let slots = self.by_hash.entry(hash).or_insert_with(|| Vec::with_capacity(1));
         slots.push(Slot { key, entry: Arc::clone(&entry), rank });
         self.ranks.insert(rank);
@@ -112,7 +112,7 @@ impl<K, L> Entries<K, L> {
         let in_turn = self.lowest_in_turn(now);
         let filed_lowest = self.lowest_as_filed(now);
         let lowest = [newest, in_turn, filed_lowest].into_iter().flatten().min();
-        let Some(rank) = lowest.filter(|rank| rank.worth != Retention::InUse) else { return false };
+        let Some(rank) = lowest.filter(|rank| rank.retention != Retention::InUse) else { return false };
         self.remove(rank.id);
         true
     }
@@ -144,7 +144,11 @@ impl<K, L> Entries<K, L> {
     /// Files an entry under the rank that it has now, and returns that. `None` if it has been evicted.
     fn refile(&mut self, id: Id, now: Time) -> Option<Rank> {
         let slot = self.by_hash.get_mut(&id.hash)?.iter_mut().find(|slot| slot.rank.id == id)?;
-        let rank = Rank { worth: worth(&slot.entry, now), last_used: slot.entry.last_used.load(Ordering::Relaxed), id };
+        let rank = Rank {
+            retention: retention(&slot.entry, now),
+            last_used: slot.entry.last_used.load(Ordering::Relaxed),
+            id,
+        };
         if rank != slot.rank {
             self.ranks.remove(&slot.rank);
             self.ranks.insert(rank);
@@ -164,9 +168,9 @@ impl<K, L> Entries<K, L> {
     }
 }
 
-fn worth<L>(entry: &Arc<Entry<L>>, now: Time) -> Retention {
+fn retention<L>(entry: &Arc<Entry<L>>, now: Time) -> Retention {
     if Arc::strong_count(entry) > 1 {
         return Retention::InUse;
     }
-    entry.state.iter().filter_map(|state| Some(state.upgrade()?.worth(now))).max().unwrap_or(Retention::Idle)
+    entry.state.iter().filter_map(|state| Some(state.upgrade()?.retention(now))).max().unwrap_or(Retention::Idle)
 }

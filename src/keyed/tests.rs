@@ -8,27 +8,27 @@ use crate::time::Time;
 
 const KEYS: u32 = 100_000;
 
-/// State that counts how often it is asked for its worth.
+/// State that counts how often it is asked for its retention.
 struct Counted {
-    worth: Retention,
+    retention: Retention,
     looks: Arc<AtomicUsize>,
 }
 
 impl Evictable for Counted {
-    fn worth(&self, _: Time) -> Retention {
+    fn retention(&self, _: Time) -> Retention {
         self.looks.fetch_add(1, Relaxed);
-        self.worth
+        self.retention
     }
 }
 
-/// Fills a table with keys of the given worth, and sends it 5,000 idle ones. Returns it, and the most entries that one
+/// Fills a table with keys of the given retention, and sends it 5,000 idle ones. Returns it, and the most entries that one
 /// of those made it look at.
-fn flood(worth: fn(u32) -> Retention) -> (Table<u32, Arc<Counted>>, usize) {
+fn flood(retention: fn(u32) -> Retention) -> (Table<u32, Arc<Counted>>, usize) {
     let looks = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&looks);
     let table = Table::new(KEYS, "max_keys", Reporter::default(), move |&key| {
-        let worth = if key < KEYS { worth(key) } else { Retention::Idle };
-        Ok(eviction::announce(Counted { worth, looks: Arc::clone(&counter) }))
+        let retention = if key < KEYS { retention(key) } else { Retention::Idle };
+        Ok(eviction::announce(Counted { retention, looks: Arc::clone(&counter) }))
     });
     let mut most = 0;
     for key in 0..KEYS + 5000 {

@@ -157,7 +157,7 @@ impl Pauses {
 }
 
 impl Evictable for Pauses {
-    fn worth(&self, now: Time) -> Retention {
+    fn retention(&self, now: Time) -> Retention {
         if now < self.table.lock().last_end { Retention::Troubled } else { Retention::Idle }
     }
 }

@@ -173,7 +173,7 @@ impl Limiter {
 }
 
 impl Evictable for Limiter {
-    fn worth(&self, now: Time) -> Retention {
+    fn retention(&self, now: Time) -> Retention {
         if self.snapshot(now).limited > 0 { Retention::Troubled } else { Retention::Idle }
     }
 }
