@@ -63,7 +63,7 @@ async fn main() -> Result<(), BoxError> {
         .await?;
 
     let folder = tempfile::tempdir()?;
-let ledger = Arc::new(Ledger::default());
+    let ledger = Arc::new(Ledger::default());
     let store = Store::open(&format!("sqlite://{}", folder.path().join("consumer.db").display())).await?;
     // The broker holds each message until it is acknowledged, so nothing need be written ahead.
     let dead_letters =
@@ -74,7 +74,7 @@ let ledger = Arc::new(Ledger::default());
         classify,
     )?;
     let breaker = breaker.named("ledger").on_event(|event| println!("{event}"));
-let books = Arc::clone(&ledger);
+    let books = Arc::clone(&ledger);
     let service = ServiceBuilder::new()
         .layer(dead_letters.clone())
         .layer(TimeoutLayer::new(Duration::from_secs(10)))
