@@ -14,3 +14,14 @@ pub enum Control {
     /// Lifts the pauses that a client's peers asked for.
     Resume,
 }
+
+impl std::fmt::Display for Control {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::ForceOpen => "open",
+            Self::ForceClosed => "close",
+            Self::Reset => "reset",
+            Self::Resume => "resume",
+        })
+    }
+}

@@ -37,7 +37,7 @@
 //! | `hyper` (default) | Tells hyper's errors apart, so that a request which was never sent can be retried |
 //! | `config` (default) | `Policies`, and serde support for settings and snapshots |
 //! | `reqwest` | `ClientLayer` as a reqwest middleware |
-//! | `axum` | `ServerLayer` on axum routes, and `Error` as a handler's error |
+//! | `axum` | `ServerLayer` on axum routes, `Error` as a handler's error and, with `config`, the admin routes |
 //! | `grpc` | Both presets with tonic |
 //! | `rustls` | Recognises an untrusted certificate, which no retry can mend |
 //! | `metrics` | Counters, gauges and histograms through the `metrics` facade |
@@ -93,6 +93,8 @@ pub mod rate_limit;
 pub mod retry;
 pub mod timeout;
 
+#[cfg(all(feature = "axum", feature = "config"))]
+pub mod admin;
 #[cfg(all(feature = "http", feature = "config"))]
 mod fleet;
 #[cfg(feature = "http")]
@@ -145,9 +147,11 @@ pub use self::verdict::{Health, Verdict};
 /// Compiles the code in the README and in `docs/`.
 #[cfg(all(doctest, feature = "axum", feature = "cli"))]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/admin.md")]
 #[doc = include_str!("../docs/clients.md")]
 #[doc = include_str!("../docs/dead-letters.md")]
 #[doc = include_str!("../docs/layers.md")]
 #[doc = include_str!("../docs/operations.md")]
+#[doc = include_str!("../docs/overload.md")]
 #[doc = include_str!("../docs/servers.md")]
 struct Manual;

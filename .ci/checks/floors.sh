@@ -9,7 +9,7 @@ declare -A owns=(
 for path in src/*; do
   name=$(basename "$path" .rs)
   case $name in
-    lib | bin | model | policy) continue ;;
+    lib | admin | bin | model | policy) continue ;;
     http | store | fleet) barred="store fleet policy" ;;
     *) barred="${!owns[*]}" ;;
   esac

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use crate::settings::ConfigError;
 use crate::time::pretty;
-use crate::{ErrorKind, Receipt, StopReason, StoreError};
+use crate::{Control, ErrorKind, Receipt, StopReason, StoreError};
 
 /// What an [`Event`](super::Event) reports.
 #[derive(Clone, Debug)]
@@ -170,6 +170,30 @@ pub enum EventKind {
     /// A store that was stuck has taken a write, so calls wait for it again.
     #[non_exhaustive]
     StoreRecovered {},
+    /// A reload changed one setting.
+    #[non_exhaustive]
+    SettingChanged {
+        /// Its full name, such as `client.payments.retry.max_attempts`.
+        setting: String,
+        /// Its value before, as it is written in the file, or `None` if it was unset.
+        from: Option<String>,
+        /// Its value now, or `None` if it is unset.
+        to: Option<String>,
+    },
+    /// An operator gave an order through the admin routes.
+    #[non_exhaustive]
+    Ordered {
+        /// The order.
+        control: Control,
+        /// How long it holds, if it expires.
+        lasts: Option<Duration>,
+    },
+    /// An operator's order has expired.
+    #[non_exhaustive]
+    OrderExpired {
+        /// The order.
+        control: Control,
+    },
 }
 
 impl fmt::Display for EventKind {
@@ -213,6 +237,16 @@ impl fmt::Display for EventKind {
             Self::FleetJoined {} => f.write_str("sharing state with the fleet"),
             Self::FleetLost { cause } => write!(f, "going on without the fleet: {}", cause.escape_debug()),
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),
+            Self::SettingChanged { setting, from, to } => {
+                let from = from.as_deref().unwrap_or("unset");
+                let to = to.as_deref().unwrap_or("unset");
+                write!(f, "{setting} changed from {from} to {to}")
+            }
+            Self::Ordered { control, lasts } => {
+                write!(f, "an operator gave the order {control}")?;
+                lasts.map_or(Ok(()), |lasts| write!(f, " for {}", pretty(lasts)))
+            }
+            Self::OrderExpired { control } => write!(f, "the order {control} has expired"),
             Self::Reloaded {} => f.write_str("new settings are in force"),
             Self::ReloadFailed { error } => write!(f, "kept the old settings: {error}"),
         }

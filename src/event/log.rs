@@ -62,6 +62,8 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
         EventKind::CallerUnknown { .. } => (Level::WARN, Some(Flood::CallerUnknown)),
         EventKind::Overloaded { .. } => (Level::WARN, None),
         EventKind::OverloadEnded { .. } => (Level::INFO, None),
+        EventKind::SettingChanged { .. } | EventKind::OrderExpired { .. } => (Level::INFO, None),
+        EventKind::Ordered { .. } => (Level::WARN, None),
         EventKind::DrainOverrun { .. } => (Level::WARN, None),
         EventKind::DeadLettered { .. } => (Level::WARN, Some(Flood::DeadLettered)),
         EventKind::Parked { .. } => (Level::WARN, Some(Flood::Parked)),

@@ -89,6 +89,7 @@ pub(super) fn record(event: &Event) {
         EventKind::Replayed {} => count("seawall_replays_total", None),
         EventKind::StoreFailed { .. } => count("seawall_store_failures_total", None),
         EventKind::StoreRecovered {} => {}
+        EventKind::SettingChanged { .. } | EventKind::Ordered { .. } | EventKind::OrderExpired { .. } => {}
         // The refusal that follows is counted.
         EventKind::CallerUnknown { .. } => {}
         EventKind::FleetJoined {} => metrics::gauge!("seawall_fleet_connected").set(1),

@@ -1,5 +1,6 @@
 //! The integration tests: one binary, with a module for each subject.
 
+mod admin;
 mod command;
 mod fleet;
 mod invariants;
