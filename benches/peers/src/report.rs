@@ -39,8 +39,7 @@ pub fn print_targets(rows: &[Row<'_>]) {
         Some(cells.each_ref().map(|cell| cell.min_and_median(|sample| sample.nanos).1))
     };
     let lines = TARGETS.into_iter().filter_map(|(group, ours, peer, target)| {
-        let ratios =
-            medians(group, ours)?.into_iter().zip(medians(group, peer)?).map(|(ours, theirs)| ours / theirs);
+        let ratios = medians(group, ours)?.into_iter().zip(medians(group, peer)?).map(|(ours, theirs)| ours / theirs);
         let ratios = ratios.map(|ratio| format!("{}{ratio:.2}", if ratio > target { "MISS " } else { "" }));
         Some(
             [format!("{group:?}"), peer.to_owned()].into_iter().chain(ratios).chain([format!("{target:.2}")]).collect(),
