@@ -8,6 +8,7 @@ use super::registry::{Named, Registry};
 use super::{ClientLayer, ServerLayer, Settings, Snapshot, Watch, file};
 use crate::event::{Event, EventKind, Listener, Reporter};
 use crate::middleware::macros::opaque_debug;
+use crate::settings::changes::Change;
 use crate::sync::Mutex;
 use crate::{ConfigError, Drain, Store};
 
@@ -104,19 +105,24 @@ impl Policies {
     ///
     /// Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay. Settings that leave out a
     /// policy which is in use are rejected, and so is a change to `store` or `fleet`: those need a restart.
+    ///
+    /// Each setting whose value in force has changed is an [event](EventKind::SettingChanged).
     pub fn apply(&self, settings: Settings) -> Result<(), ConfigError> {
         self.reload(settings.with_overrides(file::variables()))
     }
 
     pub(super) fn reload(&self, settings: Result<Settings, ConfigError>) -> Result<(), ConfigError> {
-        let staged = settings.and_then(|settings| self.0.registry.lock().stage(settings));
-        if let Err(error) = &staged {
-            self.0.reporter.emit(EventKind::ReloadFailed { error: error.clone() });
-            return staged;
-        }
+        let report = |error: &ConfigError| self.0.reporter.emit(EventKind::ReloadFailed { error: error.clone() });
+        let settings = settings.inspect_err(report)?;
+        // A statement of its own, so that the lock is released before a listener runs.
+        let staged = self.0.registry.lock().stage(settings.clone());
+        let before = staged.inspect_err(report)?;
         let (clients, servers) = self.layers();
         clients.iter().for_each(|(_, layer)| layer.refresh());
         servers.iter().for_each(|(_, layer)| layer.refresh());
+        for Change { setting, from, to } in settings.changes_from(&before) {
+            self.0.reporter.emit(EventKind::SettingChanged { setting, from, to });
+        }
         self.0.reporter.emit(EventKind::Reloaded {});
         Ok(())
     }

@@ -48,11 +48,12 @@ impl Registry {
                 .transpose()?,
             listeners: Vec::new(),
         };
-        registry.stage(settings).map(|()| registry)
+        registry.stage(settings)?;
+        Ok(registry)
     }
 
-    /// Checks everything before it changes anything.
-    pub(super) fn stage(&mut self, settings: Settings) -> Result<(), ConfigError> {
+    /// Checks everything before it changes anything. Returns the settings that it replaced.
+    pub(super) fn stage(&mut self, settings: Settings) -> Result<Settings, ConfigError> {
         let all = settings.completed()?;
         let fleet = |settings: &Settings| Section::resolve_or_off(settings.fleet.as_ref());
         let changes =
@@ -64,8 +65,7 @@ impl Registry {
         self.servers.check_none_vanishes(&all.server)?;
         self.clients = self.staged(&self.clients, &all.client);
         self.servers = self.staged(&self.servers, &all.server);
-        self.settings = settings;
-        Ok(())
+        Ok(std::mem::replace(&mut self.settings, settings))
     }
 
     fn staged<P: Preset>(&self, before: &Named<P>, configs: &BTreeMap<String, P::Config>) -> Named<P> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::PolicyConfig;
 use super::{ClientConfig, FleetConfig, ServerConfig, StoreConfig};
+use crate::settings::changes::{self, Change, Version};
 use crate::settings::codec::{Named, Nested};
 use crate::settings::{ConfigError, Section, Value, redact_url, schema, section};
 
@@ -84,6 +85,16 @@ impl Settings {
             entries.splice(..0, heading.map(|(key, text)| (key.to_owned(), text.into())));
         }
         schema
+    }
+
+    /// What differs from `before`. Both must have passed their checks.
+    pub(super) fn changes_from(&self, before: &Self) -> Vec<Change> {
+        let table = |settings: &Self| Value::Table(settings.entries());
+        let in_force = |settings: &Self| settings.resolved().ok().map(|resolved| table(&resolved));
+        changes::between(
+            Version { in_force: in_force(before).as_ref(), written: Some(&table(before)) },
+            Version { in_force: in_force(self).as_ref(), written: Some(&table(self)) },
+        )
     }
 
     /// Each policy with what it inherits, checked.

@@ -3,6 +3,8 @@
 //! A config remembers which of its settings were given. So one policy can extend another, and a default can follow
 //! a related setting: `max_delay = "10ms"` lowers the default `base_delay`. Each is declared once, with [`section!`].
 
+#[cfg(all(feature = "http", feature = "config"))]
+pub(crate) mod changes;
 pub(crate) mod codec;
 mod error;
 mod macros;

@@ -74,6 +74,61 @@ async fn a_policy_in_use_cannot_vanish_and_nothing_is_half_applied() {
     apply(&policies, "[client.new]").unwrap();
 }
 
+/// What a reload from `before` to `after` says that it changed.
+fn changes(before: &str, after: &str) -> Vec<String> {
+    let events = Log::new();
+    apply(&policies(before).on_event(events.listener()), after).unwrap();
+    let mut said = Vec::from_iter(events.all().iter().map(ToString::to_string));
+    assert_eq!(said.pop().unwrap(), "new settings are in force");
+    said
+}
+
+#[test]
+fn a_reload_says_what_changed_from_what_to_what() {
+    assert_eq!(
+        changes(
+            "[client.a]\nbreaker.min_calls = 50\n[client.heir]\nextends = 'a'",
+            "[client.a]\nbreaker.min_calls = 70\n[client.heir]\nextends = 'a'\ntimeout.deadline_header = 'x-left'",
+        )
+        .iter()
+        .filter(|line| !line.contains("stretch"))
+        .collect::<Vec<_>>(),
+        [
+            "client.a.breaker.min_calls changed from 50 to 70",
+            r#"client.heir.timeout.deadline_header changed from unset to "x-left""#,
+            "client.heir.breaker.min_calls changed from 50 to 70",
+        ]
+    );
+    assert_eq!(changes("[client.a]", "[client.a]\nmax_origins = 5"), ["client.a.max_origins changed from 10000 to 5"]);
+}
+
+#[test]
+fn a_section_or_a_policy_that_comes_or_goes_is_one_change() {
+    assert_eq!(
+        changes("[client.a]\n[client.old]", "[client.a]\nchaos.error_rate = '5%'\n[server.new]\ntimeout.total = '2s'"),
+        [
+            r#"client.a.chaos changed from unset to { error_rate = "5%" }"#,
+            "client.old changed from {} to unset",
+            r#"server.new changed from unset to { timeout = { total = "2s" } }"#,
+        ]
+    );
+}
+
+#[test]
+fn another_spelling_or_a_default_written_out_is_no_change() {
+    let said = changes("[server.a]\ntimeout.total = '60s'", "[server.a]\nenabled = true\ntimeout.total = '1m'");
+    assert!(said.is_empty(), "{said:?}");
+}
+
+#[test]
+fn a_change_is_in_the_default_log_and_a_password_is_not() {
+    let log = capture_log("info");
+    let settings = |limit| format!("store.url = 'postgres://app:hunter2@127.0.0.1:1/shop'\n{}", with_limit(limit));
+    changes(&settings(1), &settings(2));
+    assert_mentions(log.text(), &["INFO", "server.a.bulkhead.max_concurrent changed from 1 to 2"]);
+    assert!(!log.text().contains("hunter2"));
+}
+
 fn with_limit(limit: u32) -> String {
     format!("[server.a]\ntimeout.total = '5s'\nbulkhead.max_concurrent = {limit}\n")
 }
@@ -98,7 +153,8 @@ async fn a_file_that_is_being_rewritten_is_never_applied_in_part() {
         assert_eq!(limit(&policies), round - 1);
         fs::write(&file.path, with_limit(round)).unwrap();
         sleep(secs(2)).await;
-        assert_eq!((limit(&policies), events.len()), (round, round as usize - 1));
+        let reloads = events.count(|kind| !matches!(kind, EventKind::SettingChanged { .. }));
+        assert_eq!((limit(&policies), reloads), (round, round as usize - 1));
     }
 }
 
