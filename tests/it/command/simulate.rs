@@ -139,6 +139,26 @@ async fn tune_mends_poor_settings_and_prints_toml_that_loads() {
 }
 
 #[tokio::test]
+async fn tune_warns_of_a_breaker_that_never_opens_and_of_no_other() {
+    let tune = async |fault: &str, policy: &str, more: &[&str]| {
+        let upstream = "[upstream]\nworkers = 10\nservice_time = '50ms'";
+        let scenario = scratch(format!("duration = '15s'\nrate = 20\n{upstream}\n[[fault]]\n{fault}"));
+        let policy = scratch(format!("[client.a]\n{policy}"));
+        let arguments = ["tune", "--trials", "2", "--scenario", &scenario.path, "--config", &policy.path];
+        seawall(&[&arguments, more].concat()).await
+    };
+    let mild = "errors = '5%'";
+    assert_mentions(tune(mild, "", &[]).await.out, &["Warning: the scenarios gave the breaker no reason to open"]);
+    assert!(tune(mild, "breaker.enabled = false", &["--json"]).await.json()["warning"].is_null());
+
+    let blip = "from = '5s'\nuntil = '5100ms'\noutage = 'refuse'";
+    assert_mentions(&tune(blip, "", &["--json"]).await.json()["warning"], &["never opened while the upstream was"]);
+
+    let found = tune("from = '2s'\noutage = 'refuse'", "", &["--json"]).await.json();
+    assert!(found["warning"].is_null() && found["winner"]["rightful_trips"].as_f64().unwrap() > 0.0, "{found}");
+}
+
+#[tokio::test]
 async fn the_defaults_recover_quickly_and_lose_no_call_to_throttling() {
     let shorter = |faults: &str| {
         let upstream = "[upstream]\nworkers = 50\nservice_time = '50ms'";

@@ -70,8 +70,7 @@ impl Upstream {
     /// Whether most requests that came now would get no answer within `time_limit`.
     pub fn is_failing(&mut self, now: Duration, time_limit: Duration) -> bool {
         let fault = self.scenario.fault_at(now);
-        let down =
-            fault.is_some_and(|fault| fault.outage.is_some() || fault.errors.is_some_and(|share| share.0 >= 0.5));
+        let down = fault.is_some_and(Fault::fails_most_requests);
         let service_time = self.scenario.upstream.service_time.0.mul_f64(slowdown(fault));
         down || (self.next_start(now) - now).saturating_add(service_time) >= time_limit || self.queue_is_full(now)
     }

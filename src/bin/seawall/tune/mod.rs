@@ -18,7 +18,7 @@ use crate::simulate::contender::Contender;
 use crate::simulate::parallel;
 use crate::simulate::policy::{Policy, PolicyArgs};
 use crate::simulate::run::simulate;
-use crate::simulate::scenario::Scenario;
+use crate::simulate::scenario::{Fault, Scenario};
 use crate::simulate::summary::Summary;
 use crate::text::{print, print_json, progress_bar};
 
@@ -29,6 +29,12 @@ const ROUND: usize = 4;
 /// A smaller gain is not worth a change of settings.
 const MIN_GAIN: f64 = 0.001;
 const SHOWN: usize = 6;
+
+const NO_REASON_TO_OPEN: &str = "the scenarios gave the breaker no reason to open, so they cannot show that it opens \
+    when it should. Add one in which the upstream fails, such as --scenario outage.";
+const STAYS_CLOSED: &str = "with the recommended settings the breaker never opened while the upstream was failing, \
+    and the scenarios gave it no reason to: nothing that opened scored clearly better. Add one with a longer failure, \
+    such as --scenario outage, before you rely on it.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,6 +63,8 @@ struct Findings {
     winner: Score,
     /// The settings to paste, unless the winner is no better.
     toml: Option<String>,
+    /// Why the scenarios do not vouch for the breaker that is recommended, if they do not.
+    warning: Option<&'static str>,
 }
 
 #[derive(Clone, Serialize)]
@@ -94,7 +102,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let checked = checked.next().expect("two were tried");
     let file = tuner.policy.in_file(Table::from_iter([(tuner.policy.name.clone(), winner.changes.into())]));
     let toml = if checked.score >= current.score + MIN_GAIN { Some(toml::to_string(&file)?) } else { None };
-    let findings = Findings { trade_offs: trade_offs(trials), current, winner: checked, toml };
+    let recommended = if toml.is_some() { &checked } else { &current };
+    let warning = tuner.breaker_warning(recommended, trials.iter().map(|trial| &trial.score).chain([&current]));
+    let findings = Findings { trade_offs: trade_offs(trials), current, winner: checked, toml, warning };
     if args.json {
         print_json(&findings)?;
     } else {
@@ -132,6 +142,20 @@ impl Tuner {
             }
         }
         Ok(best)
+    }
+
+    /// A breaker that never opens has no false trips, so it scores well wherever nothing is to be gained by opening.
+    fn breaker_warning<'a>(
+        &self,
+        recommended: &Score,
+        mut tried: impl Iterator<Item = &'a Score>,
+    ) -> Option<&'static str> {
+        if !self.space.has_breaker() || recommended.rightful_trips > 0.0 {
+            return None;
+        }
+        let mut faults = self.scenarios.iter().flat_map(|scenario| &scenario.faults);
+        let had_reason = faults.any(Fault::fails_most_requests) || tried.any(|score| score.rightful_trips > 0.0);
+        Some(if had_reason { STAYS_CLOSED } else { NO_REASON_TO_OPEN })
     }
 
     fn try_all(&self, choices: &[Choice], seeds: &[u64]) -> Result<Vec<Trial>> {
@@ -175,6 +199,9 @@ impl std::fmt::Display for Findings {
         numbered().try_for_each(|(trial, number)| writeln!(f, "{number}: {}", space::describe(&trial.choice)))?;
         let checked = [("current".to_owned(), &self.current), ("winner".to_owned(), &self.winner)];
         writeln!(f, "\nOn {FRESH_SEEDS} fresh seeds:\n\n{}\n", score::table(checked))?;
+        if let Some(warning) = self.warning {
+            writeln!(f, "Warning: {warning}\n")?;
+        }
         match &self.toml {
             Some(toml) => write!(f, "Write these into your settings:\n\n{}", toml.trim_end()),
             None => write!(f, "The winner does no better than the current settings. Keep them."),

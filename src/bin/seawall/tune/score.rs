@@ -20,6 +20,8 @@ pub struct Score {
     success_rate: f64,
     amplification: f64,
     false_trips: f64,
+    /// The times that a breaker opened while the upstream was failing.
+    pub rightful_trips: f64,
     p99_ms: f64,
     /// Over the runs in which a breaker rightly opened.
     detect_s: Option<f64>,
@@ -39,6 +41,7 @@ impl Score {
         });
         let success_rate = of_all(|run| run.success_rate);
         let false_trips = of_all(|run| run.false_trips as f64);
+        let rightful_trips = of_all(|run| (run.breaker_opens - run.false_trips) as f64);
         let extra_load = of_all(|run| (run.amplification - run.success_rate).max(0.0));
         let p99_ms = of_all(|run| run.p99_ms.unwrap_or(0.0));
         let cost = FALSE_TRIP * false_trips
@@ -47,7 +50,16 @@ impl Score {
             + LATENCY * p99_ms / 1e3;
         let amplification = of_all(|run| run.amplification);
         let detect_s = mean(&|_, run| run.detect_s);
-        Self { score: success_rate - cost, success_rate, amplification, false_trips, p99_ms, detect_s, recovery_s }
+        Self {
+            score: success_rate - cost,
+            success_rate,
+            amplification,
+            false_trips,
+            rightful_trips,
+            p99_ms,
+            detect_s,
+            recovery_s,
+        }
     }
 
     /// Whether it is no worse in any of the four figures that are traded.

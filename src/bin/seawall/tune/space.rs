@@ -61,6 +61,10 @@ impl Space {
         self.keys.len()
     }
 
+    pub fn has_breaker(&self) -> bool {
+        self.keys.iter().any(|(key, _)| key.starts_with("breaker."))
+    }
+
     pub fn anywhere(&self, random: &mut Xoshiro256PlusPlus) -> Choice {
         self.vary(&Choice::new(), self.keys.len(), random)
     }

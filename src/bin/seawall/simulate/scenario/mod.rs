@@ -114,6 +114,11 @@ pub enum Outage {
 }
 
 impl Fault {
+    /// Whether it makes at least half of the requests fail, whatever the load.
+    pub fn fails_most_requests(&self) -> bool {
+        self.outage.is_some() || self.errors.is_some_and(|share| share.0 >= 0.5)
+    }
+
     /// A fault with no end outlasts the run.
     pub fn end(&self) -> Duration {
         self.until.map_or(Duration::MAX, |until| until.0)
