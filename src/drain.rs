@@ -114,6 +114,13 @@ impl Drain {
         report
     }
 
+    /// Waits until draining begins.
+    #[cfg(all(feature = "axum", feature = "config"))]
+    pub(crate) async fn begun(&self) {
+        // It fails only once the sender is gone, and `self` is the sender.
+        _ = self.0.subscribe().wait_for(|state| state.has_begun).await;
+    }
+
     /// Makes [`finish`](Self::finish) wait until the guard is dropped. Take it before the work's task is spawned.
     pub(crate) fn track(&self, work: Work, reporter: &Reporter) -> WorkGuard {
         let mut number = 0;

@@ -1,1 +1,103 @@
 //! Routes through which an operator watches and steers the policies of a running program.
+//!
+//! [`Policies::admin`] gives them read-only, and [`Policies::admin_with`] takes a token that turns orders on. The
+//! commands `seawall status` and `seawall control` are their clients.
+//!
+//! ```no_run
+//! # async fn example(policies: seawall::Policies) -> Result<(), seawall::BoxError> {
+//! use seawall::admin::AdminOptions;
+//!
+//! let token = std::env::var("SEAWALL_ADMIN_TOKEN").unwrap_or_default();
+//! let admin = policies.admin_with(AdminOptions::default().token(token))?;
+//! axum::serve(tokio::net::TcpListener::bind("127.0.0.1:9000").await?, admin).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | Route | Answer, in JSON |
+//! |---|---|
+//! | `GET /ready` | 200, or 503 with the reasons |
+//! | `GET /snapshot` | The [state](Policies::snapshot) of every policy |
+//! | `GET /settings` | The settings in force, without passwords |
+//! | `GET /events` | Recent events, oldest first |
+//! | `GET /orders` | The orders that will expire |
+//! | `GET /status` | All of those but the settings |
+//! | `POST /orders` | Carries out an order, given the token |
+//!
+//! Reading needs no token, and shows the names of your peers and routes, so keep these routes off the public internet.
+
+mod events;
+mod names;
+mod options;
+mod orders;
+mod readiness;
+mod reply;
+mod routes;
+mod store_probe;
+mod token;
+
+use std::sync::Arc;
+
+use axum::Router;
+
+use self::events::RecentEvents;
+pub use self::options::AdminOptions;
+use self::store_probe::StoreProbe;
+use self::token::Token;
+use crate::event::Reporter;
+use crate::sync::Mutex;
+use crate::{ConfigError, Policies};
+
+impl Policies {
+    /// Read-only [routes](crate::admin) that show these policies and answer a readiness check. Serve them on a port of
+    /// their own, or nest them under any prefix.
+    ///
+    /// ```
+    /// # let policies = seawall::Policies::new(seawall::Settings::from_toml("[client.payments]")?)?;
+    /// let app = axum::Router::new().nest("/admin", policies.admin());
+    /// # Ok::<_, seawall::ConfigError>(())
+    /// ```
+    ///
+    /// Recent events are kept from the first call of this, so call it when the program starts.
+    pub fn admin(&self) -> Router {
+        routes::router(Admin { policies: self.clone(), shared: self.admin_shared(), token: None, required: Vec::new() })
+    }
+
+    /// The same routes as [`admin`](Self::admin), with orders or a stricter readiness check.
+    ///
+    /// It fails if `options` name an unknown policy, or have a token that no header could carry.
+    pub fn admin_with(&self, options: AdminOptions) -> Result<Router, ConfigError> {
+        let token = Token::new(&options.token)?;
+        let full_name = |name: &String| Ok(names::find_policy(self, name)?.0);
+        let required = options.required.iter().map(full_name).collect::<Result<_, ConfigError>>()?;
+        Ok(routes::router(Admin { policies: self.clone(), shared: self.admin_shared(), token, required }))
+    }
+}
+
+/// The state of one router.
+struct Admin {
+    policies: Policies,
+    shared: Arc<Shared>,
+    /// `None` if orders are off.
+    token: Option<Token>,
+    /// The full names of the policies whose open breakers fail readiness.
+    required: Vec<String>,
+}
+
+/// What all the routers of one [`Policies`] share.
+#[derive(Default)]
+pub(crate) struct Shared {
+    events: Arc<RecentEvents>,
+    store_probe: StoreProbe,
+    /// Held while an order is given or expires, so that an expiry never falls in the middle of a later order. Listeners
+    /// run under it, but cannot take it.
+    ordering: Mutex<()>,
+}
+
+impl Shared {
+    /// Keeps the events of `reporter`, which belongs to the policy with this full name, or to none.
+    pub(crate) fn record(&self, policy: Option<&str>, reporter: &Reporter) {
+        let events = Arc::clone(&self.events);
+        let policy = policy.map(Arc::from);
+        reporter.set_recorder(Arc::new(move |event| events.record(policy.as_ref(), event)));
+    }
+}

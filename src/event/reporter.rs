@@ -32,6 +32,8 @@ struct Topic {
     name: OnceLock<Box<str>>,
     default_name: Option<&'static str>,
     listeners: OnceLock<ArcSwap<Vec<Listener>>>,
+    /// A listener that hears nothing of healthy calls, so that they make no event for its sake.
+    recorder: OnceLock<Listener>,
     throttle: Throttle,
     fleet: OnceLock<Box<FleetSender>>,
 }
@@ -59,6 +61,11 @@ impl Reporter {
     pub(crate) fn listen(&self, listener: Listener) {
         let listeners = self.0.topic.listeners.get_or_init(ArcSwap::default);
         listeners.rcu(|listeners| listeners.iter().chain([&listener]).cloned().collect::<Vec<_>>());
+    }
+
+    #[cfg(all(feature = "axum", feature = "config"))]
+    pub(crate) fn set_recorder(&self, recorder: Listener) {
+        self.0.topic.recorder.get_or_init(|| recorder);
     }
 
     #[cfg(feature = "redis")]
@@ -110,7 +117,7 @@ impl Reporter {
     /// Whether anything would take note of such an event.
     #[inline]
     pub(crate) fn is_heard(&self, kind: &EventKind) -> bool {
-        meter::ENABLED || log::is_heard(kind) || self.listeners().is_some()
+        meter::ENABLED || log::is_heard(kind) || self.listeners().is_some() || self.recorder_of(kind).is_some()
     }
 
     /// Reports `refusal` as this layer's doing, and returns it.
@@ -151,9 +158,20 @@ impl Reporter {
         // Layers with no name cannot be told apart in the log, and there may be one for each of many keys.
         log::write(&event, if self.name().is_some() { &self.0.topic.throttle } else { &UNNAMED });
         meter::record(&event);
+        if let Some(recorder) = self.recorder_of(event.kind()) {
+            recorder(&event);
+        }
         for listener in self.listeners().map(|listeners| listeners.load()).iter().flat_map(|all| all.iter()) {
             // The panic hook has printed it, and a listener's bug must not fail the call that it watches.
             drop(catch_unwind(AssertUnwindSafe(|| listener(&event))));
+        }
+    }
+
+    #[inline]
+    fn recorder_of(&self, kind: &EventKind) -> Option<&Listener> {
+        match kind {
+            EventKind::Finished { .. } | EventKind::Hedged { .. } | EventKind::Replayed { .. } => None,
+            _ => self.0.topic.recorder.get(),
         }
     }
 

@@ -45,7 +45,10 @@ impl<S: PerKey + Send + Sync> Member for PolicyMember<S> {
             (Some(key), Share::Paused { quota, length }) => {
                 self.at(key, S::pause).flatten().map(|pause| pause.adopt(quota, length))
             }
-            (Some(key), Share::Ordered(control)) => self.at(key, |state| state.obey(control)),
+            (Some(key), Share::Ordered(control)) => {
+                self.keys.upgrade().inspect(|keys| keys.note(Some(&Key::new(key)), control));
+                self.at(key, |state| state.obey(control))
+            }
             (None, Share::Ordered(control)) => self.keys.upgrade().map(|keys| keys.obey(control)),
             (None, Share::Breaker(_) | Share::Paused { .. }) => None,
         };

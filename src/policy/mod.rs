@@ -10,6 +10,7 @@ mod file;
 mod keys;
 #[cfg(feature = "redis")]
 mod member;
+pub(crate) mod orders;
 #[cfg(feature = "config")]
 mod policies;
 mod preset;

@@ -164,3 +164,21 @@ impl Policies {
         }
     }
 }
+
+/// What the admin routes need.
+#[cfg(feature = "axum")]
+impl Policies {
+    /// What all the admin routers of these policies share. Events are kept from the first call on.
+    pub(crate) fn admin_shared(&self) -> Arc<crate::admin::Shared> {
+        self.0.registry.lock().admin(&self.0.reporter)
+    }
+
+    /// What takes each policy's orders, by its full name, such as `client.payments`.
+    pub(crate) fn orders(&self) -> std::collections::BTreeMap<String, Arc<dyn super::orders::Orders>> {
+        self.0.registry.lock().orders()
+    }
+
+    pub(crate) fn fleet_connected(&self) -> Option<bool> {
+        self.0.registry.lock().is_fleet_connected()
+    }
+}

@@ -21,6 +21,9 @@ pub(super) trait Preset: Clone {
 
     fn reporter(&self) -> &Reporter;
 
+    #[cfg(all(feature = "axum", feature = "config"))]
+    fn orders(&self) -> std::sync::Arc<dyn super::orders::Orders>;
+
     #[cfg(feature = "redis")]
     fn member(&self) -> Box<dyn crate::fleet::Member>;
 }

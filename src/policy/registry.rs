@@ -21,11 +21,20 @@ pub(super) struct Registry {
     #[cfg(feature = "redis")]
     fleet: Option<Fleet>,
     listeners: Vec<Listener>,
+    /// Set once there are admin routes.
+    #[cfg(feature = "axum")]
+    admin: Option<Arc<crate::admin::Shared>>,
 }
 
 /// The policies of one side. A clone of this does not count as using them.
 #[derive(Clone)]
 pub(super) struct Named<P>(BTreeMap<String, Arc<P>>);
+
+/// Such as `client.payments`.
+#[cfg(any(feature = "axum", feature = "redis"))]
+fn full_name<P: Preset>(name: &str) -> String {
+    format!("{}.{name}", P::SIDE)
+}
 
 impl Registry {
     /// `reporter` is for events that belong to no policy.
@@ -47,8 +56,10 @@ impl Registry {
                 .map(|fleet| Fleet::start(fleet, reporter.clone()).map_err(|error| error.under("fleet")))
                 .transpose()?,
             listeners: Vec::new(),
+            #[cfg(feature = "axum")]
+            admin: None,
         };
-        registry.stage(settings)?;
+        _ = registry.stage(settings)?;
         Ok(registry)
     }
 
@@ -80,12 +91,16 @@ impl Registry {
         let reporter = Reporter::default();
         reporter.set_name(name);
         self.listeners.iter().for_each(|listener| reporter.listen(Arc::clone(listener)));
+        #[cfg(feature = "axum")]
+        if let Some(admin) = &self.admin {
+            admin.record(Some(&full_name::<P>(name)), &reporter);
+        }
         let storage =
             self.store.as_ref().map(|store| Storage { queue: store.queue(name), keys: store.idempotency_keys() });
         let policy = P::from_completed(config, reporter, storage);
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
-            fleet.join(format!("{}.{name}", P::SIDE), policy.reporter(), policy.member());
+            fleet.join(full_name::<P>(name), policy.reporter(), policy.member());
         }
         policy
     }
@@ -105,7 +120,35 @@ impl Registry {
     }
 }
 
+/// What the admin routes need.
+#[cfg(feature = "axum")]
+impl Registry {
+    /// From the first call on, it keeps the events of every policy, and those of `reporter`.
+    pub(super) fn admin(&mut self, reporter: &Reporter) -> Arc<crate::admin::Shared> {
+        let admin = self.admin.get_or_insert_with(|| {
+            let admin = crate::admin::Shared::default();
+            admin.record(None, reporter);
+            let clients = self.clients.by_full_name().map(|(name, policy)| (name, policy.reporter()));
+            let servers = self.servers.by_full_name().map(|(name, policy)| (name, policy.reporter()));
+            clients.chain(servers).for_each(|(name, reporter)| admin.record(Some(&name), reporter));
+            Arc::new(admin)
+        });
+        Arc::clone(admin)
+    }
+
+    pub(super) fn orders(&self) -> BTreeMap<String, Arc<dyn super::orders::Orders>> {
+        let clients = self.clients.by_full_name().map(|(name, policy)| (name, policy.orders()));
+        let servers = self.servers.by_full_name().map(|(name, policy)| (name, policy.orders()));
+        clients.chain(servers).collect()
+    }
+}
+
 impl<P: Preset> Named<P> {
+    #[cfg(feature = "axum")]
+    fn by_full_name(&self) -> impl Iterator<Item = (String, &P)> {
+        self.iter().map(|(name, policy)| (full_name::<P>(name), policy))
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &P)> {
         self.0.iter().map(|(name, policy)| (&**name, &**policy))
     }

@@ -15,6 +15,8 @@ mod value;
 pub use self::error::ConfigError;
 pub(crate) use self::macros::{choice, field_type, field_value, section, setter};
 pub(crate) use self::redact::redact_url;
+#[cfg(all(feature = "axum", feature = "config"))]
+pub(crate) use self::redact::redact_urls;
 pub(crate) use self::value::Value;
 
 /// A table of settings. Implemented by [`section!`].

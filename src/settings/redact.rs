@@ -1,5 +1,8 @@
 //! Hides the secrets in a URL from whoever reads the settings.
 
+#[cfg(all(feature = "axum", feature = "config"))]
+use super::Value;
+
 const HIDDEN: &str = "***";
 
 /// `url` with its password and its query replaced. Of one that is malformed, only the scheme is left.
@@ -25,6 +28,17 @@ pub(crate) fn redact_url(url: &str) -> String {
     match tail.split_once('?') {
         Some((path, _)) => format!("{scheme}://{userinfo}{address}{path}?{HIDDEN}"),
         None => format!("{scheme}://{userinfo}{address}{tail}"),
+    }
+}
+
+/// Redacts every URL in `value`, whichever setting holds it.
+#[cfg(all(feature = "axum", feature = "config"))]
+pub(crate) fn redact_urls(value: &mut Value) {
+    match value {
+        Value::Text(text) if text.contains("://") => *text = redact_url(text),
+        Value::List(items) => items.iter_mut().for_each(redact_urls),
+        Value::Table(entries) => entries.iter_mut().for_each(|(_, value)| redact_urls(value)),
+        _ => {}
     }
 }
 

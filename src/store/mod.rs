@@ -79,6 +79,16 @@ impl Store {
         Ok(self)
     }
 
+    /// Opens it if need be, and then waits up to `limit` for a write that changes nothing. A read would not do, since a
+    /// locked SQLite file and a PostgreSQL replica can both be read. Opening is not cut short: it may be migrating.
+    #[cfg(feature = "axum")]
+    pub(crate) async fn probe(&self, limit: std::time::Duration) -> Result<(), StoreError> {
+        self.0.ready().await?;
+        // Revisions count from zero, so no record has this lease.
+        let lease = crate::dead_letter::storage::Lease { id: String::new(), revision: -1 };
+        crate::lease::within(limit, crate::dead_letter::storage::Records::renew(&*self.0, &lease, limit)).await?
+    }
+
     /// The queue `name`, for a [`DeadLetterLayer`](crate::DeadLetterLayer).
     pub fn queue(&self, name: &str) -> Queue {
         Queue { letters: self.0.clone(), name: name.into() }

@@ -193,6 +193,11 @@ impl Preset for ClientLayer {
         &self.policy.reporter
     }
 
+    #[cfg(all(feature = "axum", feature = "config"))]
+    fn orders(&self) -> Arc<dyn crate::policy::orders::Orders> {
+        self.policy.origins.clone()
+    }
+
     #[cfg(feature = "redis")]
     fn member(&self) -> Box<dyn crate::fleet::Member> {
         crate::policy::member::member(&self.policy.origins, None)

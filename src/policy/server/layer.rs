@@ -167,6 +167,11 @@ impl Preset for ServerLayer {
         &self.policy.reporter
     }
 
+    #[cfg(all(feature = "axum", feature = "config"))]
+    fn orders(&self) -> Arc<dyn crate::policy::orders::Orders> {
+        self.policy.routes.clone()
+    }
+
     #[cfg(feature = "redis")]
     fn member(&self) -> Box<dyn crate::fleet::Member> {
         crate::policy::member::member(&self.policy.routes, Some(&self.policy.rate_limit.limiter))

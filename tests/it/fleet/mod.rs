@@ -1,6 +1,7 @@
 //! Real processes that share their state through a real Redis. Each test starts a Redis of its own, to kill it.
 
 mod deployment;
+mod expiry;
 mod faults;
 mod rollout;
 mod sharing;

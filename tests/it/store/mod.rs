@@ -37,6 +37,7 @@ mod leases;
 mod messages;
 mod nested;
 mod processes;
+mod readiness;
 mod redrive;
 mod schedule;
 mod schema;
