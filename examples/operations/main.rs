@@ -1,7 +1,11 @@
-//! A service as it runs in production: request ids, Prometheus metrics, a health page, and settings that reload.
+//! A service as it runs in production: request ids, Prometheus metrics, a health page, admin routes, and settings that
+//! reload.
 //!
+//!     export SEAWALL_ADMIN_TOKEN=demo
 //!     cargo run --example operations --features axum,metrics,reqwest [FILE [ADDRESS]]
 //!     curl localhost:3000/quote; curl localhost:3000/health; curl localhost:3000/metrics
+//!     seawall status localhost:3000/admin
+//!     seawall control localhost:3000/admin open prices --for 30s
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,6 +16,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use reqwest_middleware::ClientWithMiddleware;
+use seawall::admin::AdminOptions;
 use seawall::{BoxError, Fallback, Policies};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -28,6 +33,9 @@ async fn main() -> Result<(), BoxError> {
     let metrics = PrometheusBuilder::new().install_recorder()?;
     let policies = Policies::load(file).await?;
     let _watch = policies.watch();
+    // With no token, the admin routes take no orders.
+    let token = std::env::var("SEAWALL_ADMIN_TOKEN").unwrap_or_default();
+    let admin = policies.admin_with(AdminOptions::default().token(token))?;
 
     let prices = policies.client("prices")?.fallback(Fallback::response(Response::new("about 10 euros")));
     let prices = Prices { client: prices.reqwest(reqwest::Client::builder())?, url: price_service().await? };
@@ -37,6 +45,8 @@ async fn main() -> Result<(), BoxError> {
         // After the layer, so that they answer however busy the shop is.
         .route("/health", get(health).with_state(policies))
         .route("/metrics", get(async move || metrics.render()))
+        // A service on the public internet would serve these on a port of their own.
+        .nest("/admin", admin)
         // Outside it, so that its events carry the id.
         .layer((SetRequestIdLayer::x_request_id(MakeRequestUuid), PropagateRequestIdLayer::x_request_id()));
 

@@ -1,5 +1,6 @@
 //! The `seawall` command.
 
+mod admin;
 mod advice;
 mod dlq;
 #[path = "../../time/duration.rs"]
@@ -14,7 +15,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Checks and tunes the settings of seawall, the Tower middleware, and looks after its dead letters.
+/// Checks and tunes the settings of seawall, the Tower middleware, watches and steers a running program, and looks after
+/// its dead letters.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -34,6 +36,10 @@ enum Command {
     Simulate(simulate::Args),
     /// Search for the breaker, retry and bulkhead settings that do best in your scenarios.
     Tune(tune::Args),
+    /// Show which peers of a running program are failing, how, since when, and what seawall is doing about it.
+    Status(admin::status::Args),
+    /// Open, close or reset the breakers of a running program, or lift its pauses.
+    Control(admin::control::Args),
     /// List, redrive, requeue, export, import or purge dead letters.
     Dlq(dlq::Args),
 }
@@ -45,6 +51,8 @@ fn main() -> ExitCode {
         Command::Schema => text::print_json(&seawall::Settings::json_schema()).map(|()| ExitCode::SUCCESS),
         Command::Simulate(args) => simulate::run(args),
         Command::Tune(args) => tune::run(&args),
+        Command::Status(args) => admin::status::run(&args),
+        Command::Control(args) => admin::control::run(&args),
         Command::Dlq(args) => dlq::run(args),
     };
     result.unwrap_or_else(|error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {

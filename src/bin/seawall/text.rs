@@ -42,8 +42,13 @@ impl std::fmt::Display for Table {
 /// `text` with its control characters spelt out, so that a terminal shows them instead of obeying them.
 pub fn plain(text: &str) -> String {
     text.chars()
-        .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
+        .map(|letter| if steers_terminal(letter) { letter.escape_debug().to_string() } else { letter.into() })
         .collect()
+}
+
+/// A control character, a line or paragraph separator, or a mark that reverses the text after it.
+fn steers_terminal(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub fn percent(share: f64) -> String {
@@ -60,8 +65,17 @@ pub fn millis(millis: f64) -> String {
 
 /// In its largest unit, such as `3h`.
 pub fn age(age: Duration) -> String {
-    let text = humantime::format_duration(Duration::from_secs(age.as_secs())).to_string();
-    text.split(' ').next().unwrap_or_default().to_owned()
+    largest_units(age, 1)
+}
+
+/// Such as `3h 20m`.
+pub fn two_units(time: Duration) -> String {
+    largest_units(time, 2)
+}
+
+fn largest_units(time: Duration, count: usize) -> String {
+    let text = humantime::format_duration(Duration::from_secs(time.as_secs())).to_string();
+    Vec::from_iter(text.split(' ').take(count)).join(" ")
 }
 
 /// Like `println!`, but a closed pipe is an error and not a panic.
@@ -81,7 +95,7 @@ pub fn json_line(value: &impl Serialize) -> Result<String> {
 fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for letter in json.chars() {
-        if letter.is_control() && letter != '\n' {
+        if steers_terminal(letter) && letter != '\n' {
             escaped += &format!("\\u{:04x}", u32::from(letter));
         } else {
             escaped.push(letter);

@@ -1,5 +1,7 @@
 //! The `seawall` command, run as a user runs it.
 
+mod control;
 mod dlq;
 mod settings;
 mod simulate;
+mod status;

@@ -41,3 +41,17 @@ async fn a_threshold_that_is_edited_under_load_acts_and_fails_no_request() {
     };
     tokio::join!(load, operator);
 }
+
+#[tokio::test]
+async fn an_operator_cuts_the_price_service_off_from_a_terminal() {
+    let file = scratch(include_str!("../../../examples/operations/seawall.toml"));
+    let token = [("SEAWALL_ADMIN_TOKEN", "demo")];
+    let service = Process::start_with(&token, "operations", &[&file.path, "127.0.0.1:0"]);
+    let url = service.nth("listening on ", 1).await;
+    let admin = format!("{url}/admin");
+    assert_eq!(seawall_with(&token, &["control", &admin, "open", "prices", "--for", "1h"]).await.code, Some(0));
+
+    let quote = bare_reqwest().build().unwrap().get(format!("{url}/quote")).send().await.unwrap();
+    assert_eq!(quote.text().await.unwrap(), "about 10 euros\n");
+    assert_mentions(seawall(&["status", &admin]).await.out, &["cut off", "refused 1; fell back for 1", "GET /quote"]);
+}
