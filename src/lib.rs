@@ -41,6 +41,7 @@
 //! | `grpc` | Both presets with tonic |
 //! | `rustls` | Recognises an untrusted certificate, which no retry can mend |
 //! | `metrics` | Counters, gauges and histograms through the `metrics` facade |
+//! | `log` | Events reach a `log` logger in a program that has no `tracing` subscriber |
 //! | `sqlite`, `postgres` | A store for dead letters and idempotency keys |
 //! | `redis` | Pauses, breakers and rate limits shared among processes |
 //! | `redis-tls`, `redis-tls-ring` | The same over TLS, with aws-lc-rs or with ring |
@@ -53,6 +54,7 @@ mod attempts;
 mod budget;
 #[cfg(feature = "http")]
 mod byte_budget;
+mod cause;
 mod classify;
 mod context;
 mod control;
@@ -107,6 +109,7 @@ mod store;
 pub use self::attempts::{Attempts, StopReason};
 pub use self::breaker::{BreakerConfig, BreakerState, CircuitBreakerLayer};
 pub use self::bulkhead::{BulkheadConfig, BulkheadLayer};
+pub use self::cause::Cause;
 pub use self::chaos::{ChaosConfig, ChaosLayer};
 pub use self::classify::{AnyError, Classify};
 pub use self::context::deadline::time_left;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::{Cause, Error};
+
 /// What one result means to every layer.
 ///
 /// It holds separate answers: whether another attempt is worthwhile, whether the request certainly did not run,
@@ -30,6 +32,8 @@ pub struct Verdict {
     pub(crate) conclusive: bool,
     /// The protocol's status code, for events and for the cause of a later refusal.
     pub(crate) status: Option<u16>,
+    /// The gRPC status of a response that failed in its head, or else 0.
+    pub(crate) grpc_status: u16,
     wait: Option<Duration>,
 }
 
@@ -67,6 +71,7 @@ impl Verdict {
             declined: false,
             conclusive: false,
             status: None,
+            grpc_status: 0,
             wait: None,
         }
     }
@@ -177,6 +182,17 @@ impl Verdict {
     /// How long the peer asked us to wait.
     pub const fn wait(&self) -> Option<Duration> {
         self.wait
+    }
+
+    /// How the attempt failed that ended with this verdict and perhaps with `error`.
+    #[cold]
+    pub(crate) fn cause(&self, error: Option<&Error>) -> Cause {
+        match (error, self.status) {
+            (Some(error), _) => error.failure_cause().unwrap_or(Cause::Other),
+            (None, _) if self.grpc_status != 0 => Cause::Grpc(self.grpc_status),
+            (None, Some(status)) => Cause::Status(status),
+            (None, None) => Cause::Other,
+        }
     }
 
     /// The wait, if it is meant for all calls and not only this one.

@@ -14,8 +14,6 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const CALLS: usize = 1000;
 /// What the same call takes with reqwest-retry, recloser, a semaphore and two timeouts. See `benches/peers`.
 const BY_HAND: usize = 17;
-/// The `metrics` facade takes each label as a new `String` in a new `Vec`, for a gauge, a counter and a histogram.
-const FOR_METRICS: usize = if cfg!(feature = "metrics") { 6 } else { 0 };
 
 struct Answer;
 
@@ -45,5 +43,5 @@ async fn a_call_through_reqwest_allocates_no_more_than_a_stack_made_by_hand() {
     }
     let change = region.change();
     let each = (change.allocations + change.reallocations) / CALLS;
-    assert!(each <= BY_HAND + FOR_METRICS, "{each} allocations a call");
+    assert!(each <= BY_HAND, "{each} allocations a call");
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ticket::Entry;
 use super::{Breaker, Pass, Recorded};
 use crate::context::deadline::Deadline;
 use crate::time::Time;
-use crate::{Error, Verdict};
+use crate::{Error, Health, Verdict};
 
 /// Frees the call's probe slot if it is dropped with no result.
 pub(crate) struct Admitted<'a> {
@@ -57,8 +58,19 @@ impl<'a> Admitted<'a> {
     /// Counts the call's result. If it is a success and `has_body`, returns the means to take that back.
     #[inline]
     pub(crate) fn record(mut self, verdict: &Verdict, has_body: bool, now: Time) -> Option<Recorded> {
-        let entry = self.breaker.record(self.pass.take()?, verdict, now)?;
-        has_body.then(|| Recorded { breaker: Arc::clone(self.breaker), entry })
+        let entry = self.breaker.record(self.pass.take()?, verdict, now);
+        self.follow_body(verdict, has_body, entry)
+    }
+
+    /// Leaves the call's result uncounted. A failure of its body is still reported.
+    pub(crate) fn skip(self, verdict: &Verdict, has_body: bool) -> Option<Recorded> {
+        self.follow_body(verdict, has_body && self.is_counted(), None)
+    }
+
+    #[inline]
+    fn follow_body(&self, verdict: &Verdict, has_body: bool, entry: Option<Entry>) -> Option<Recorded> {
+        let may_yet_fail = has_body && verdict.health() == Health::Success;
+        may_yet_fail.then(|| Recorded { breaker: Arc::clone(self.breaker), entry })
     }
 }
 

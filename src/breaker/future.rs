@@ -91,9 +91,13 @@ where
                     let verdict = judge(classifier, note, &result);
                     // The guard lets go only now, so a panic in the classifier still frees the slot.
                     guard.pass = None;
-                    entry = breaker.record(pass, &verdict, Time::now());
+                    let now = Time::now();
+                    if breaker.is_current(pass) {
+                        breaker.reporter.note_result(&verdict, result.as_ref().err(), now);
+                    }
+                    entry = breaker.record(pass, &verdict, now);
                 }
-                let recorded = || entry.map(|entry| Recorded { breaker: Arc::clone(breaker), entry });
+                let recorded = || entry.is_some().then(|| Recorded { breaker: Arc::clone(breaker), entry });
                 Poll::Ready(result.map(|response| attach.attach(response, recorded)))
             }
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 use super::state::Breaker;
 use super::{BreakerConfig, BreakerSettings, BreakerState, Order};
 use crate::ConfigError;
+use crate::event::{Failing, Opening};
 use crate::settings::Section;
 use crate::time::Time;
 
@@ -29,6 +30,10 @@ pub struct BreakerSnapshot {
     pub time_left: Option<Duration>,
     /// The share of calls that it admits, from 0 to 1, while it ramps up.
     pub ramp_up_share: Option<f64>,
+    /// How its peer is failing and since when, or `None` if it is not. A preset tracks this even with the breaker off.
+    pub failing: Option<Failing>,
+    /// What opened it, while it is open, half-open or forced open.
+    pub opening: Option<Opening>,
 }
 
 impl BreakerHandle {
@@ -50,6 +55,8 @@ impl BreakerHandle {
                 slow_call_rate: rate(totals.slow),
                 time_left: machine.time_left(now),
                 ramp_up_share: machine.ramp_share(now),
+                failing: self.0.reporter.failing(),
+                opening: machine.opening().map(|opening| Opening { cause: self.0.cause().get(), ..opening }),
             }
         })
     }

@@ -10,7 +10,7 @@ pub(super) use super::ticket::{Admission, Entry, Order, Ticket};
 use super::trial::Trial;
 use super::window::{Counts, Mark, Results};
 use super::{BreakerSettings, BreakerState};
-use crate::event::{EventKind, FleetUpdate};
+use crate::event::{EventKind, FleetUpdate, Opening, Trigger};
 use crate::random;
 use crate::settings::Section;
 use crate::time::{Time, scale};
@@ -29,6 +29,8 @@ pub(super) struct Machine {
     recorded: u32,
     streak: u32,
     failed_trials: u32,
+    /// Why it is not closed. The cause is left to whoever knows the failures.
+    opening: Option<Opening>,
     ramp: Option<Ramp>,
     next_probe: u32,
     /// Transitions that have yet to be reported.
@@ -69,6 +71,7 @@ impl Machine {
             recorded: 0,
             streak: 0,
             failed_trials: 0,
+            opening: None,
             ramp: None,
             next_probe: 0,
             changes: Vec::new(),
@@ -200,10 +203,16 @@ impl Machine {
 
     pub(super) fn obey(&mut self, order: Order, now: Time) {
         match (order, &self.phase) {
-            (Order::ForceOpen, _) => self.enter(Phase::ForcedOpen, now),
+            (Order::ForceOpen, _) => {
+                self.note_trigger(Trigger::Operator, self.results.totals());
+                self.enter(Phase::ForcedOpen, now);
+            }
             (Order::ForceClosed, _) => self.enter(Phase::ForcedClosed, now),
             (Order::Reset, _) => self.enter(Phase::Closed, now),
-            (Order::FleetOpened, Phase::Closed) if self.settings.enabled => _ = self.open_for_a_time(now),
+            (Order::FleetOpened, Phase::Closed) if self.settings.enabled => {
+                self.note_trigger(Trigger::Fleet, self.results.totals());
+                self.open_for_a_time(now);
+            }
             (Order::FleetClosed, Phase::Open { .. } | Phase::HalfOpen(_)) => self.recover(now),
             (Order::FleetOpened | Order::FleetClosed, _) => {}
         }
@@ -231,19 +240,29 @@ impl Machine {
     }
 
     fn open_if_unhealthy(&mut self, now: Time) {
-        let Counts { calls, failures, slow } = self.results.totals();
+        let totals @ Counts { calls, failures, slow } = self.results.totals();
         let unanswered = self.unanswered.unwrap_or(0);
         let all = calls + u64::from(unanswered);
         let reaches = |count: u64, rate: f64| count as f64 / all as f64 >= rate - f64::EPSILON;
-        let unhealthy = if calls >= self.settings.min_calls.into() {
-            reaches(failures, self.settings.failure_rate)
-                || self.slow_call.as_ref().is_some_and(|slow_call| reaches(slow, slow_call.rate))
+        if calls < self.settings.min_calls.into() {
+            if self.streak < self.settings.consecutive_failures.max(unanswered) {
+                return;
+            }
+            let streak = self.streak.into();
+            self.note_trigger(Trigger::ConsecutiveFailures, Counts { calls: streak, failures: streak, slow: 0 });
+        } else if reaches(failures, self.settings.failure_rate) {
+            self.note_trigger(Trigger::FailureRate, totals);
+        } else if self.slow_call.as_ref().is_some_and(|slow_call| reaches(slow, slow_call.rate)) {
+            self.note_trigger(Trigger::SlowCallRate, totals);
         } else {
-            self.streak >= self.settings.consecutive_failures.max(unanswered)
-        };
-        if unhealthy {
-            self.open(now);
+            return;
         }
+        self.open(now);
+    }
+
+    fn note_trigger(&mut self, trigger: Trigger, counts: Counts) {
+        let Counts { calls, failures, slow } = counts;
+        self.opening = Some(Opening { trigger, calls, failures, slow_calls: slow, failed_trials: 0, cause: None });
     }
 
     fn fail_trial(&mut self, now: Time) {
@@ -285,7 +304,9 @@ impl Machine {
         self.last_open_until = self.open_until().unwrap_or(self.last_open_until);
         self.generation = self.generation.wrapping_add(1);
         if from != self.state() {
-            self.changes.push(EventKind::BreakerChanged { from, to: self.state(), open_for: self.time_left(now) });
+            let to = self.state();
+            let opening = self.opening().filter(|_| to != BreakerState::HalfOpen);
+            self.changes.push(EventKind::BreakerChanged { from, to, open_for: self.time_left(now), opening });
         }
     }
 
@@ -305,6 +326,12 @@ impl Machine {
             Phase::ForcedOpen => BreakerState::ForcedOpen,
             Phase::ForcedClosed => BreakerState::ForcedClosed,
         }
+    }
+
+    pub(super) fn opening(&self) -> Option<Opening> {
+        let opening = self.opening.filter(|_| !self.state().is_closed())?;
+        let failed_trials = if opening.trigger == Trigger::Operator { 0 } else { self.failed_trials };
+        Some(Opening { failed_trials, ..opening })
     }
 
     pub(super) fn open_until(&self) -> Option<Time> {

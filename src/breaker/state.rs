@@ -2,18 +2,20 @@
 //! and a refusal need no lock.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
 use std::time::Duration;
 
 use super::machine::{Admission, Entry, Machine, Order, Ticket};
 use super::tally::Tally;
 use super::window::Mark;
 use super::{BreakerSettings, BreakerState};
+use crate::cause::PackedCause;
 use crate::context::deadline::Deadline;
-use crate::event::{EventKind, Gauge, Level, Reporter};
+use crate::event::{EventKind, Gauge, Level, Reporter, Trigger};
 use crate::eviction::{self, Evictable, Retention};
 use crate::sync::{AtomicU64, Mutex, Ordering};
 use crate::time::{AtomicDuration, AtomicTime, Time};
-use crate::{Error, ErrorKind, Health, Verdict};
+use crate::{Cause, Error, ErrorKind, Health, Verdict};
 
 #[derive(Debug)]
 pub(crate) struct Breaker {
@@ -21,9 +23,11 @@ pub(crate) struct Breaker {
     gate: AtomicU64,
     open_until: AtomicTime,
     slow_over: AtomicDuration,
+    /// The [`PackedCause`] of its latest opening, which refusals name. Nothing is decided by it.
+    cause: AtomicU16,
     tally: Tally,
     locked: Mutex<Locked>,
-    pub(super) reporter: Reporter,
+    pub(crate) reporter: Reporter,
 }
 
 /// Admit, and count the result.
@@ -82,6 +86,7 @@ impl Breaker {
             gate: AtomicU64::new(ASK.into()),
             open_until: AtomicTime::new(Time::PAST),
             slow_over: AtomicDuration::new(Duration::MAX),
+            cause: AtomicU16::new(PackedCause::NONE.0),
             tally: Tally::new(),
             locked: Mutex::new(Locked { machine, not_closed: None }),
             reporter,
@@ -148,7 +153,8 @@ impl Breaker {
             Admission::Counted(ticket) => Ok(Some(self.pass(ticket))),
             Admission::Uncounted => Ok(None),
             Admission::Refused { retry_after, .. } if shadow => {
-                self.reporter.emit(EventKind::Refused { reason: ErrorKind::BreakerOpen, retry_after, shadow });
+                let cause = self.cause().get();
+                self.reporter.emit(EventKind::Refused { reason: ErrorKind::BreakerOpen, retry_after, shadow, cause });
                 Ok(None)
             }
             Admission::Refused { retry_after, setting } => Err(self.refuse(setting, retry_after)),
@@ -157,7 +163,13 @@ impl Breaker {
 
     #[inline]
     pub(super) fn refuse(&self, setting: &'static str, retry_after: Option<Duration>) -> Error {
-        self.reporter.refuse(Error::refusal(ErrorKind::BreakerOpen, setting, retry_after))
+        self.reporter
+            .refuse(Error::refusal(ErrorKind::BreakerOpen, setting, retry_after).with_packed_cause(self.cause()))
+    }
+
+    #[inline]
+    pub(super) fn cause(&self) -> PackedCause {
+        PackedCause(self.cause.load(Ordering::Relaxed))
     }
 
     #[inline]
@@ -166,6 +178,12 @@ impl Breaker {
             Duration::MAX => Pass { ticket, slow_from: Time::NEVER, unanswered: None },
             over => Pass { ticket, slow_from: Time::now().plus(over), unanswered: None },
         }
+    }
+
+    /// Whether it is still in the state that gave out `pass`. A result from an earlier one changes nothing.
+    #[inline]
+    pub(super) fn is_current(&self, pass: Pass) -> bool {
+        self.gate().0 == pass.ticket.generation
     }
 
     /// Counts the result of a call. For a success, returns where it went.
@@ -227,6 +245,10 @@ impl Breaker {
             machine.count(Mark::Success, tallied);
         }
         let result = step(machine);
+        let mut changes = machine.take_changes();
+        for change in &mut changes {
+            self.explain(change);
+        }
         self.publish(machine);
         if machine.state().is_closed() {
             *not_closed = None;
@@ -235,7 +257,6 @@ impl Breaker {
         }
         // A threshold on trial must not open other processes' breakers.
         let update = machine.take_fleet_update().filter(|_| !machine.settings().shadow);
-        let changes = machine.take_changes();
         drop(locked);
         if let Some(update) = update {
             self.reporter.tell_fleet(update);
@@ -244,6 +265,22 @@ impl Breaker {
             self.reporter.emit(change);
         }
         result
+    }
+
+    /// Gives an opening its cause, and ends the run of failures when the breaker closes.
+    #[cold]
+    fn explain(&self, change: &mut EventKind) {
+        match change {
+            EventKind::BreakerChanged { opening: Some(opening), .. } => {
+                opening.cause = match opening.trigger {
+                    Trigger::Operator | Trigger::SlowCallRate if opening.failed_trials == 0 => None,
+                    _ => self.reporter.failing().map(|failing| failing.cause),
+                };
+                self.cause.store(PackedCause::new(opening.cause).0, Ordering::Relaxed);
+            }
+            EventKind::BreakerChanged { to: BreakerState::Closed, .. } => self.reporter.clear_failures(),
+            _ => {}
+        }
     }
 
     fn publish(&self, machine: &Machine) {
@@ -275,16 +312,20 @@ impl Evictable for Breaker {
     }
 }
 
-/// A success that a breaker has counted, and that can still turn out to be a failure.
+/// A success that a breaker has let through, and that can still turn out to be a failure.
 #[derive(Debug)]
 pub struct Recorded {
     pub(super) breaker: Arc<Breaker>,
-    pub(super) entry: Entry,
+    /// Where it was counted, if it was.
+    pub(super) entry: Option<Entry>,
 }
 
 impl Recorded {
-    pub(crate) fn fail(self) {
+    pub(crate) fn fail(self, cause: Cause) {
         let now = Time::now();
-        self.breaker.at(now, |machine| machine.amend(self.entry, now));
+        self.breaker.reporter.report_body_failure(cause, now);
+        if let Some(entry) = self.entry {
+            self.breaker.at(now, |machine| machine.amend(entry, now));
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::AMBIENT;
-use crate::Error;
 use crate::time::Time;
+use crate::{Cause, Error};
 
 /// The time left before the deadline of the call being served, if it has one.
 ///
@@ -40,6 +40,17 @@ impl Limit {
     pub(crate) const fn configured(duration: Duration, setting: &'static str) -> Self {
         Self { duration, setting, excused: false }
     }
+
+    /// The cause of a failure that it brings about.
+    pub(crate) fn cause(&self) -> Cause {
+        match self.setting {
+            _ if self.excused => Cause::CallerTimeout,
+            "timeout.attempt" => Cause::AttemptTimeout,
+            "timeout.body_idle" => Cause::BodyIdleTimeout,
+            "timeout.body_total" => Cause::BodyTotalTimeout,
+            _ => Cause::TotalTimeout,
+        }
+    }
 }
 
 /// When a call must end, and what is needed to report that it did not.
@@ -59,6 +70,8 @@ pub(crate) struct Deadline {
 enum Chooser {
     Policy,
     Caller,
+    /// An outer call, which had used more than half of it when this one began.
+    SpentByOuterCall,
 }
 
 impl Deadline {
@@ -76,6 +89,18 @@ impl Deadline {
         Self { at, started: now, setting: limit.setting, chooser, waited: 0 }
     }
 
+    /// This deadline, for a call that inherits it at `now`.
+    ///
+    /// A peer that has most of the time and does not answer is still to blame. Otherwise its breaker would never open
+    /// under a server whose limit is shorter than the client's.
+    #[inline]
+    pub(crate) fn inherited(self, now: Time) -> Self {
+        if self.at == Time::NEVER || self.at.since(now) > self.length() / 2 {
+            return self;
+        }
+        Self { chooser: Chooser::SpentByOuterCall, ..self }
+    }
+
     /// The same limit, begun later `by` so much, but ending no later than `latest`.
     pub(crate) fn postponed(self, by: Duration, latest: Time) -> Self {
         let at = self.at.plus(by).min(latest);
@@ -89,9 +114,9 @@ impl Deadline {
         self.started
     }
 
-    /// Whether the caller chose it, and not a policy.
+    /// Whether the caller chose it or left little of it, and not a policy.
     pub(crate) fn is_callers(&self) -> bool {
-        self.chooser == Chooser::Caller
+        self.chooser != Chooser::Policy
     }
 
     /// Books time spent on this side, so that the peer is not blamed for it.
@@ -121,7 +146,13 @@ impl Deadline {
     /// The error for a call that it has ended.
     #[cold]
     pub(crate) fn error(&self) -> Error {
-        Error::timeout(Limit { duration: self.length(), setting: self.setting, excused: self.is_excused() })
+        let error =
+            Error::timeout(Limit { duration: self.length(), setting: self.setting, excused: self.is_excused() });
+        match self.chooser {
+            Chooser::SpentByOuterCall => error.with_cause(Some(Cause::DeadlineSpent)),
+            Chooser::Policy if self.is_excused() => error.with_cause(Some(Cause::QueueTimeout)),
+            Chooser::Policy | Chooser::Caller => error,
+        }
     }
 }
 

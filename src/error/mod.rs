@@ -1,25 +1,32 @@
 //! The one error that every layer returns.
 
-mod cause;
+mod chain;
+mod diagnosis;
 mod kind;
 
 use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
-pub use self::cause::is_timeout;
-use self::cause::root_cause;
-pub(crate) use self::cause::{LastStatus, chain};
+pub use self::chain::is_timeout;
+use self::chain::root_cause;
+pub(crate) use self::chain::{LastStatus, chain};
+pub(crate) use self::diagnosis::diagnose;
 pub use self::kind::ErrorKind;
+use crate::cause::PackedCause;
 use crate::context::deadline::Limit;
 use crate::event::Reporter;
 use crate::middleware::downcast;
 use crate::receipt::Stored;
 use crate::time::pretty;
-use crate::{Attempts, Receipt, StopReason, StoreError, StoreErrorKind};
+use crate::{Attempts, Cause, Receipt, StopReason, StoreError, StoreErrorKind};
 
 /// Any error that can cross threads. The same type as `tower::BoxError`.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// What an error and an event say of [`Cause::DeadlineSpent`].
+pub(crate) const SPENT_DEADLINE: &str =
+    "the call inherited this deadline all or mostly spent, so the peer is not to blame";
 
 /// Why a call failed.
 ///
@@ -39,6 +46,8 @@ pub struct Error {
     outbound: bool,
     /// An attempt before the last may have had its effect.
     ran_earlier: bool,
+    /// Set where the sources do not tell it: for a timeout, or the failure behind a refusal.
+    known_cause: PackedCause,
     attempts: Attempts,
     setting: Option<&'static str>,
     /// The limit that passed, for a timeout. Otherwise, the time until a call may be admitted.
@@ -75,6 +84,13 @@ impl Error {
     #[inline]
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// How the call failed: DNS, a refused connection, which time limit, and so on.
+    ///
+    /// For a refusal it is the failure that led to it, such as the one that opened the breaker, and `None` if none did.
+    pub fn failure_cause(&self) -> Option<Cause> {
+        diagnose(self)
     }
 
     /// How long until a refused call would be admitted, where that is known.
@@ -137,6 +153,7 @@ impl Error {
             reported: false,
             outbound: false,
             ran_earlier: false,
+            known_cause: PackedCause::NONE,
             attempts: Attempts::ONE,
             setting: None,
             duration: None,
@@ -152,7 +169,23 @@ impl Error {
 
     pub(crate) fn timeout(limit: Limit) -> Self {
         let Limit { duration, setting, excused } = limit;
-        Self { excused, setting: Some(setting), duration: Some(duration), ..Self::of_kind(ErrorKind::Timeout) }
+        let error =
+            Self { excused, setting: Some(setting), duration: Some(duration), ..Self::of_kind(ErrorKind::Timeout) };
+        error.with_cause(Some(limit.cause()))
+    }
+
+    pub(crate) fn with_cause(self, cause: Option<Cause>) -> Self {
+        self.with_packed_cause(PackedCause::new(cause))
+    }
+
+    #[inline]
+    pub(crate) fn with_packed_cause(self, known_cause: PackedCause) -> Self {
+        Self { known_cause, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn known_cause(&self) -> Option<Cause> {
+        self.known_cause.get()
     }
 
     /// Marks it as raised before the inner service was called.
@@ -161,8 +194,9 @@ impl Error {
         Self { refused: true, attempts: Attempts::NONE, ..self }
     }
 
+    /// Marks it as the end of a time limit that the caller gave the client library.
     pub(crate) fn excused(self) -> Self {
-        Self { excused: true, ..self }
+        Self { excused: true, ..self }.with_cause(Some(Cause::CallerTimeout))
     }
 
     pub(crate) fn is_excused(&self) -> bool {
@@ -170,7 +204,9 @@ impl Error {
     }
 
     pub(crate) fn outbound(self) -> Self {
-        Self { outbound: true, ..self }
+        // The peer is not to blame for a spent deadline, but the handler that spent it may be.
+        let excused = self.excused && self.known_cause() != Some(Cause::DeadlineSpent);
+        Self { outbound: true, excused, ..self }
     }
 
     pub(crate) fn is_outbound(&self) -> bool {
@@ -215,7 +251,7 @@ impl Error {
 
     /// An error that says the same in words, to be named as a cause while this one is kept.
     pub(crate) fn outline(&self) -> Self {
-        Self::from(BoxError::from(self.summary()))
+        Self::from(BoxError::from(self.summary())).with_cause(self.failure_cause())
     }
 
     /// The inner service's error, or this one if the failure was ours.
@@ -285,8 +321,13 @@ impl fmt::Display for Error {
             (1, Some(reason)) => write!(f, "; made 1 attempt, and {reason}")?,
             (count, Some(reason)) => write!(f, "; made {count} attempts, and {reason}")?,
         }
-        if let Some(cause) = root_cause(self) {
-            write!(f, ": {cause}")?;
+        if self.known_cause() == Some(Cause::DeadlineSpent) {
+            write!(f, "; {SPENT_DEADLINE}")?;
+        }
+        match (root_cause(self), self.known_cause()) {
+            (Some(root), _) => write!(f, ": {root}")?,
+            (None, Some(cause)) if self.kind != ErrorKind::Timeout => write!(f, "; calls were failing with {cause}")?,
+            (None, _) => {}
         }
         match self.receipt() {
             Some(Ok(receipt)) => write!(f, "; {receipt}"),
@@ -303,6 +344,7 @@ impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("seawall::Error")
             .field("kind", &self.kind)
+            .field("cause", &self.failure_cause())
             .field("policy", &self.policy())
             .field("setting", &self.setting)
             .field("retry_after", &self.retry_after())

@@ -1,9 +1,11 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::Opening;
+use crate::error::SPENT_DEADLINE;
 use crate::settings::ConfigError;
 use crate::time::pretty;
-use crate::{Control, ErrorKind, Receipt, StopReason, StoreError};
+use crate::{Cause, Control, ErrorKind, Receipt, StopReason, StoreError};
 
 /// What an [`Event`](super::Event) reports.
 #[derive(Clone, Debug)]
@@ -16,6 +18,8 @@ pub enum EventKind {
         delay: Duration,
         /// The status of the failed attempt, if there was a response.
         status: Option<u16>,
+        /// How it failed.
+        cause: Cause,
     },
     /// An attempt failed, and none will follow.
     #[non_exhaustive]
@@ -24,6 +28,8 @@ pub enum EventKind {
         reason: StopReason,
         /// The status of the failed attempt, if there was a response.
         status: Option<u16>,
+        /// How it failed.
+        cause: Cause,
     },
     /// A circuit breaker changed state.
     #[non_exhaustive]
@@ -34,6 +40,8 @@ pub enum EventKind {
         to: BreakerState,
         /// The time until the next probe, when it has opened.
         open_for: Option<Duration>,
+        /// Why, when it has opened.
+        opening: Option<Opening>,
     },
     /// A call was turned away on this side.
     #[non_exhaustive]
@@ -44,12 +52,16 @@ pub enum EventKind {
         retry_after: Option<Duration>,
         /// The breaker is in shadow mode, so the call went ahead after all.
         shadow: bool,
+        /// The failure behind it, such as the one that opened the breaker.
+        cause: Option<Cause>,
     },
     /// A time limit passed.
     #[non_exhaustive]
     TimedOut {
         /// The limit.
         limit: Duration,
+        /// Which limit it is, or why the peer is not to blame.
+        cause: Cause,
     },
     /// The peer asked for a pause, and calls are held back.
     #[non_exhaustive]
@@ -157,6 +169,8 @@ pub enum EventKind {
         status: Option<u16>,
         /// The kind of the error, if there is one. On a server it comes with the status that it was turned into.
         error: Option<ErrorKind>,
+        /// How it failed, if it did. The status of a failed gRPC call is 200, so only this shows its failure.
+        cause: Option<Cause>,
     },
     /// New settings are in force.
     #[non_exhaustive]
@@ -194,21 +208,63 @@ pub enum EventKind {
         /// The order.
         control: Control,
     },
+    /// The peer failed in a way that no other event reports: no retry was called for, or the response's body failed.
+    #[non_exhaustive]
+    Failed {
+        /// How.
+        cause: Cause,
+    },
+    /// An origin or a route whose failures were reported has stopped [failing](super::Failing).
+    #[non_exhaustive]
+    Recovered {
+        /// The commonest cause of its last failures.
+        cause: Cause,
+        /// The attempts that failed.
+        failures: u64,
+        /// The time from the first of them to the last.
+        lasted: Duration,
+    },
+}
+
+impl EventKind {
+    pub(super) fn cause(&self) -> Option<Cause> {
+        match *self {
+            Self::Retrying { cause, .. }
+            | Self::GaveUp { cause, .. }
+            | Self::TimedOut { cause, .. }
+            | Self::Failed { cause }
+            | Self::Recovered { cause, .. } => Some(cause),
+            Self::Refused { cause, .. } | Self::Finished { cause, .. } => cause,
+            Self::BreakerChanged { opening, .. } => opening?.cause,
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for EventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = |status: &Option<u16>| status.map_or("an error".into(), |status| format!("status {status}"));
         match self {
-            Self::Retrying { delay, status } => write!(f, "retrying in {} after {}", pretty(*delay), outcome(status)),
-            Self::GaveUp { reason, status } => write!(f, "gave up after {}: {reason}", outcome(status)),
-            Self::BreakerChanged { from, to, open_for } => {
-                write!(f, "breaker went from {from} to {to}")?;
-                open_for.map_or(Ok(()), |open_for| write!(f, " for {}", pretty(open_for)))
+            Self::Retrying { delay, cause, .. } => write!(f, "retrying in {} after {cause}", pretty(*delay)),
+            Self::GaveUp { reason, cause, .. } => write!(f, "gave up after {cause}: {reason}"),
+            Self::Failed { cause } => write!(f, "a call failed with {cause}"),
+            Self::Recovered { cause, failures, lasted } => {
+                let noun = if *failures == 1 { "failure" } else { "failures" };
+                write!(f, "no longer failing, after {failures} {noun} in {}, mostly {cause}", pretty(*lasted))
             }
-            Self::Refused { reason, shadow: false, .. } => write!(f, "refused a call: {reason}"),
-            Self::Refused { reason, shadow: true, .. } => write!(f, "would have refused a call: {reason}"),
-            Self::TimedOut { limit } => write!(f, "timed out after {}", pretty(*limit)),
+            Self::BreakerChanged { from, to, open_for, opening } => {
+                write!(f, "breaker went from {from} to {to}")?;
+                open_for.map_or(Ok(()), |open_for| write!(f, " for {}", pretty(open_for)))?;
+                opening.map_or(Ok(()), |opening| write!(f, ": {opening}"))
+            }
+            Self::Refused { reason, shadow, cause, .. } => {
+                write!(f, "{} a call: {reason}", if *shadow { "would have refused" } else { "refused" })?;
+                cause.map_or(Ok(()), |cause| write!(f, "; calls were failing with {cause}"))
+            }
+            Self::TimedOut { limit, cause: Cause::DeadlineSpent } => {
+                write!(f, "timed out after {}: {SPENT_DEADLINE}", pretty(*limit))
+            }
+            Self::TimedOut { limit, cause } => write!(f, "timed out after {}, {cause}", pretty(*limit)),
             Self::Paused { duration } => write!(f, "pausing for {}, as the peer asked", pretty(*duration)),
             Self::Hedged { after } => write!(f, "sent a copy after {}", pretty(*after)),
             Self::FellBack { answered: true } => f.write_str("answered from the fallback"),
@@ -236,6 +292,10 @@ impl fmt::Display for EventKind {
             Self::DrainOverrun { work } => write!(f, "stopped waiting for {work}"),
             Self::FleetJoined {} => f.write_str("sharing state with the fleet"),
             Self::FleetLost { cause } => write!(f, "going on without the fleet: {}", cause.escape_debug()),
+            Self::Finished { cause: Some(cause), error: None, .. }
+            | Self::Finished { cause: Some(cause), status: None, error: Some(ErrorKind::Inner) } => {
+                write!(f, "finished with {cause}")
+            }
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),
             Self::SettingChanged { setting, from, to } => {
                 let from = from.as_deref().unwrap_or("unset");

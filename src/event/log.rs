@@ -1,5 +1,6 @@
 //! Events as `tracing` records: silent when all is well, and a few lines a minute when nothing is.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -7,17 +8,19 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::{BreakerState, Event, EventKind};
-use crate::ErrorKind;
 use crate::time::Time;
+use crate::{Cause, ErrorKind};
 
 /// Each kind of trouble is logged at its level this often per policy and period. The rest goes to `DEBUG`.
-const LINES_PER_PERIOD: u32 = 3;
+const LINES_PER_PERIOD: usize = 3;
 const PERIOD: Duration = Duration::from_secs(30);
 
 /// Kinds of event that can come by the thousand, each with an allowance of its own.
 #[derive(Clone, Copy)]
 enum Flood {
     GaveUp,
+    Failed,
+    Recovered,
     Refused,
     TimedOut,
     Paused,
@@ -55,6 +58,8 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
         EventKind::Reloaded { .. } | EventKind::StoreRecovered { .. } => (Level::INFO, None),
         EventKind::BreakerChanged { .. } => (Level::WARN, Some(Flood::Opened)),
         EventKind::GaveUp { .. } => (Level::WARN, Some(Flood::GaveUp)),
+        EventKind::Failed { .. } => (Level::WARN, Some(Flood::Failed)),
+        EventKind::Recovered { .. } => (Level::INFO, Some(Flood::Recovered)),
         EventKind::Refused { .. } => (Level::WARN, Some(Flood::Refused)),
         EventKind::TimedOut { .. } => (Level::WARN, Some(Flood::TimedOut)),
         EventKind::FellBack { .. } => (Level::WARN, Some(Flood::FellBack)),
@@ -74,10 +79,40 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
     }
 }
 
-/// Whether any subscriber could want this event.
+/// Whether any subscriber or logger could want this event.
 #[inline]
 pub(super) fn is_heard(kind: &EventKind) -> bool {
-    level(kind).0 <= tracing::level_filters::LevelFilter::current()
+    let level = level(kind).0;
+    level <= tracing::level_filters::LevelFilter::current() || is_heard_by_logger(level)
+}
+
+/// `tracing` hands its records to the logger if it has no subscriber.
+#[cfg(feature = "log")]
+#[inline]
+fn is_heard_by_logger(level: Level) -> bool {
+    let level = match level {
+        Level::ERROR => log::Level::Error,
+        Level::WARN => log::Level::Warn,
+        Level::INFO => log::Level::Info,
+        Level::DEBUG => log::Level::Debug,
+        Level::TRACE => log::Level::Trace,
+    };
+    level <= log::max_level()
+}
+
+#[cfg(not(feature = "log"))]
+#[inline]
+fn is_heard_by_logger(_: Level) -> bool {
+    false
+}
+
+/// A digest of the peer and the fault that an event is about, if it names both.
+///
+/// Each gets one line of an allowance, so that a busy peer's failure does not hide a quiet one's.
+fn subject(event: &Event) -> Option<u64> {
+    let has_just_opened = matches!(event.kind(), EventKind::BreakerChanged { from: BreakerState::Closed, .. });
+    let subject = (event.key()?, event.cause()?, has_just_opened);
+    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(subject))
 }
 
 pub(super) fn write(event: &Event, throttle: &Throttle) {
@@ -86,7 +121,10 @@ pub(super) fn write(event: &Event, throttle: &Throttle) {
     }
     let (level, suppressed) = match level(event.kind()) {
         (level, None) => (level, 0),
-        (level, Some(flood)) => throttle.admit(flood, Time::now()).map_or((Level::DEBUG, 0), |count| (level, count)),
+        (level, Some(flood)) => match throttle.admit(flood, subject(event), Time::now()) {
+            Some(suppressed) => (level, suppressed),
+            None => (Level::DEBUG, 0),
+        },
     };
     // `tracing` needs the level as a constant.
     macro_rules! write_at {
@@ -97,6 +135,8 @@ pub(super) fn write(event: &Event, throttle: &Throttle) {
                     Level::$level,
                     policy = event.policy(),
                     key = event.key(),
+                    cause = event.cause().map(Cause::as_str),
+                    failing_for_s = event.failing_for().map(|time| time.as_secs()),
                     attempt = event.attempt(),
                     latency_ms = event.latency().map(|latency| latency.as_millis() as u64),
                     request_id = event.request_id(),
@@ -117,7 +157,9 @@ pub(super) struct Throttle(Mutex<Vec<Allowance>>);
 #[derive(Clone, Copy, Debug)]
 struct Allowance {
     renews: Time,
-    used: u32,
+    used: usize,
+    /// The subjects of the lines that are used.
+    subjects: [Option<u64>; LINES_PER_PERIOD],
     suppressed: u64,
 }
 
@@ -127,18 +169,21 @@ impl Throttle {
     }
 
     /// If a line may be written, returns how many were held back since the last.
-    fn admit(&self, flood: Flood, now: Time) -> Option<u64> {
+    fn admit(&self, flood: Flood, subject: Option<u64>, now: Time) -> Option<u64> {
         let mut allowances = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        allowances.resize(FLOODS, Allowance { renews: Time::PAST, used: 0, suppressed: 0 });
+        let unused = Allowance { renews: Time::PAST, used: 0, subjects: [None; LINES_PER_PERIOD], suppressed: 0 };
+        allowances.resize(FLOODS, unused);
         let allowance = &mut allowances[flood as usize];
         if now >= allowance.renews {
             allowance.renews = now.plus(PERIOD);
             allowance.used = 0;
         }
-        if allowance.used == LINES_PER_PERIOD {
+        let is_repeat = subject.is_some() && allowance.subjects[..allowance.used].contains(&subject);
+        if is_repeat || allowance.used == LINES_PER_PERIOD {
             allowance.suppressed += 1;
             return None;
         }
+        allowance.subjects[allowance.used] = subject;
         allowance.used += 1;
         Some(mem::take(&mut allowance.suppressed))
     }

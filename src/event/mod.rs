@@ -18,20 +18,25 @@
 //! A listener runs on the caller's task, outside all of seawall's locks, so it may read or steer a layer. Keep it
 //! short. If it panics, the call goes on.
 
+mod failures;
 mod fleet_update;
 mod kind;
 mod log;
 mod meter;
+mod opening;
 mod reporter;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::failures::Failing;
 pub(crate) use self::fleet_update::FleetUpdate;
 pub use self::kind::{BreakerState, EventKind};
-pub(crate) use self::meter::{Gauge, Level};
+pub(crate) use self::meter::{CallMeter, Gauge, Level, PendingSuccess};
+pub use self::opening::{Opening, Trigger};
 pub(crate) use self::reporter::{Listener, Reporter};
+use crate::Cause;
 
 /// One decision of a layer.
 #[derive(Clone, Debug)]
@@ -41,6 +46,7 @@ pub struct Event {
     attempt: Option<u32>,
     latency: Option<Duration>,
     request_id: Option<Arc<str>>,
+    failing_for: Option<Duration>,
 }
 
 impl Event {
@@ -67,6 +73,16 @@ impl Event {
     /// The time since the call entered its preset.
     pub fn latency(&self) -> Option<Duration> {
         self.latency
+    }
+
+    /// How the attempt failed that it is about, or the failure behind a refusal or an open breaker.
+    pub fn cause(&self) -> Option<Cause> {
+        self.kind.cause()
+    }
+
+    /// For how long its origin or route has been [failing](Failing), if it is.
+    pub fn failing_for(&self) -> Option<Duration> {
+        self.failing_for
     }
 
     /// The `x-request-id` of the request in a preset, or else that of the handler which made the call.

@@ -3,15 +3,18 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
+use super::failures::Failures;
 use super::log::{self, Throttle};
-use super::{Event, EventKind, meter};
-use crate::Error;
+use super::meter::{self, LabelTable};
+use super::{Event, EventKind, Failing};
 use crate::context::call;
 use crate::event::FleetUpdate;
 use crate::time::Time;
+use crate::{Cause, Error, ErrorKind, Health, Verdict};
 
 pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
@@ -24,6 +27,7 @@ pub(crate) struct Reporter(Arc<Source>);
 struct Source {
     topic: Arc<Topic>,
     key: Option<Box<str>>,
+    failures: Failures,
 }
 
 /// What the keys of a policy share.
@@ -35,6 +39,7 @@ struct Topic {
     /// A listener that hears nothing of healthy calls, so that they make no event for its sake.
     recorder: OnceLock<Listener>,
     throttle: Throttle,
+    labels: LabelTable,
     fleet: OnceLock<Box<FleetSender>>,
 }
 
@@ -45,12 +50,13 @@ impl Reporter {
     /// A reporter that goes by `name` unless it is given another.
     pub(crate) fn known_as(name: &'static str) -> Self {
         let topic = Arc::new(Topic { default_name: Some(name), ..Topic::default() });
-        Self(Arc::new(Source { topic, key: None }))
+        Self(Arc::new(Source { topic, key: None, failures: Failures::default() }))
     }
 
     /// A reporter with the same name and listeners, now and later, that adds `key` to its events.
     pub(crate) fn for_key(&self, key: &str) -> Self {
-        Self(Arc::new(Source { topic: Arc::clone(&self.0.topic), key: Some(key.into()) }))
+        let topic = Arc::clone(&self.0.topic);
+        Self(Arc::new(Source { topic, key: Some(key.into()), failures: Failures::default() }))
     }
 
     /// The first name given stays: it is already in the labels of live gauges.
@@ -100,6 +106,21 @@ impl Reporter {
         self.0.key.as_deref()
     }
 
+    /// Lets so many origins or routes have a label of their own in the metrics.
+    pub(crate) fn set_max_metric_keys(&self, max_keys: u32) {
+        self.label_table().set_max_keys(max_keys);
+    }
+
+    #[inline]
+    pub(super) fn label_table(&self) -> &LabelTable {
+        &self.0.topic.labels
+    }
+
+    /// Sets the gauges of a dead letter queue.
+    pub(crate) fn set_queue_gauges(&self, pending: u64, parked: u64, oldest_age: Duration) {
+        meter::set_queue_gauges(self, pending, parked, oldest_age);
+    }
+
     /// Never call this with a lock held: listeners may call back into the layer.
     #[inline]
     pub(crate) fn emit(&self, kind: EventKind) {
@@ -117,15 +138,78 @@ impl Reporter {
     /// Whether anything would take note of such an event.
     #[inline]
     pub(crate) fn is_heard(&self, kind: &EventKind) -> bool {
-        meter::ENABLED || log::is_heard(kind) || self.listeners().is_some() || self.recorder_of(kind).is_some()
+        // A `CallMeter` counts the end of a call.
+        let is_metered = meter::ENABLED && !matches!(kind, EventKind::Finished { .. });
+        is_metered || log::is_heard(kind) || self.listeners().is_some() || self.recorder_of(kind).is_some()
+    }
+
+    /// Whether the end of a call is worth describing.
+    #[inline]
+    pub(crate) fn hears_finished(&self) -> bool {
+        meter::ENABLED || self.is_heard(&EventKind::Finished { status: None, error: None, cause: None })
     }
 
     /// Reports `refusal` as this layer's doing, and returns it.
     #[inline]
     pub(crate) fn refuse(&self, mut refusal: Error) -> Error {
         refusal.claim(self);
-        self.emit(EventKind::Refused { reason: refusal.kind(), retry_after: refusal.retry_after(), shadow: false });
+        let reason = refusal.kind();
+        // A peer that hangs fills its bulkhead.
+        if reason == ErrorKind::BulkheadFull && self.0.failures.exist() {
+            refusal = refusal.with_cause(self.failing().map(|failing| failing.cause));
+        }
+        let cause = refusal.known_cause();
+        self.emit(EventKind::Refused { reason, retry_after: refusal.retry_after(), shadow: false, cause });
         refusal
+    }
+
+    /// Notes how an attempt ended. Call it before a breaker is told, so that one which opens can name the cause.
+    #[inline]
+    pub(crate) fn note_result(&self, verdict: &Verdict, error: Option<&Error>, now: Time) {
+        if verdict.health() == Health::Success {
+            self.note_success(|| now);
+        } else if !verdict.is_success() && !error.is_some_and(Error::is_refusal) {
+            self.note_failure(verdict.cause(error), verdict.health(), now);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_success(&self, now: impl FnOnce() -> Time) {
+        if self.0.failures.exist() {
+            self.note_success_while_failing(now());
+        }
+    }
+
+    #[cold]
+    fn note_success_while_failing(&self, now: Time) {
+        if let Some(Failing { cause, failures, duration, since_last, .. }) = self.0.failures.add_success(now) {
+            self.emit(EventKind::Recovered { cause, failures, lasted: duration.saturating_sub(since_last) });
+        }
+    }
+
+    #[cold]
+    fn note_failure(&self, cause: Cause, health: Health, now: Time) {
+        meter::count_failure(self, cause);
+        if health == Health::Failure {
+            self.0.failures.add(cause, now);
+        }
+    }
+
+    /// Reports that the body of a response failed, after its head had passed for a success.
+    pub(crate) fn report_body_failure(&self, cause: Cause, now: Time) {
+        self.0.failures.retract_success();
+        self.note_failure(cause, Health::Failure, now);
+        self.emit(EventKind::Failed { cause });
+    }
+
+    /// The run of failures that its key is in.
+    pub(crate) fn failing(&self) -> Option<Failing> {
+        if self.0.failures.exist() { self.0.failures.current(Time::now()) } else { None }
+    }
+
+    /// Ends that run, since a breaker has closed.
+    pub(crate) fn clear_failures(&self) {
+        self.0.failures.clear();
     }
 
     /// Reports `error` if it is a timeout that no layer further in has reported.
@@ -139,7 +223,12 @@ impl Reporter {
         if let Some(limit) = error.limit()
             && error.claim(self)
         {
-            self.emit(EventKind::TimedOut { limit });
+            let cause = error.known_cause().unwrap_or(Cause::TotalTimeout);
+            // A call that was too late to be sent has no result to be noted.
+            if error.is_refusal() {
+                meter::count_failure(self, cause);
+            }
+            self.emit(EventKind::TimedOut { limit, cause });
         }
     }
 
@@ -147,6 +236,9 @@ impl Reporter {
     fn deliver(&self, attempt: Option<u32>, kind: EventKind) {
         static UNNAMED: Throttle = Throttle::new();
 
+        if matches!(kind, EventKind::GaveUp { .. } | EventKind::Failed { .. } | EventKind::TimedOut { .. }) {
+            self.0.failures.mark_reported();
+        }
         let call = call::with(|call| call.clone());
         let event = Event {
             kind,
@@ -154,6 +246,7 @@ impl Reporter {
             attempt: attempt.or(call.as_ref().map(|call| call.attempt)),
             latency: call.as_ref().map(|call| Time::now().since(call.started)),
             request_id: call.and_then(|call| call.request_id),
+            failing_for: self.failing().map(|failing| failing.duration),
         };
         // Layers with no name cannot be told apart in the log, and there may be one for each of many keys.
         log::write(&event, if self.name().is_some() { &self.0.topic.throttle } else { &UNNAMED });

@@ -6,7 +6,7 @@ use super::body::UploadMark;
 use super::dead_letter::is_redriven;
 use super::{Http, Outcome, Rules, Vendor, grpc, hints, is_fallback, transport};
 use crate::middleware::macros::opaque_debug;
-use crate::{Attempts, Classify, Error, ErrorKind, Health, Verdict};
+use crate::{Attempts, Cause, Classify, Error, ErrorKind, Health, Verdict};
 
 pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 pub(super) const STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
@@ -54,6 +54,14 @@ impl<'a> ResponseHead<'a> {
     pub(crate) fn reports_error(&self) -> bool {
         self.status.as_u16() >= 400 || grpc::failure(self.headers).is_some()
     }
+
+    /// The error that it reports, if any.
+    pub(crate) fn cause(&self) -> Option<Cause> {
+        match self.status.as_u16() {
+            status @ 400.. => Some(Cause::Status(status)),
+            _ => grpc::failure(self.headers).map(Cause::Grpc),
+        }
+    }
 }
 
 impl<B, R> Classify<Request<B>, Response<R>> for Http {
@@ -99,6 +107,11 @@ impl Rules {
             verdict = remembered.revise(self, verdict, result);
         }
         verdict.status = result.ok().map(|response| response.status.as_u16());
+        if !verdict.is_success()
+            && let Some(Cause::Grpc(status)) = result.ok().and_then(|response| response.cause())
+        {
+            verdict.grpc_status = status;
+        }
         verdict
     }
 }

@@ -7,7 +7,7 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::body::{BodyLimits, Buffering, Shortfall, is_event_stream};
+use super::body::{BodyLimits, Buffering, Shortfall, body_failure, is_event_stream};
 use super::server::NeverRan;
 use super::{Body, CallDeadline, CallOptions, Http, Incoming, ResponseHead, Rules, grpc};
 use crate::context::deadline;
@@ -80,7 +80,10 @@ impl Future for WholeResponse {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let body = ready!(self.body.poll(cx));
         Poll::Ready(match body.shortfall {
-            Some(Shortfall::Failed(error)) => Err(error.into()),
+            Some(Shortfall::Failed(error)) => {
+                let cause = body_failure(&*error);
+                Err(Error::from(error).with_cause(Some(cause)))
+            }
             _ => Ok(std::mem::take(&mut self.head).map(|()| body.into_body())),
         })
     }

@@ -11,6 +11,9 @@ use crate::settings::{ConfigError, Section, section};
 use crate::time::pretty;
 use crate::{FallbackConfig, HedgeConfig, RateLimitConfig, ThrottlingConfig};
 
+/// Each key adds some tens of series, which a recorder keeps for good.
+const MOST_METRIC_KEYS: u32 = 10_000;
+
 section! {
     /// Settings for a [`ClientLayer`](super::ClientLayer): one `[client.NAME]` table of the settings file.
     ///
@@ -30,6 +33,9 @@ section! {
         @into extends: String as Text,
         /// The most origins to keep state for. Idle ones make room for new ones. Default: 10000.
         max_origins: u32 as Count<1> = 10_000,
+        /// How many origins get a `key` label of their own in the metrics. Later ones share "other". Default: 0, which
+        /// leaves the label out.
+        max_metric_keys: u32 as Count<0, MOST_METRIC_KEYS> = 0,
         /// For work where finishing matters more than latency. Time spent waiting on this side does not count against
         /// the time limit, an open breaker is waited out, and first attempts are paced too. Default: false.
         batch: bool as Flag = false,
@@ -80,6 +86,9 @@ section! {
         enabled: bool as Flag = true,
         /// Another server policy in the same settings, which supplies whatever this one leaves out.
         @into extends: String as Text,
+        /// How many routes get a `key` label of their own in the metrics. Later ones share "other". Default: 0, which
+        /// leaves the label out.
+        max_metric_keys: u32 as Count<0, MOST_METRIC_KEYS> = 0,
         /// Time limits.
         timeout: TimeoutConfig as Nested = Default::default(),
         /// A circuit breaker for each route. Unset: none, since callers who can provoke failures could open it for

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::{RetrySettings, backoff};
 use crate::budget::Budget;
+use crate::cause::PackedCause;
 use crate::context::call;
 use crate::error::LastStatus;
 use crate::event::{EventKind, Reporter};
 use crate::random;
 use crate::time::Time;
-use crate::{Attempts, BoxError, Error, ErrorKind, StopReason, Verdict};
+use crate::{Attempts, BoxError, Cause, Error, ErrorKind, Health, StopReason, Verdict};
 
 /// A shorter pause holds no load back, so the retry after it is paid for like any other.
 const SHORTEST_FREE_PAUSE: Duration = Duration::from_millis(500);
@@ -26,8 +27,9 @@ pub(crate) struct History {
     last_backoff: Option<Duration>,
     /// When the peer first said that it is still working on an earlier attempt.
     asking_since: Option<Time>,
-    /// Becomes the cause if the next attempt is never sent.
-    last_cause: Option<BoxError>,
+    last_cause: PackedCause,
+    /// Becomes the source of the error if the next attempt is never sent.
+    last_error: Option<BoxError>,
 }
 
 impl History {
@@ -172,11 +174,13 @@ impl Retrier<'_> {
 
     /// Adds a failed attempt to `history`, and reports the retry. `error` is `None` if the failure was a response.
     pub(crate) fn retry(&self, history: &mut History, verdict: &Verdict, error: Option<Error>, next: NextAttempt) {
-        history.last_cause = match error {
+        let cause = verdict.cause(error.as_ref());
+        history.last_cause = PackedCause::new(Some(cause));
+        history.last_error = match error {
             Some(error) => Some(self.reporter.note_timeout(error).into_cause()),
             None => verdict.status.map(|status| LastStatus(status).into()),
         };
-        let event = EventKind::Retrying { delay: next.delay, status: verdict.status };
+        let event = EventKind::Retrying { delay: next.delay, status: verdict.status, cause };
         self.reporter.emit_at(Some(history.attempt()), event);
         history.failed += 1;
         history.any_may_have_run |= verdict.may_have_run();
@@ -194,8 +198,8 @@ impl Retrier<'_> {
         annotate: impl FnOnce(&mut Res, Attempts),
     ) -> Result<Res, Error> {
         let attempts = Attempts::new(history.attempt(), reason);
-        if let Some(reason) = reason {
-            self.give_up(history.attempt(), reason, verdict.status);
+        if reason.is_some() || verdict.health() == Health::Failure {
+            self.report_failure(history, result.as_ref().err(), verdict, reason);
         }
         match result {
             Ok(response) if attempts == Attempts::ONE => Ok(response),
@@ -213,25 +217,40 @@ impl Retrier<'_> {
             return error;
         }
         if std::error::Error::source(&error).is_none()
-            && let Some(cause) = history.last_cause.take()
+            && let Some(cause) = history.last_error.take()
         {
             error = error.caused_by(cause);
         }
         let reason = if error.kind() == ErrorKind::Timeout { StopReason::Deadline } else { reason };
-        self.give_up(history.failed, reason, history.last_status);
+        let cause = history.last_cause.get().unwrap_or(Cause::Other);
+        if error.is_refusal() && error.kind() != ErrorKind::Timeout {
+            error = error.with_cause(Some(cause));
+        }
+        self.give_up(history.failed, reason, history.last_status, cause);
         error.after(Attempts::new(history.failed, Some(reason)), history.any_may_have_run)
     }
 
     /// The failure of the attempt before, for a call whose latest result would mislead.
     pub(crate) fn earlier_failure(&self, history: &mut History) -> Error {
-        let cause = history.last_cause.take().unwrap_or_else(|| "an earlier attempt failed".into());
-        Error::from(cause)
+        let cause = history.last_error.take().unwrap_or_else(|| "an earlier attempt failed".into());
+        Error::from(cause).with_packed_cause(history.last_cause)
     }
 
-    fn give_up(&self, attempts: u32, reason: StopReason, status: Option<u16>) {
+    #[cold]
+    fn report_failure(&self, history: &History, error: Option<&Error>, verdict: &Verdict, reason: Option<StopReason>) {
+        let cause = verdict.cause(error);
+        match reason {
+            Some(reason) => self.give_up(history.attempt(), reason, verdict.status, cause),
+            // A timeout has an event of its own.
+            None if error.is_some_and(|error| error.kind() == ErrorKind::Timeout) => {}
+            None => self.reporter.emit_at(Some(history.attempt()), EventKind::Failed { cause }),
+        }
+    }
+
+    fn give_up(&self, attempts: u32, reason: StopReason, status: Option<u16>, cause: Cause) {
         if attempts > 1 || reason == StopReason::Declined {
             call::mark_exhausted();
         }
-        self.reporter.emit_at(Some(attempts), EventKind::GaveUp { reason, status });
+        self.reporter.emit_at(Some(attempts), EventKind::GaveUp { reason, status, cause });
     }
 }

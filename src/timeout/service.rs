@@ -5,6 +5,7 @@ use tower_service::Service;
 use super::{FixedLimit, Limits, ResponseFuture, TimeoutLayer};
 use crate::context::scope::{Scope, Timed};
 use crate::middleware::macros::inner_accessors;
+use crate::time::Time;
 use crate::{BoxError, Error};
 
 /// Puts a time limit on each call to the inner service. Made by [`TimeoutLayer`].
@@ -40,7 +41,8 @@ where
         let mut scope = Scope::limited(shared.limits.limit(&request));
         // Nobody is waiting for the answer to a call that is already too late.
         if scope.has_expired() {
-            return ResponseFuture::too_late(scope.deadline.error().unsent(), reporter);
+            let error = scope.deadline.inherited(Time::now()).error();
+            return ResponseFuture::too_late(error.unsent(), reporter);
         }
         let entered = scope.enter_for_call();
         let future = self.inner.call(request);

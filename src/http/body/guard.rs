@@ -1,20 +1,21 @@
-//! Response bodies that carry a permit or a breaker entry to their end.
+//! Response bodies that carry a permit, a breaker entry or a count to their end.
 
+use std::error::Error as StdError;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::Response;
-use http_body::Frame;
 
 use super::{Body, NextFrame, forward_size};
 use crate::breaker::Recorded;
 use crate::bulkhead::Permit;
+use crate::event::PendingSuccess;
 use crate::http::{CallDeadline, ResponseHead, grpc};
 use crate::middleware::attach::Attach;
 use crate::time::Time;
-use crate::{BoxError, Error, Health};
+use crate::{BoxError, Cause, Error, ErrorKind, Health};
 
 /// A call is not over until its response body ends, fails or is dropped. The `for_http` constructors supply it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,24 +28,26 @@ pub struct Guards {
     /// Turned into a failure if the body ends in a way that the peer is to blame for.
     pub(crate) recorded: Option<Recorded>,
     pub(crate) permit: Option<Permit>,
+    /// The call, which the metrics count as a success unless its body fails.
+    pub(crate) success: PendingSuccess,
 }
 
 impl From<Permit> for Guards {
     fn from(permit: Permit) -> Self {
-        Self { recorded: None, permit: Some(permit) }
+        Self { permit: Some(permit), ..Self::default() }
     }
 }
 
 impl From<Recorded> for Guards {
     fn from(recorded: Recorded) -> Self {
-        Self { recorded: Some(recorded), permit: None }
+        Self { recorded: Some(recorded), ..Self::default() }
     }
 }
 
 impl Guards {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.recorded.is_none() && self.permit.is_none()
+        self.recorded.is_none() && self.permit.is_none() && self.success.is_empty()
     }
 
     /// Gives them to the body of `response`, unless that has ended already.
@@ -93,12 +96,23 @@ pub(crate) struct Guarded<B> {
 }
 
 impl<B> Guarded<B> {
-    fn end(&mut self, broken: bool) {
-        if let Some(recorded) = mem::take(&mut self.guards).recorded
-            && broken
-            && Time::now() < self.excused_from
-        {
-            recorded.fail();
+    #[inline]
+    fn end(&mut self) {
+        self.guards = Guards::default();
+    }
+
+    #[cold]
+    fn fail(&mut self, cause: Cause) {
+        let guards = mem::take(&mut self.guards);
+        let cause = if Time::now() < self.excused_from { cause } else { Cause::CallerTimeout };
+        guards.success.fail(cause);
+        let health = match cause {
+            Cause::Grpc(status) => grpc::health(status),
+            _ if cause.is_ours() => Health::Neutral,
+            _ => Health::Failure,
+        };
+        if let Some(recorded) = guards.recorded.filter(|_| health == Health::Failure) {
+            recorded.fail(cause);
         }
     }
 }
@@ -114,9 +128,12 @@ where
         let frame: Option<Result<_, BoxError>> = ready!(Pin::new(&mut self.body).poll_frame(cx).map_err(Into::into));
         match &frame {
             Some(Ok(frame)) if frame.is_data() && !self.body.is_end_stream() => {}
-            Some(Ok(frame)) => self.end(reports_failure(frame)),
-            Some(Err(error)) => self.end(!Error::find(&**error).is_some_and(Error::is_excused)),
-            None => self.end(false),
+            Some(Ok(frame)) => match frame.trailers_ref().and_then(grpc::failure) {
+                Some(status) => self.fail(Cause::Grpc(status)),
+                None => self.end(),
+            },
+            Some(Err(error)) => self.fail(body_failure(&**error)),
+            None => self.end(),
         }
         Poll::Ready(frame)
     }
@@ -124,6 +141,13 @@ where
     forward_size!();
 }
 
-fn reports_failure(frame: &Frame<Bytes>) -> bool {
-    frame.trailers_ref().and_then(grpc::failure).is_some_and(|status| grpc::health(status) == Health::Failure)
+/// How a response's body failed.
+#[cold]
+pub(crate) fn body_failure(error: &(dyn StdError + 'static)) -> Cause {
+    let timeout = Error::find(error).filter(|ours| ours.kind() == ErrorKind::Timeout || ours.is_excused());
+    match timeout.and_then(Error::failure_cause) {
+        Some(cause) => cause,
+        None if crate::is_timeout(error) => Cause::TransportTimeout,
+        None => Cause::BrokenBody,
+    }
 }

@@ -19,6 +19,7 @@ use pin_project_lite::pin_project;
 pub(super) use self::buffer::{Buffered, Buffering, Shortfall, is_event_stream};
 pub(crate) use self::guard::Guards;
 pub use self::guard::UntilBodyEnds;
+pub(super) use self::guard::body_failure;
 pub(super) use self::recording::Recording;
 pub(crate) use self::timed::BodyLimits;
 use self::upload::Pieces;

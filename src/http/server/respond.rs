@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderValue, Request, Response, StatusCode};
+use http_body::Body as _;
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::problem::{self, NeverRan, Problem, Returned};
 use crate::context::call::{self, Call};
-use crate::event::{EventKind, Gauge, Level, Reporter};
+use crate::event::{CallMeter, EventKind, Reporter};
 use crate::http::classify::{SHOULD_RETRY, STRIPE_SHOULD_RETRY};
-use crate::http::{Body, Http, Rules, grpc, request_id};
-use crate::middleware::dispatch::Dispatch;
+use crate::http::{Body, Guards, Http, ResponseHead, Rules, grpc, request_id};
+use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::time::{Time, ceil_millis};
 use crate::{BoxError, Error, Health};
@@ -109,9 +110,11 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let mut call = Call::new(request_id(request.headers()));
         let is_grpc = grpc::is_grpc(request.headers());
-        let in_flight = Some(Level::raise(Gauge::InFlight, &self.http.rules().reporter));
+        let rules = self.http.rules();
+        let meter = Some(CallMeter::start(&rules.reporter, || rules.route_key(&request)));
+        drop(rules);
         let inner = call.enter(|| Dispatch::shared(&mut self.inner, request));
-        ErrorResponseFuture { inner, call, is_grpc, http: self.http.clone(), in_flight }
+        ErrorResponseFuture { inner, call, is_grpc, http: self.http.clone(), meter }
     }
 }
 
@@ -126,7 +129,7 @@ pin_project! {
         call: Call,
         is_grpc: bool,
         http: Http,
-        in_flight: Option<Level>,
+        meter: Option<CallMeter>,
     }
 }
 
@@ -146,15 +149,20 @@ where
         let this = self.project();
         this.call.enter(|| {
             let result = ready!(this.inner.poll(cx)).map(|response| response.map(Body::new));
-            *this.in_flight = None;
-            Poll::Ready(Ok(respond(&this.http.rules(), result, *this.is_grpc)))
+            let meter = this.meter.take().expect(POLLED_AGAIN);
+            Poll::Ready(Ok(respond(&this.http.rules(), result, *this.is_grpc, meter)))
         })
     }
 }
 
 /// Turns the result of the current call into its response, and reports that the call has ended.
 #[inline]
-pub(crate) fn respond(rules: &Rules, result: Result<Response<Body>, Error>, is_grpc: bool) -> Response<Body> {
+pub(crate) fn respond(
+    rules: &Rules,
+    result: Result<Response<Body>, Error>,
+    is_grpc: bool,
+    meter: CallMeter,
+) -> Response<Body> {
     let (mut response, error) = match result {
         Ok(response) => (response, None),
         Err(error) if is_grpc => (problem::grpc_response(&error), Some(error)),
@@ -169,8 +177,17 @@ pub(crate) fn respond(rules: &Rules, result: Result<Response<Body>, Error>, is_g
     {
         hook(&mut Problem { error, response: &mut response });
     }
-    let finished = EventKind::Finished { status: Some(response.status().as_u16()), error: error.map(Error::kind) };
-    rules.reporter.emit(finished);
+    if rules.reporter.hears_finished() {
+        let status = Some(response.status().as_u16());
+        let cause = error.map_or_else(|| ResponseHead::of(&response).cause(), Error::failure_cause);
+        let finished = EventKind::Finished { status, error: error.map(Error::kind), cause };
+        let success = meter.finish(&finished);
+        // A handler's body that knows its length is nearly always in memory, and not worth the wrapping.
+        if !success.is_empty() && (is_grpc || response.body().size_hint().exact().is_none()) {
+            response = Guards { success, ..Guards::default() }.attach(response);
+        }
+        rules.reporter.emit(finished);
+    }
     advise(&mut response, call::with(|call| call.exhausted).unwrap_or(false));
     response
 }

@@ -13,7 +13,9 @@ use std::time::Duration;
 
 use http::{Request, Response, Uri};
 use smallvec::SmallVec;
+use tracing::Span;
 
+use super::span;
 use super::transport::Transport;
 use crate::context::scope::Scope;
 use crate::http::{Incoming, Target};
@@ -26,7 +28,7 @@ pub(super) struct Mailbox(Mutex<SmallVec<[Slot; 1]>>);
 
 enum Slot {
     Free,
-    Posted(Request<Body>, Scope),
+    Posted(Request<Body>, Scope, Span),
     InFlight,
     Answered(Result<Response<Body>, Error>),
     /// The pipeline has stopped waiting for a request that is in flight.
@@ -36,7 +38,7 @@ enum Slot {
 /// What the pipeline wants done with a slot's request.
 #[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 pub(super) enum Instruction {
-    Send(Request<Body>, Scope),
+    Send(Request<Body>, Scope, Span),
     Cancel,
 }
 
@@ -47,7 +49,7 @@ impl Mailbox {
         let mut slots = self.0.lock();
         let number = slots.iter().position(|slot| matches!(slot, Slot::Posted(..) | Slot::Abandoned))?;
         match mem::replace(&mut slots[number], Slot::InFlight) {
-            Slot::Posted(request, scope) => Some((number, Instruction::Send(request, scope))),
+            Slot::Posted(request, scope, span) => Some((number, Instruction::Send(request, scope, span))),
             _ => {
                 slots[number] = Slot::Free;
                 Some((number, Instruction::Cancel))
@@ -82,7 +84,7 @@ impl Transport for Mailbox {
         if number == slots.len() {
             slots.push(Slot::Free);
         }
-        slots[number] = Slot::Posted(mem::take(request), scope);
+        slots[number] = Slot::Posted(mem::take(request), scope, span::current());
         AwaitedAnswer { mailbox: self, number, stage: Stage::JustPosted }
     }
 }

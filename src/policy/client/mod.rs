@@ -16,6 +16,7 @@ mod reqwest;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;
 mod service;
+mod span;
 mod suspects;
 mod transport;
 

@@ -46,6 +46,7 @@ impl ClientPolicy {
         self.origins.refresh(|OriginSettings { policy: settings, .. }| {
             self.http.update(|rules| write_rules(settings, rules));
             self.origins.table.set_max_keys(settings.max_origins);
+            self.reporter.set_max_metric_keys(settings.max_metric_keys);
             self.chaos.handle().apply(&Section::resolve_or_off(settings.chaos.as_ref()).base);
             if let Some(dead_letter) = &self.dead_letter {
                 dead_letter.handle().apply(Section::resolve_or_off(settings.dead_letter.as_ref()).base);

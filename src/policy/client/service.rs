@@ -8,6 +8,8 @@ use std::task::{Context, Poll, ready};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
+use tracing::instrument::Instrumented;
+use tracing::{Instrument, Span};
 
 use super::mailbox::{Instruction, Mailbox};
 use super::pipeline;
@@ -61,7 +63,7 @@ where
         let first = context.start(|cx| {
             pipeline.start(cx);
             match mailbox.next_instruction()? {
-                (_, Instruction::Send(request, scope)) => Some(send(&mut inner, request, scope)),
+                (_, Instruction::Send(request, scope, span)) => Some(send(&mut inner, request, scope, span)),
                 (_, Instruction::Cancel) => None,
             }
         });
@@ -84,18 +86,18 @@ fn new_pipeline(
     )
 }
 
-/// One request to the inner service, under its deadline.
-type InFlight<S> = Timed<Dispatch<S, Request<Body>>>;
+/// One request to the inner service, under its deadline and in its attempt's span.
+type InFlight<S> = Instrumented<Timed<Dispatch<S, Request<Body>>>>;
 
 #[inline]
-fn send<S>(inner: &mut S, request: Request<Body>, mut scope: Scope) -> InFlight<S>
+fn send<S>(inner: &mut S, request: Request<Body>, mut scope: Scope, span: Span) -> InFlight<S>
 where
     S: Service<Request<Body>, Error: Into<BoxError> + 'static> + Clone,
 {
     let entered = scope.enter_without_timer();
-    let sent = Dispatch::shared(inner, request);
+    let sent = span.in_scope(|| Dispatch::shared(inner, request));
     drop(entered);
-    Timed::new(scope, sent)
+    Timed::new(scope, sent).instrument(span)
 }
 
 pin_project! {
@@ -193,8 +195,8 @@ where
         while let Some((number, instruction)) = self.mailbox.next_instruction() {
             match instruction {
                 Instruction::Cancel => self.replace(number, None),
-                Instruction::Send(request, scope) => {
-                    self.replace(number, Some(send(inner, request, scope)));
+                Instruction::Send(request, scope, span) => {
+                    self.replace(number, Some(send(inner, request, scope, span)));
                     has_sent = true;
                 }
             }

@@ -17,7 +17,7 @@ use crate::classify::judge_with;
 use crate::context::deadline;
 use crate::context::pipeline::first_poll;
 use crate::context::scope::{Scope, Timed};
-use crate::event::{Gauge, Level};
+use crate::event::CallMeter;
 use crate::http::idempotency::OncePerKeyLayer;
 use crate::http::server::{from_handler, respond, watch_request_body};
 use crate::http::{FromBody, Guards, Note, ResponseHead, Rules, fallback, grpc};
@@ -55,7 +55,7 @@ pub(super) async fn run<S: Handler<B>, B: FromBody>(
     arrived: Time,
 ) -> Response<Body> {
     let rules = policy.http.load();
-    let _in_flight = Level::raise(Gauge::InFlight, &policy.reporter);
+    let meter = CallMeter::start(&policy.reporter, || rules.route_key(&request));
 
     let is_grpc = grpc::is_grpc(request.headers());
     let request = watch_request_body(&rules, request);
@@ -83,7 +83,7 @@ pub(super) async fn run<S: Handler<B>, B: FromBody>(
         let verdict = classify(&rules, &note, &result, || false);
         result = Box::pin(fallback::stand_in(&rules, *standby, result, verdict)).await;
     }
-    respond(&rules, result, is_grpc)
+    respond(&rules, result, is_grpc, meter)
 }
 
 /// Returns the time at which the caller's turn came.
@@ -128,7 +128,7 @@ async fn handle<S: Handler<B>, B: FromBody>(
         polls = polls.saturating_add(1);
         timed.as_mut().poll(cx)
     });
-    let result = handled.await.map_err(|error| policy.reporter.note_timeout(error));
+    let mut result = handled.await;
     admission.finish(result.as_ref().ok().map(ResponseHead::of), clock.now, polls);
 
     let is_streaming = result.as_ref().is_ok_and(|response| response.body().in_memory().is_none());
@@ -138,8 +138,16 @@ async fn handle<S: Handler<B>, B: FromBody>(
         let deadline = timed.deadline();
         let now = Time::now();
         let verdict = classify(rules, &note, &result, || deadline.has_passed_excused(now));
+        route.layer.note_result(&verdict, &mut result, now);
         breaker.excuse(deadline.waited().saturating_sub(waited_before));
         guards.recorded = breaker.record(&verdict, is_streaming, now);
+    } else if result.as_ref().is_ok_and(|response| !ResponseHead::of(response).reports_error()) {
+        // A route with no breaker is spared the work of classifying a plain success.
+        route.layer.reporter().note_success(Time::now);
+    } else {
+        let now = Time::now();
+        let verdict = classify(rules, &Note::NONE, &result, || timed.deadline().has_passed_excused(now));
+        route.layer.note_result(&verdict, &mut result, now);
     }
     guards.permit = Some(running.permit).filter(|permit| is_streaming && permit.outlives_call());
     if let Some(observer) = running.observer {

@@ -51,6 +51,7 @@ impl ServerPolicy {
     pub(super) fn refresh(&self) {
         self.routes.refresh(|RouteSettings { policy: settings, .. }| {
             self.http.update(|rules| write_rules(settings, rules));
+            self.reporter.set_max_metric_keys(settings.max_metric_keys);
             let bulkhead = settings.bulkhead.resolve();
             self.bulkhead.apply(&bulkhead);
             self.overload.configure(OverloadOptions {

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use http::Response;
+
 use crate::breaker::{Breaker, BreakerHandle, BreakerSettings, Order};
-use crate::event::Reporter;
+use crate::event::{EventKind, Reporter};
 use crate::http::key::Key;
 use crate::policy::config::ServerSettings;
 use crate::policy::keys::PerKey;
 use crate::settings::Section;
+use crate::time::Time;
+use crate::{Body, Error, ErrorKind, Health, Verdict};
 
 /// A server policy's settings, with the section that each route takes resolved once for all of them.
 pub(in crate::policy) struct RouteSettings {
@@ -23,6 +27,36 @@ impl RouteSettings {
 
 pub(in crate::policy) struct Route {
     pub(super) breaker: Arc<Breaker>,
+}
+
+impl Route {
+    #[inline]
+    pub(super) fn reporter(&self) -> &Reporter {
+        &self.breaker.reporter
+    }
+
+    /// Notes how its handler ended, and reports a failure.
+    #[inline]
+    pub(super) fn note_result(&self, verdict: &Verdict, result: &mut Result<Response<Body>, Error>, now: Time) {
+        if verdict.health() == Health::Success {
+            self.reporter().note_success(|| now);
+        } else {
+            self.note_failure(verdict, result, now);
+        }
+        if let Err(error) = result {
+            self.reporter().report_timeout(error);
+        }
+    }
+
+    #[cold]
+    fn note_failure(&self, verdict: &Verdict, result: &Result<Response<Body>, Error>, now: Time) {
+        let error = result.as_ref().err();
+        self.reporter().note_result(verdict, error, now);
+        // A timeout has an event of its own.
+        if verdict.health() == Health::Failure && error.is_none_or(|error| error.kind() != ErrorKind::Timeout) {
+            self.reporter().emit(EventKind::Failed { cause: verdict.cause(error) });
+        }
+    }
 }
 
 impl PerKey for Route {

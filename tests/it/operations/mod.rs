@@ -2,7 +2,10 @@
 
 mod control;
 mod example;
+mod explanations;
+mod metrics;
 mod telemetry;
+mod traces;
 
 use std::convert::Infallible;
 

@@ -30,16 +30,20 @@ impl io::Write for Log<String> {
     }
 }
 
-pub fn capture_log(filter: &str) -> CapturedLog {
+/// Makes `subscriber` this thread's.
+pub fn subscribe(subscriber: impl SubscriberInitExt) -> DefaultGuard {
     // With a single subscriber, `tracing` would ask whichever thread reaches a call site first whether to enable it.
     static SECOND: std::sync::OnceLock<tracing::Dispatch> = std::sync::OnceLock::new();
     SECOND.get_or_init(|| tracing::Dispatch::new(tracing_subscriber::registry()));
+    subscriber.set_default()
+}
 
+pub fn capture_log(filter: &str) -> CapturedLog {
     let lines = Log::new();
     let writer = lines.clone();
     let subscriber =
         tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(move || writer.clone());
-    CapturedLog { lines, _guard: subscriber.finish().set_default() }
+    CapturedLog { lines, _guard: subscribe(subscriber.finish()) }
 }
 
 pub struct CapturedMetrics {

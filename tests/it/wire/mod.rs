@@ -3,6 +3,7 @@
 mod bodies;
 mod booking;
 mod callers;
+mod causes;
 mod chain;
 mod earlier_attempts;
 mod extras;

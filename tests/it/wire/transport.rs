@@ -170,12 +170,12 @@ async fn a_post_is_resent_if_its_http1_connection_failed_while_it_was_queued() {
     assert_eq!(error.attempts().count(), 3);
 }
 
-fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 /// Returns its URL, and a log of the connections that it accepted.
-async fn self_signed_server() -> (String, Log<()>) {
+pub async fn self_signed_server() -> (String, Log<()>) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
     let config = rustls::ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::task::{Poll, ready};
 
 use http::Request;
+use tracing::Instrument;
 
 use super::destination::Destination;
 use super::{Classified, ClientCall};
@@ -13,6 +14,7 @@ use crate::classify::judge_with;
 use crate::context::deadline::Limit;
 use crate::context::scope::{Scope, Timed};
 use crate::http::{CallOptions, Exchanged, Incoming, Upload};
+use crate::policy::client::span;
 use crate::policy::client::transport::Transport;
 use crate::throttling::Turn;
 use crate::time::alarm::{Alarm, wait_until};
@@ -56,20 +58,23 @@ impl<T: Transport> Attempt<'_, T> {
         let scope = Scope::new(clock.deadline.limited(limit, clock.now), clock.now);
         let note = rules.note(request);
         let upload = if clock.is_movable() { rules.upload_to_follow(request) } else { None };
-        ended.result = match upload {
-            _ if scope.has_expired() => Err(scope.deadline.error().unsent()),
-            Some(upload) => Box::pin(self.send_while_progressing(request, limit, upload, clock)).await,
-            None if self.call.policy.chaos.is_enabled() => Box::pin(self.exchange_with_chaos(request, scope)).await,
-            None => self.exchange(request, scope).await,
-        };
+        let span = self.call.spans.start(&self.call.policy.reporter, request, self.call.transport);
+        pin!(async {
+            ended.result = match upload {
+                _ if scope.has_expired() => Err(scope.deadline.error().unsent()),
+                Some(upload) => Box::pin(self.send_while_progressing(request, limit, upload, clock)).await,
+                None if self.call.policy.chaos.is_enabled() => Box::pin(self.exchange_with_chaos(request, scope)).await,
+                None => self.exchange(request, scope).await,
+            };
+        })
+        .instrument(span.clone())
+        .await;
         clock.now = Time::now();
 
-        if let Err(error) = &mut ended.result {
-            self.to.origin.reporter.report_timeout(error);
-        }
         let result = ended.result.as_ref();
         let classify = || rules.classify(&note, result.map(Incoming::head));
         ended.verdict = judge_with(classify, result.err(), || clock.deadline.has_passed_excused(clock.now));
+        span::finish(span, &ended.result, &ended.verdict);
         self.to.record(admission, ended, clock.now);
     }
 

@@ -29,12 +29,13 @@ use std::pin::pin;
 use http::Request;
 
 use super::policy::ClientPolicy;
+use super::span::AttemptSpans;
 use super::transport::Transport;
 use crate::classify::judge_with;
 use crate::context::deadline;
 use crate::context::pipeline::first_poll;
 use crate::dead_letter::Start;
-use crate::event::{EventKind, Gauge, Level};
+use crate::event::{CallMeter, EventKind};
 use crate::fallback::Standby;
 use crate::http::{Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
 use crate::time::Time;
@@ -47,6 +48,7 @@ struct ClientCall<'a, T> {
     rules: &'a Rules,
     transport: &'a T,
     priority: Priority,
+    spans: AttemptSpans,
 }
 
 /// A result, and what it means.
@@ -80,13 +82,14 @@ pub(super) async fn run<T: Transport>(
     started: Time,
 ) -> Result<Incoming, Error> {
     let rules = policy.http.load();
-    let call = ClientCall { policy, rules: &rules, transport, priority: CallOptions::of(request).priority };
-    let _in_flight = Level::raise(Gauge::InFlight, &policy.reporter);
+    let priority = CallOptions::of(request).priority;
+    let call = ClientCall { policy, rules: &rules, transport, priority, spans: AttemptSpans::default() };
 
     grpc::fix_deadline(request);
     if rules.reads_uri() {
         *request.uri_mut() = transport.target(request.uri()).to_uri().unwrap_or_default();
     }
+    let meter = CallMeter::start(&policy.reporter, || rules.origin_key(request, transport.target(request.uri())));
     let standby = rules.fallback().and_then(|_| rules.standby(request)).map(Box::new);
 
     // The rare steps are boxed, so that they add nothing to the size of every call.
@@ -105,7 +108,7 @@ pub(super) async fn run<T: Transport>(
     if let Some(wait) = wait.filter(|_| !ended.verdict.is_success()) {
         crate::context::call::mark_told_to_wait(wait);
     }
-    call.report(&ended.result);
+    call.report(&mut ended.result, meter);
     ended.result.map_err(Error::outbound)
 }
 
@@ -150,12 +153,20 @@ impl<T: Transport> ClientCall<'_, T> {
         fallback::stand_in(self.rules, standby, failure.map(Incoming::into_http), verdict).await.map(Incoming::from)
     }
 
-    fn report(&self, result: &Result<Incoming, Error>) {
-        let finished = match result {
-            Ok(response) => EventKind::Finished { status: Some(response.head().status.as_u16()), error: None },
-            Err(error) => EventKind::Finished { status: None, error: Some(error.kind()) },
-        };
-        if self.policy.reporter.is_heard(&finished) {
+    fn report(&self, result: &mut Result<Incoming, Error>, meter: CallMeter) {
+        if self.policy.reporter.hears_finished() {
+            let finished = match result.as_ref().map(Incoming::head) {
+                Ok(head) => {
+                    EventKind::Finished { status: Some(head.status.as_u16()), error: None, cause: head.cause() }
+                }
+                Err(error) => {
+                    EventKind::Finished { status: None, error: Some(error.kind()), cause: error.failure_cause() }
+                }
+            };
+            let success = meter.finish(&finished);
+            if let Some(response) = result.as_mut().ok().filter(|response| response.is_streaming()) {
+                response.guards.success = success;
+            }
             let attempts =
                 result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
             self.policy.reporter.emit_at(Some(attempts.count().max(1)), finished);

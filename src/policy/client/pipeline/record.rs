@@ -29,6 +29,11 @@ impl<T: Transport> Destination<'_, T> {
             self.record_failure(ended, still_unanswered, now);
         }
 
+        self.origin.reporter.note_result(&ended.verdict, ended.result.as_ref().err(), now);
+        if let Err(error) = &mut ended.result {
+            self.origin.reporter.report_timeout(error);
+        }
+
         if self.origin.lines.exist() {
             let answer = match ended.verdict.health() {
                 _ if ended.is_throttled => Answer::Throttled,
@@ -114,7 +119,7 @@ impl<T: Transport> Destination<'_, T> {
             let is_counted = self.is_counted.load(Ordering::Relaxed);
             self.is_counted.store(true, Ordering::Relaxed);
             if is_counted && !breaker.is_probe() {
-                return None;
+                return breaker.skip(&ended.verdict, is_streaming);
             }
             breaker.expect_more(still_unanswered);
         }

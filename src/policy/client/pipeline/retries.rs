@@ -126,7 +126,8 @@ impl<T: Transport> ClientCall<'_, T> {
     fn start_clock(&self, request: &Request<Body>, now: Time) -> CallClock {
         // Somebody else stops waiting at a deadline that is inherited or that came in a header, so it never moves.
         let asked = self.rules.asked_limit(request.headers());
-        let fixed = asked.map_or(deadline::current(), |asked| deadline::current().limited(asked, now));
+        let inherited = deadline::current().inherited(now);
+        let fixed = asked.map_or(inherited, |asked| inherited.limited(asked, now));
 
         let own = self.transport.own_timeout().or(asked.map(|asked| asked.duration));
         let mut limit = self.rules.client_limit(CallOptions::of(request), own);

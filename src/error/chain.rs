@@ -1,4 +1,4 @@
-//! The causes of an error.
+//! The chain of sources behind an error.
 
 use std::error::Error as StdError;
 use std::{fmt, io, iter};
