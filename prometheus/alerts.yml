@@ -78,7 +78,7 @@ groups:
         expr: |
           count by (job, policy) (
             increase(seawall_store_failures_total[10m]) > 0
-            or (seawall_store_failures_total unless seawall_store_failures_total offset 10m)
+            or (seawall_store_failures_total unless last_over_time(seawall_store_failures_total[1h] offset 10m))
           )
         labels:
           severity: critical
@@ -89,7 +89,7 @@ groups:
         expr: |
           count by (job) (
             increase(seawall_reloads_total{result="failed"}[10m]) > 0
-            or (seawall_reloads_total{result="failed"} unless seawall_reloads_total{result="failed"} offset 10m)
+            or (seawall_reloads_total{result="failed"} unless last_over_time(seawall_reloads_total[1h] offset 10m))
           )
         labels:
           severity: warning
