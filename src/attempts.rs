@@ -54,6 +54,8 @@ pub enum StopReason {
     Refused,
     /// The before-retry hook returned an error.
     Hook,
+    /// The peer rejected a token that had just been fetched.
+    Unauthorized,
 }
 
 impl StopReason {
@@ -74,6 +76,7 @@ impl StopReason {
             Self::Declined => ("declined", "the peer asked for no retry"),
             Self::Refused => ("refused", "the next was refused"),
             Self::Hook => ("hook", "the before-retry hook failed"),
+            Self::Unauthorized => ("unauthorized", "a new token was rejected too"),
         }
     }
 }

@@ -51,6 +51,8 @@
 #![cfg_attr(not(all(feature = "redis", feature = "sqlite")), allow(dead_code, unused_imports, unused_macros))]
 
 mod attempts;
+#[cfg(feature = "http")]
+mod balance;
 mod budget;
 #[cfg(feature = "http")]
 mod byte_budget;
@@ -123,7 +125,7 @@ pub use self::error::{BoxError, Error, ErrorKind, is_timeout};
 pub use self::fallback::{Fallback, FallbackConfig, FallbackLayer};
 pub use self::hedge::{HedgeConfig, HedgeLayer};
 #[cfg(feature = "http")]
-pub use self::http::{Body, CallOptions, IdempotencyConfig, IdempotencyLayer};
+pub use self::http::{Body, CallOptions, Credential, IdempotencyConfig, IdempotencyLayer};
 pub use self::keyed::KeyedLayer;
 pub use self::middleware::attach::UntilResponse;
 pub use self::pause::{RetryAfterConfig, RetryAfterLayer};
@@ -153,6 +155,7 @@ pub use self::verdict::{Health, Verdict};
 #[doc = include_str!("../docs/admin.md")]
 #[doc = include_str!("../docs/clients.md")]
 #[doc = include_str!("../docs/dead-letters.md")]
+#[doc = include_str!("../docs/deployments.md")]
 #[doc = include_str!("../docs/layers.md")]
 #[doc = include_str!("../docs/operations.md")]
 #[doc = include_str!("../docs/overload.md")]

@@ -3,7 +3,7 @@ declare -A owns=(
   [retry]='Retry(Layer|Config)|Jitter' [breaker]='CircuitBreakerLayer|BreakerConfig' [bulkhead]='Bulkhead(Layer|Config)'
   [timeout]='TimeoutLayer' [throttling]='ThrottlingConfig' [pause]='RetryAfter(Layer|Config)' [keyed]='KeyedLayer' [rate_limit]='RateLimit(Layer|Config)'
   [hedge]='Hedge(Layer|Config)' [fallback]='Fallback(Layer|Config)?' [chaos]='Chaos(Layer|Config)'
-  [dead_letter]='DeadLetter(Layer|Config)' [http]='Body|CallOptions|Idempotency(Layer|Config)' [store]='Store' [fleet]='Fleet'
+  [balance]='EndpointState' [dead_letter]='DeadLetter(Layer|Config)' [http]='Body|CallOptions|Idempotency(Layer|Config)' [store]='Store' [fleet]='Fleet'
   [policy]='(Client|Server)(Layer|Config)?|Policies|Settings'
 )
 for path in src/*; do

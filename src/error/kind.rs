@@ -24,6 +24,12 @@ pub enum ErrorKind {
     Backlog,
     /// A server turned the request away because of its idempotency key, or could not look the key up.
     Idempotency,
+    /// The request is for a policy's logical name, and the policy has no endpoints.
+    NoEndpoint,
+    /// No token could be fetched for the request.
+    Credential,
+    /// A setting cannot work with this client. The error's source says what to change.
+    Misconfigured,
 }
 
 impl ErrorKind {
@@ -44,6 +50,9 @@ impl ErrorKind {
             Self::UnknownCaller => ("unknown_caller", "the caller is unknown"),
             Self::Backlog => ("backlog", "earlier requests with its ordering key are dead letters"),
             Self::Idempotency => ("idempotency", "the idempotency key does not let it run"),
+            Self::NoEndpoint => ("no_endpoint", "there is no endpoint to send it to"),
+            Self::Credential => ("credential", "no token could be fetched"),
+            Self::Misconfigured => ("misconfigured", "a setting does not fit this client"),
         }
     }
 }

@@ -167,6 +167,11 @@ impl Error {
         Self { setting: Some(setting), duration: retry_after, ..Self::of_kind(kind) }.unsent()
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn misconfigured(setting: &'static str, advice: &'static str) -> Self {
+        Self::refusal(ErrorKind::Misconfigured, setting, None).caused_by(advice.into())
+    }
+
     pub(crate) fn timeout(limit: Limit) -> Self {
         let Limit { duration, setting, excused } = limit;
         let error =

@@ -104,6 +104,30 @@ pub enum EventKind {
     /// A server that was overloaded lifted its limit.
     #[non_exhaustive]
     OverloadEnded {},
+    /// An endpoint fails or hangs, and gets only probes while another can serve. The event's key is its origin.
+    #[non_exhaustive]
+    EndpointFailing {
+        /// How it last failed, or `None` if it has stopped answering.
+        cause: Option<Cause>,
+    },
+    /// Such an endpoint has answered a probe, and its share of the requests is growing again.
+    #[non_exhaustive]
+    EndpointRecovered {},
+    /// A credential's function has fetched a token.
+    #[non_exhaustive]
+    CredentialRenewed {},
+    /// A credential's function failed, or took too long. The calls that waited for it get its error.
+    #[non_exhaustive]
+    CredentialFailed {
+        /// How it failed.
+        cause: Cause,
+    },
+    /// A download broke, and goes on from where it stopped.
+    #[non_exhaustive]
+    Resumed {
+        /// The bytes that had arrived.
+        offset: u64,
+    },
     /// A request that failed was stored.
     #[non_exhaustive]
     DeadLettered {
@@ -233,8 +257,9 @@ impl EventKind {
             | Self::GaveUp { cause, .. }
             | Self::TimedOut { cause, .. }
             | Self::Failed { cause }
+            | Self::CredentialFailed { cause }
             | Self::Recovered { cause, .. } => Some(cause),
-            Self::Refused { cause, .. } | Self::Finished { cause, .. } => cause,
+            Self::Refused { cause, .. } | Self::Finished { cause, .. } | Self::EndpointFailing { cause } => cause,
             Self::BreakerChanged { opening, .. } => opening?.cause,
             _ => None,
         }
@@ -276,6 +301,14 @@ impl fmt::Display for EventKind {
                 write!(f, "overloaded: running {limit} requests at once, and shedding the rest")
             }
             Self::OverloadEnded {} => f.write_str("no longer overloaded"),
+            Self::EndpointFailing { cause: Some(cause) } => {
+                write!(f, "avoiding the endpoint, which fails with {cause}")
+            }
+            Self::EndpointFailing { cause: None } => f.write_str("avoiding the endpoint, which has stopped answering"),
+            Self::EndpointRecovered {} => f.write_str("the endpoint answers again"),
+            Self::CredentialRenewed {} => f.write_str("fetched a new token"),
+            Self::CredentialFailed { cause } => write!(f, "could not fetch a token, because of {cause}"),
+            Self::Resumed { offset } => write!(f, "resumed a download at byte {offset}"),
             Self::DeadLettered { receipt } => receipt.fmt(f),
             Self::Reprocessed { id, .. } => write!(f, "delivered dead letter {}", id.escape_debug()),
             Self::Parked { id, outcome, .. } => {

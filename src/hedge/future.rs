@@ -131,7 +131,7 @@ where
         let Next { request, mut schedule, .. } = *due;
         let shared = &this.service.layer.shared;
         let now = Time::now();
-        if !schedule.take_copy(&shared.budget, &shared.reporter, now, deadline::at()) {
+        if !schedule.take_copy(Some(&shared.budget), &shared.reporter, now, deadline::at()) {
             return false;
         }
         if schedule.due() != Time::NEVER {

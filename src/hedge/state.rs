@@ -75,10 +75,17 @@ impl Schedule {
         self.due
     }
 
-    /// Pays for the copy that is due, and reports it. If it cannot be sent, neither can any later one.
-    pub(crate) fn take_copy(&mut self, budget: &Budget, reporter: &Reporter, now: Time, deadline: Time) -> bool {
+    /// Pays for the copy that is due, unless there is no `budget` to charge, and reports it. If it cannot be sent,
+    /// neither can any later one.
+    pub(crate) fn take_copy(
+        &mut self,
+        budget: Option<&Budget>,
+        reporter: &Reporter,
+        now: Time,
+        deadline: Time,
+    ) -> bool {
         self.due = Time::NEVER;
-        if now >= deadline || !budget.withdraw(now) {
+        if now >= deadline || budget.is_some_and(|budget| !budget.withdraw(now)) {
             return false;
         }
         self.left -= 1;

@@ -83,6 +83,12 @@ impl<B, R> Classify<Request<B>, Response<R>> for Http {
 }
 
 impl Rules {
+    /// Whether no redirect came before `response`. After one, it speaks only for the last hop.
+    pub(crate) fn is_direct(&self, response: ResponseHead<'_>) -> bool {
+        let redirected = response.extensions.get().map(|redirected: &Redirected| *redirected != Redirected::No);
+        !redirected.or(self.retry.follows_redirects).unwrap_or(false)
+    }
+
     /// Looks at a request before it is sent.
     #[inline]
     pub(crate) fn note<B>(&self, request: &Request<B>) -> Note {
@@ -137,12 +143,6 @@ impl Remembered {
     }
 }
 
-/// After a redirect, a response speaks only for the last hop.
-fn is_direct(rules: &Rules, response: ResponseHead<'_>) -> bool {
-    let redirected = response.extensions.get().map(|redirected: &Redirected| *redirected != Redirected::No);
-    !redirected.or(rules.retry.follows_redirects).unwrap_or(false)
-}
-
 /// No caller sees the response to a redrive, to follow its redirect or to send it again with a good token.
 fn of_redrive(rules: &Rules, verdict: Verdict, response: ResponseHead<'_>) -> Verdict {
     // A fallback stands in for a failure, so nothing was delivered.
@@ -155,7 +155,7 @@ fn of_redrive(rules: &Rules, verdict: Verdict, response: ResponseHead<'_>) -> Ve
         307 | 308 => (moved, true),
         status => (verdict, status == 401),
     };
-    if says_not_run && is_direct(rules, response) { verdict.not_run() } else { verdict }
+    if says_not_run && rules.is_direct(response) { verdict.not_run() } else { verdict }
 }
 
 fn of_failed_response(rules: &Rules, response: ResponseHead<'_>) -> Verdict {
@@ -176,7 +176,7 @@ fn of_failed_response(rules: &Rules, response: ResponseHead<'_>) -> Verdict {
         None => (verdict, says_not_run),
     };
     verdict.conclusive = advice == Some(false) || headers.contains_key("idempotent-replayed");
-    if says_not_run && is_direct(rules, response) { verdict.not_run() } else { verdict }
+    if says_not_run && rules.is_direct(response) { verdict.not_run() } else { verdict }
 }
 
 /// Also returns whether the status says that the request had no effect.

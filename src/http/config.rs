@@ -40,6 +40,9 @@ section! {
         /// Whether the client follows redirects. If it does, a failure to connect may come after a POST has run, and
         /// so is not retried. Unset: true as reqwest middleware, and false for other clients.
         follows_redirects: bool as Flag,
+        /// Whether a GET whose body breaks or stalls goes on from where it stopped. Only a client policy does this.
+        /// Default: false.
+        resume: bool as Flag = false,
     }
 }
 
@@ -72,7 +75,7 @@ section! {
         @into pause_on: Vec<u16> as Statuses = vec![429],
         /// The request headers that tell one tenant's quota from another's. Default: authorization, x-api-key, api-key,
         /// x-goog-api-key, x-auth-token, private-token.
-        @into credential_headers: Vec<HeaderName> as ListOf<Header> = super::credentials::identifying().collect(),
+        @into credential_headers: Vec<HeaderName> as ListOf<Header> = super::secret_headers::identifying().collect(),
         /// Also read this vendor's own rate-limit headers. Unset: they are ignored, as they have no common meaning.
         vendor: Vendor as Word,
         /// Whether a wait pauses only the vendor's quota that the request draws on, such as GitHub's search. Only a
@@ -227,7 +230,7 @@ impl Codec<HeaderName> for Header {
     }
 }
 
-struct MethodName;
+pub(crate) struct MethodName;
 
 impl Codec<Method> for MethodName {
     fn parse(value: &Value) -> Result<Method, ConfigError> {

@@ -133,7 +133,7 @@ fn copy(rules: Arc<Rules>, mut request: Request<Body>, settings: &DeadLetterSett
             tenant: options.tenant.as_deref().map(String::from),
             ordering_key,
             target,
-            repeatable: rules.is_repeatable(&request),
+            repeatable: rules.is_repeatable_anywhere(&request),
             keyed: !request.method().is_idempotent() && head.headers.contains_key(&rules.retry.idempotency_header),
             head: head.encode(),
             body: body.data.clone(),
@@ -158,7 +158,7 @@ impl Rules {
     fn without_secrets(&self, fields: &HeaderMap) -> HeaderMap {
         let secret_names = [&self.retry_after.credential_headers, &self.dead_letter.secret_headers];
         let is_secret = |name: &HeaderName| {
-            super::credentials::is_secret(name) || secret_names.iter().any(|names| names.contains(name))
+            super::secret_headers::is_secret(name) || secret_names.iter().any(|names| names.contains(name))
         };
         let public = fields.iter().filter(|(name, value)| !is_secret(name) && !value.is_sensitive());
         public.map(|(name, value)| (name.clone(), value.clone())).collect()

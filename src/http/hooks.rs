@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{Extensions, HeaderMap, Method, Request, StatusCode, Uri};
 
 use super::server::Problem;
-use super::{Body, Http, HttpFallback};
+use super::{Body, Credential, Http, HttpFallback};
 use crate::middleware::macros::opaque_debug;
 use crate::middleware::replay::{Prepared, Preparing};
 use crate::{BoxError, Error, Priority, Verdict};
@@ -25,9 +25,21 @@ pub(crate) struct Hooks {
     before_retry: Option<Arc<RetryHook>>,
     pub(super) problem: Option<Arc<ProblemHook>>,
     pub(super) fallback: Option<HttpFallback>,
+    /// The first that names an origin is used there.
+    pub(crate) credentials: Vec<Credential>,
 }
 
 impl Hooks {
+    /// Takes from `base` whichever of a client's hooks it lacks.
+    pub(crate) fn inherit(&mut self, base: &Self) {
+        self.classify = self.classify.take().or_else(|| base.classify.clone());
+        self.key = self.key.take().or_else(|| base.key.clone());
+        self.quota = self.quota.take().or_else(|| base.quota.clone());
+        self.before_retry = self.before_retry.take().or_else(|| base.before_retry.clone());
+        self.fallback = self.fallback.take().or_else(|| base.fallback.clone());
+        self.credentials.extend_from_slice(&base.credentials);
+    }
+
     /// Whether any of them is shown a request.
     #[inline]
     pub(super) fn any_on_requests(&self) -> bool {
@@ -49,6 +61,10 @@ impl Hooks {
 }
 
 impl Http {
+    pub(crate) fn add_credential(&self, credential: &Credential) {
+        self.update(|rules| rules.hooks.credentials.insert(0, credential.clone()));
+    }
+
     pub(crate) fn set_fallback(&self, fallback: &HttpFallback) {
         self.update(|rules| rules.hooks.fallback = Some(fallback.clone()));
     }

@@ -64,6 +64,18 @@ impl Incoming {
         }
     }
 
+    /// The path that it came from after any redirects, if its client library says.
+    pub(super) fn final_path(&self) -> Option<&str> {
+        match &self.response {
+            #[cfg(not(feature = "reqwest"))]
+            Form::Http(_) => None,
+            #[cfg(feature = "reqwest")]
+            Form::Http(response) => response.extensions().get().map(|with_reqwest::FinalUrl(url)| url.path()),
+            #[cfg(feature = "reqwest")]
+            Form::Reqwest(response) => Some(response.url().path()),
+        }
+    }
+
     /// Reads a short body to its end, so that keeping the response keeps neither a connection nor a permit.
     pub(crate) async fn read_into_memory(&mut self, time_left: Duration) {
         self.guards = Guards::default();
@@ -103,7 +115,7 @@ mod with_reqwest {
 
     /// In a converted response's extensions, the URL that it came from.
     #[derive(Clone)]
-    struct FinalUrl(Url);
+    pub(super) struct FinalUrl(pub(super) Url);
 
     impl From<reqwest::Response> for Incoming {
         #[inline]

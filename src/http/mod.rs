@@ -41,8 +41,9 @@ mod body;
 mod chaos;
 mod classify;
 mod config;
-mod credentials;
+mod credential;
 mod dead_letter;
+mod endpoints;
 mod exchange;
 pub(crate) mod fallback;
 pub(crate) mod grpc;
@@ -56,10 +57,13 @@ pub(crate) mod key;
 mod layers;
 mod limits;
 mod options;
+mod origin_url;
 mod quota;
 mod replay;
+mod resume;
 mod rules;
 mod saved;
+mod secret_headers;
 pub(crate) mod server;
 mod target;
 mod transport;
@@ -73,8 +77,12 @@ pub use self::config::{
     CallerLimitConfig, Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
     HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt, TimeoutConfig, Vendor,
 };
-pub(crate) use self::config::{CallerLimitSettings, HttpBulkheadSettings};
+pub(crate) use self::config::{CallerLimitSettings, HttpBulkheadSettings, MethodName};
+pub use self::credential::{Credential, CredentialSnapshot};
+pub(crate) use self::credential::{Generation, is_renewing};
 pub(crate) use self::dead_letter::{journal_of, set_receipt};
+pub use self::endpoints::EndpointSnapshot;
+pub(crate) use self::endpoints::{Addressed, EndpointList, Endpoints, InFlight};
 pub(crate) use self::exchange::{Exchange, Exchanged};
 pub use self::fallback::{HttpFallback, is_fallback};
 pub(crate) use self::hedge::may_hedge;
@@ -86,7 +94,9 @@ pub(crate) use self::key::Tenant;
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{CallDeadline, TotalLimit};
 pub use self::options::CallOptions;
+pub(crate) use self::origin_url::{HostText, OriginText, OriginUrl};
 pub(crate) use self::quota::{Responder, Throttle};
+pub(crate) use self::resume::{Download, ResumeClient};
 pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;
@@ -97,6 +107,7 @@ pub use self::server::{
 #[cfg(feature = "reqwest")]
 pub(crate) use self::target::SavedUrl;
 pub(crate) use self::target::Target;
+pub use crate::balance::EndpointState;
 
 use std::sync::Arc;
 

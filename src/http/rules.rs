@@ -10,8 +10,8 @@ use super::config::{HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySet
 use super::hooks::Hooks;
 use super::server::{PriorityConfig, PrioritySettings};
 use super::{
-    CallOptions, Caller, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt,
-    Target, TimeoutConfig,
+    CallOptions, Caller, Endpoints, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys,
+    SlowAttempt, Target, TimeoutConfig,
 };
 use crate::event::Reporter;
 use crate::middleware::macros::opaque_debug;
@@ -42,6 +42,8 @@ pub(crate) struct Rules {
     pub(crate) count_retries: bool,
     /// Retries are off, so no copy of a request need be kept.
     pub(crate) one_attempt: bool,
+    /// Set if the policy has any.
+    pub(crate) endpoints: Option<Arc<Endpoints>>,
     pub(crate) dead_letter: HttpDeadLetterSettings,
     pub(crate) fallback_enabled: bool,
     pub(crate) chaos_status: Option<u16>,
@@ -67,6 +69,7 @@ impl Http {
             throttling: Section::resolve_or_off(None::<&ThrottlingConfig>),
             count_retries: true,
             one_attempt: false,
+            endpoints: None,
             dead_letter: HttpDeadLetterConfig::default().resolve(),
             fallback_enabled: true,
             chaos_status: None,
@@ -110,12 +113,17 @@ impl Rules {
     /// The same, where `listed` says whether its path is one of `repeatable_paths`.
     #[inline]
     pub(super) fn is_repeatable_if<B>(&self, request: &Request<B>, listed: bool) -> bool {
-        let options = CallOptions::of(request);
-        match options.repeatable {
-            Some(marked) => marked,
-            None if options.hedge == Some(true) => true,
-            None => request.method().is_idempotent() || listed || self.has_idempotency_key(request),
+        by_options_or(request, || request.method().is_idempotent() || listed || self.has_idempotency_key(request))
+    }
+
+    /// Whether it may run again at another of the policy's endpoints, which may never have heard of its key.
+    pub(crate) fn is_repeatable_anywhere<B>(&self, request: &Request<B>) -> bool {
+        let endpoints = self.endpoints.as_ref().filter(|endpoints| endpoints.addressed_by(request.uri()).is_some());
+        if endpoints.is_none_or(|endpoints| endpoints.share_keys()) {
+            return self.is_repeatable(request);
         }
+        let listed = self.is_repeatable_path(Target::Uri(request.uri()));
+        by_options_or(request, || request.method().is_idempotent() || listed)
     }
 
     #[inline]
@@ -132,10 +140,10 @@ impl Rules {
             && request.headers().get(&self.retry.idempotency_header).is_some_and(|key| !key.is_empty())
     }
 
-    /// Whether a hook or a dead letter will be shown a call's `Uri`.
+    /// Whether anything that is switched on needs a call's `Uri`.
     #[inline]
     pub(crate) fn reads_uri(&self) -> bool {
-        self.hooks.any_on_requests() || self.dead_letter.base.enabled
+        self.hooks.any_on_requests() || self.dead_letter.base.enabled || self.endpoints.is_some() || self.retry.resume
     }
 
     /// Gives `request` an idempotency key, if keys are generated and it needs one.
@@ -146,4 +154,11 @@ impl Rules {
             });
         }
     }
+}
+
+/// Whether `request` is repeatable by what its caller has said, or else by `default`.
+#[inline]
+fn by_options_or<B>(request: &Request<B>, default: impl FnOnce() -> bool) -> bool {
+    let options = CallOptions::of(request);
+    options.repeatable.unwrap_or_else(|| options.hedge == Some(true) || default())
 }

@@ -61,6 +61,8 @@ pub(crate) struct SavedRequest {
     keyed: bool,
     /// Its body is over `max_replay_body`.
     too_large: bool,
+    /// Retries are off. It is kept only if it may have to be sent with a new token.
+    one_attempt: bool,
 }
 
 enum SavedBody {
@@ -78,7 +80,7 @@ impl SavedRequest {
         let too_large = known_length(request) > rules.retry.max_replay_body as u64;
         let body = if CallOptions::of(request).no_retry {
             Err(StopReason::Forbidden)
-        } else if rules.one_attempt {
+        } else if rules.one_attempt && rules.hooks.credentials.is_empty() {
             Err(StopReason::MaxAttempts)
         } else if let Some(bytes) = request.body().in_memory() {
             Ok(SavedBody::InMemory(bytes.clone()))
@@ -91,17 +93,23 @@ impl SavedRequest {
         };
         let repeatable = rules.is_repeatable_if(request, listed);
         let keyed = !request.method().is_safe() && rules.has_idempotency_key(request);
-        Self { head: SavedHead::of(request), body, repeatable, keyed, too_large }
+        Self { head: SavedHead::of(request), body, repeatable, keyed, too_large, one_attempt: rules.one_attempt }
     }
 
     /// Whether it can be sent again even after an attempt that may have run.
     #[inline]
     pub(crate) fn is_always_resendable(&self) -> bool {
-        self.repeatable && self.body.is_ok() && !self.too_large
+        self.repeatable && self.body.is_ok() && !self.too_large && !self.one_attempt
     }
 
     /// Whether it may be sent again after an attempt that ended with `verdict`.
     pub(crate) fn check(&self, verdict: &Verdict) -> Result<(), StopReason> {
+        self.check_resend(verdict)?;
+        if self.one_attempt { Err(StopReason::MaxAttempts) } else { Ok(()) }
+    }
+
+    /// The same, for a resend that is no retry.
+    pub(crate) fn check_resend(&self, verdict: &Verdict) -> Result<(), StopReason> {
         match self.body {
             Err(StopReason::Forbidden) => Err(StopReason::Forbidden),
             _ if verdict.may_have_run() && !self.repeatable => Err(StopReason::NotRepeatable),

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use super::rule::{Rule, RuleList};
 use crate::http::{
-    CallerLimitConfig, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
-    HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, PriorityConfig, SlowAttempt, TimeoutConfig,
+    CallerLimitConfig, EndpointList, HostText, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig,
+    HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, OriginText, PriorityConfig,
+    SlowAttempt, TimeoutConfig,
 };
-use crate::settings::codec::{Count, Flag, Nested, Text, TimeLimit, Word};
+use crate::settings::codec::{Count, Flag, ListOf, Nested, Text, TimeLimit, Word};
 use crate::settings::{ConfigError, Section, section};
 use crate::time::pretty;
 use crate::{FallbackConfig, HedgeConfig, RateLimitConfig, ThrottlingConfig};
@@ -41,6 +43,18 @@ section! {
         batch: bool as Flag = false,
         /// How long a batch waits for a peer whose breaker stays open, or that throttles everything. Default: 10m.
         batch_max_wait: Duration as TimeLimit = Duration::from_secs(600),
+        /// The replicas of one service, such as `http://10.0.0.1:8080`. A request to any of them goes to the best one, and
+        /// a retry to another. Unset: each request goes where its URL says.
+        endpoints: Vec<String> as ListOf<OriginText>,
+        /// Replicas that serve only when none of `endpoints` can. Unset: none.
+        standby: Vec<String> as ListOf<OriginText>,
+        /// A host name that stands for the endpoints, so that `http://orders/17` goes to one of them. Unset: none.
+        @into logical_name: String as HostText,
+        /// Whether the endpoints know each other's idempotency keys, so that a POST with a key may go on to another one
+        /// after it may have run. Unset: they do not.
+        endpoints_share_keys: bool as Flag,
+        /// Sends some requests through other client policies. The first rule that matches wins. Unset: none.
+        @into rule: Vec<Rule> as RuleList,
         /// Time limits.
         @into timeout: ClientTimeoutConfig as Nested = Default::default(),
         /// Retries, with a budget for each origin.
@@ -155,6 +169,7 @@ impl PolicyConfig for ClientConfig {
 
     fn complete(&mut self) -> Result<(), ConfigError> {
         self.check()?;
+        self.resolve().endpoint_list()?;
         let timeout = self.timeout.get_or_insert_default();
         match (timeout.attempt.filter(|&attempt| attempt != Duration::MAX), timeout.base.total) {
             (Some(attempt), Some(total)) if attempt > total => {
@@ -172,8 +187,24 @@ impl PolicyConfig for ClientConfig {
     }
 }
 
+impl ClientSettings {
+    pub(super) fn endpoint_list(&self) -> Result<EndpointList, ConfigError> {
+        let parse = |key, origins: &Option<Vec<String>>| {
+            EndpointList::parse(origins.iter().flatten()).map_err(|error| error.under(key))
+        };
+        Ok(EndpointList {
+            active: parse("endpoints", &self.endpoints)?,
+            standby: parse("standby", &self.standby)?,
+            logical_name: self.logical_name.clone(),
+            share_keys: self.endpoints_share_keys.unwrap_or(false),
+        })
+    }
+}
+
 impl ClientConfig {
+    /// The endpoints stay, since a request to the logical name has nowhere else to go.
     fn switch_off(&mut self) {
+        self.retry.get_or_insert_default().resume = Some(false);
         self.timeout.get_or_insert_default().base.enabled = Some(false);
         self.retry.get_or_insert_default().base.enabled = Some(false);
         self.retry_after.get_or_insert_default().base.enabled = Some(false);
@@ -186,6 +217,7 @@ impl ClientConfig {
         self.hedge = None;
         self.dead_letter = None;
         self.chaos = None;
+        self.rule = None;
     }
 }
 

@@ -16,6 +16,7 @@ mod policies;
 mod preset;
 #[cfg(feature = "config")]
 mod registry;
+mod rule;
 mod server;
 #[cfg(feature = "config")]
 mod settings;
@@ -31,6 +32,7 @@ pub use self::config::{ClientConfig, ClientTimeoutConfig, OverloadConfig, Server
 pub use self::file::Watch;
 #[cfg(feature = "config")]
 pub use self::policies::Policies;
+pub use self::rule::{Rule, RuleSnapshot};
 pub use self::server::{Server, ServerFuture, ServerLayer};
 #[cfg(feature = "config")]
 pub use self::settings::Settings;

@@ -75,6 +75,9 @@ impl Registry {
         self.clients.check_none_vanishes(&all.client)?;
         self.servers.check_none_vanishes(&all.server)?;
         self.clients = self.staged(&self.clients, &all.client);
+        for (name, client) in self.clients.iter() {
+            client.link_rules(&all.client[name], |used| self.clients.find(used).ok());
+        }
         self.servers = self.staged(&self.servers, &all.server);
         Ok(std::mem::replace(&mut self.settings, settings))
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::PolicyConfig;
-use super::{ClientConfig, FleetConfig, ServerConfig, StoreConfig};
+use super::{ClientConfig, FleetConfig, ServerConfig, StoreConfig, rule};
 use crate::settings::changes::{self, Change, Version};
 use crate::settings::codec::{Named, Nested};
 use crate::settings::{ConfigError, Section, Value, redact_url, schema, section};
@@ -101,6 +101,7 @@ impl Settings {
     pub(super) fn completed(&self) -> Result<AllSettings, ConfigError> {
         let mut all = self.resolve();
         Self { client: None, server: None, ..self.clone() }.check()?;
+        rule::check_names(&all.client).map_err(|error| error.under("client"))?;
         all.client = complete(&all.client, all.store.is_some()).map_err(|error| error.under("client"))?;
         all.server = complete(&all.server, all.store.is_some()).map_err(|error| error.under("server"))?;
         Ok(all)

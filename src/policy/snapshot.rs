@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::RuleSnapshot;
 use crate::breaker::BreakerSnapshot;
 use crate::bulkhead::{BulkheadSnapshot, OverloadSnapshot};
 use crate::hedge::HedgeSnapshot;
+use crate::http::{CredentialSnapshot, EndpointSnapshot};
 use crate::pause::PauseSnapshot;
 use crate::rate_limit::RateLimitSnapshot;
 
@@ -45,6 +47,14 @@ pub struct ClientSnapshot {
     pub fallback: bool,
     /// Whether failures or latency are being injected.
     pub chaos: bool,
+    /// Its endpoints, if it has any.
+    pub endpoints: Vec<EndpointSnapshot>,
+    /// Its rules, in order.
+    pub rules: Vec<RuleSnapshot>,
+    /// Its credentials.
+    pub credentials: Vec<CredentialSnapshot>,
+    /// How often a download has been resumed.
+    pub resumed: u64,
 }
 
 /// One origin of a client policy.

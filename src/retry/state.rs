@@ -22,6 +22,8 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct History {
     failed: u32,
+    /// Those of them that `max_attempts` leaves out.
+    uncounted: u32,
     any_may_have_run: bool,
     last_status: Option<u16>,
     last_backoff: Option<Duration>,
@@ -36,6 +38,11 @@ impl History {
     /// The number of the attempt that is under way or comes next, from 1.
     pub(crate) fn attempt(&self) -> u32 {
         self.failed + 1
+    }
+
+    /// The same, among the attempts that a limit on their number applies to.
+    pub(crate) fn counted_attempt(&self) -> u32 {
+        self.attempt() - self.uncounted
     }
 
     /// Counts a second request that was sent beside a slow attempt.
@@ -64,6 +71,18 @@ pub(crate) struct NextAttempt {
     backoff: Duration,
     /// It took a token from the budget.
     paid: bool,
+    /// The failure before it counts towards `max_attempts`.
+    is_counted: bool,
+}
+
+#[cfg(feature = "http")]
+impl NextAttempt {
+    /// One that goes to another peer, and so needs no back-off.
+    pub(crate) const AT_ONCE: Self =
+        Self { delay: Duration::ZERO, backoff: Duration::ZERO, paid: false, is_counted: true };
+
+    /// One that follows a failure which has been mended on this side.
+    pub(crate) const UNCOUNTED: Self = Self { is_counted: false, ..Self::AT_ONCE };
 }
 
 /// Decides on the retries of one call, and reports what it decides.
@@ -86,7 +105,7 @@ impl Retrier<'_> {
         deadline: Time,
     ) -> Result<NextAttempt, Option<StopReason>> {
         self.check(verdict, resendable, now, deadline)?;
-        if history.attempt() >= self.settings.max_attempts {
+        if history.counted_attempt() >= self.settings.max_attempts {
             return Err(Some(StopReason::MaxAttempts));
         }
         let next = self.schedule(history, verdict, now, deadline)?;
@@ -121,7 +140,7 @@ impl Retrier<'_> {
         if now.plus(delay) >= deadline {
             return Err(Some(StopReason::Deadline));
         }
-        Ok(NextAttempt { delay, backoff: delay, paid: false })
+        Ok(NextAttempt { delay, backoff: delay, paid: false, is_counted: true })
     }
 
     /// The conditions that hold for every resend, whatever pays for it.
@@ -161,7 +180,7 @@ impl Retrier<'_> {
         // Jitter alone must not turn a wait that fits into one that leaves the attempt no time.
         let longest = self.settings.max_wait.min(hint + (time_left - hint) / 2);
         let delay = random::stretch(hint, hint, longest).max(backoff);
-        Ok(NextAttempt { delay, backoff, paid: false })
+        Ok(NextAttempt { delay, backoff, paid: false, is_counted: true })
     }
 
     /// Takes back a retry for which no copy of the request could be made after all.
@@ -183,9 +202,10 @@ impl Retrier<'_> {
         let event = EventKind::Retrying { delay: next.delay, status: verdict.status, cause };
         self.reporter.emit_at(Some(history.attempt()), event);
         history.failed += 1;
+        history.uncounted += u32::from(!next.is_counted);
         history.any_may_have_run |= verdict.may_have_run();
         history.last_status = verdict.status;
-        history.last_backoff = Some(next.backoff);
+        history.last_backoff = Some(next.backoff).filter(|backoff| !backoff.is_zero());
     }
 
     /// Ends the call with the result of its latest attempt. `annotate` records the attempts on a response.

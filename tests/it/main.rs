@@ -2,6 +2,7 @@
 
 mod admin;
 mod command;
+mod deployments;
 mod fleet;
 mod invariants;
 mod layers;

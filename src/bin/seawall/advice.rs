@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use seawall::Settings;
 use toml::{Table, Value};
 
 /// One policy with every default written out. A key that is unset, or in a section that is off, reads as `None`.
@@ -110,6 +111,17 @@ pub fn warnings(settings: &Table) -> Vec<String> {
     let store = settings.get("store").and_then(|store| store.get("url")?.as_str());
     if store.is_some_and(|url| url.ends_with(":memory:")) {
         warnings.push("store.url is in memory, so everything in it is lost when the process ends".into());
+    }
+    warnings
+}
+
+/// `settings` is as written, so that a rule which others inherit is named once.
+pub fn unreachable_rules(settings: &Settings) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, config) in settings.clients() {
+        let numbers = config.unreachable_rules().into_iter().map(|place| place + 1);
+        let advice = "can never match, because earlier rules take all its requests; move it up";
+        warnings.extend(numbers.map(|number| format!("client.{name}.rule.{number} {advice}")));
     }
     warnings
 }

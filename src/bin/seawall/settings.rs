@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use http::{Method, Uri};
 use seawall::policy::{FleetConfig, StoreConfig};
 use seawall::{ClientConfig, ServerConfig, Settings};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,12 @@ pub struct CheckArgs {
     /// Also fail if there is a warning.
     #[arg(long)]
     strict: bool,
+    /// In place of the settings, print the policy that each client's rules give a request for this URL.
+    #[arg(long, value_parser = whole_url)]
+    url: Option<Uri>,
+    /// The method of that request.
+    #[arg(long, default_value = "GET", requires = "url", value_parser = |text: &str| text.to_uppercase().parse::<Method>())]
+    method: Method,
 }
 
 /// The settings without their empty tables. Unlike a `Table`, these types print their keys in the manual's order.
@@ -59,16 +66,35 @@ pub fn init(args: &InitArgs) -> Result<ExitCode> {
 }
 
 pub fn check(args: &CheckArgs) -> Result<ExitCode> {
-    let in_force = Table::try_from(load(&args.file)?.resolved()?.redacted())?;
-    let warnings = advice::warnings(&in_force);
-    let listing: Listing = in_force.try_into()?;
-    if args.json {
-        print_json(&listing)?;
-    } else {
-        print(toml::to_string(&listing)?.trim_end())?;
+    let written = load(&args.file)?;
+    let settings = written.resolved()?.redacted();
+    let in_force = Table::try_from(&settings)?;
+    let warnings = [advice::warnings(&in_force), advice::unreachable_rules(&written)].concat();
+    match &args.url {
+        Some(url) => print_policies_for(&settings, &args.method, url, args.json)?,
+        None => print_settings(in_force.try_into()?, args.json)?,
     }
     warnings.iter().for_each(|warning| eprintln!("warning: {}", plain(warning)));
     Ok(if args.strict && !warnings.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn print_settings(listing: Listing, as_json: bool) -> Result<()> {
+    if as_json { print_json(&listing) } else { print(toml::to_string(&listing)?.trim_end()) }
+}
+
+fn print_policies_for(settings: &Settings, method: &Method, url: &Uri, as_json: bool) -> Result<()> {
+    let clients = settings.clients().map(|(name, config)| (name, config.policy_for(method, url).unwrap_or(name)));
+    let used: BTreeMap<_, _> = clients.collect();
+    if as_json {
+        return print_json(&used);
+    }
+    used.iter().try_for_each(|(name, used)| print(plain(&format!("client.{name} uses the policy {used}"))))
+}
+
+/// It is read as reqwest reads it, so that the path is percent-encoded as in a request.
+fn whole_url(text: &str) -> Result<Uri> {
+    let url = reqwest::Url::parse(text).ok().filter(reqwest::Url::has_host);
+    Ok(url.context("expected a whole URL, such as https://api.example.com/search")?.as_str().parse()?)
 }
 
 /// `Settings` only reads. It is `Policies` that would connect to a store or a fleet.

@@ -19,7 +19,7 @@ use crate::event::EventKind;
 use crate::http::body::{Buffered, Buffering, Shortfall, is_event_stream};
 use crate::http::head::Head;
 use crate::http::server::advise;
-use crate::http::{Body, FromBody, credentials, grpc};
+use crate::http::{Body, FromBody, grpc, secret_headers};
 use crate::middleware::dispatch::Dispatch;
 use crate::{BoxError, Error, ErrorKind, Health};
 
@@ -167,7 +167,7 @@ fn without_secrets(fields: &HeaderMap, settings: &IdempotencySettings) -> Header
     let mut public = HeaderMap::new();
     for (name, value) in fields {
         let is_credential =
-            value.is_sensitive() || RESPONSE_CREDENTIALS.contains(&name.as_str()) || credentials::is_secret(name);
+            value.is_sensitive() || RESPONSE_CREDENTIALS.contains(&name.as_str()) || secret_headers::is_secret(name);
         let is_secret = settings.secret_headers.contains(name) || (is_credential && !settings.store_credentials);
         if !is_secret {
             public.append(name, value.clone());

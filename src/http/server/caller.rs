@@ -9,7 +9,7 @@ use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, StatusCode};
 use super::problem::Rejection;
 use crate::event::{EventKind, Reporter};
 use crate::http::config::Header;
-use crate::http::{Http, credentials};
+use crate::http::{Http, secret_headers};
 use crate::middleware::macros::opaque_debug;
 use crate::rate_limit::Callers;
 use crate::settings::codec::Codec;
@@ -110,7 +110,7 @@ fn joined(headers: &HeaderMap, name: &HeaderName) -> Vec<u8> {
 
 /// The result is part of a stored idempotency key, so the order of these choices never changes.
 fn credentials_of(headers: &HeaderMap) -> Vec<u8> {
-    let tokens: Vec<_> = credentials::identifying().map(|name| joined(headers, &name)).collect();
+    let tokens: Vec<_> = secret_headers::identifying().map(|name| joined(headers, &name)).collect();
     let (usual, others) = tokens.split_at(2);
     let cookies = joined(headers, &COOKIE);
     if usual.iter().any(|token| !token.is_empty()) {

@@ -1,6 +1,7 @@
 //! [`ClientLayer`] under a generated tonic client.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use super::{Client, ClientFuture, ClientLayer, grpc_status};
 use crate::http::{forward_size, grpc};
 use crate::middleware::macros::opaque_debug;
 use crate::time::Time;
-use crate::{Body, BoxError};
+use crate::{Body, BoxError, CallOptions};
 
 type TonicBody = tonic::body::Body;
 
@@ -35,10 +36,10 @@ impl ClientLayer {
     /// `retry.repeatable_paths` or marked with [`CallOptions`](crate::CallOptions), and for calls that certainly did
     /// not run.
     ///
-    /// A channel does not show its address, so the channels under one policy share one breaker. Give each upstream a
-    /// policy of its own, or build the client with `with_origin`.
+    /// A channel does not show its address, so the channels under one policy share one breaker. Give each a
+    /// [`key`](GrpcClient::key) to keep them apart.
     pub fn grpc<S>(&self, channel: S) -> GrpcClient<S> {
-        GrpcClient(self.layer(Channel(channel)))
+        GrpcClient { client: self.layer(Channel(channel)), key: None }
     }
 }
 
@@ -48,9 +49,27 @@ impl ClientLayer {
 /// stream with the code that gRPC gives its reason. [`Error::find`](crate::Error::find) gets the details out of the
 /// `Status`.
 #[derive(Clone)]
-pub struct GrpcClient<S>(Client<Channel<S>>);
+pub struct GrpcClient<S> {
+    client: Client<Channel<S>>,
+    key: Option<Arc<str>>,
+}
 
 opaque_debug!(GrpcClient<S>);
+
+impl<S> GrpcClient<S> {
+    /// Gives this channel a breaker, limits and pauses of its own, under the name `key`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// # let channel = tonic::transport::Channel::from_static("http://localhost:50051").connect_lazy();
+    /// let inventory = seawall::ClientLayer::default().grpc(channel).key("inventory");
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn key(self, key: &str) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+}
 
 impl<S> Service<Request<TonicBody>> for GrpcClient<S>
 where
@@ -65,10 +84,14 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<TonicBody>) -> Self::Future {
+    fn call(&mut self, mut request: Request<TonicBody>) -> Self::Future {
+        if let Some(key) = &self.key {
+            let options: &mut CallOptions = request.extensions_mut().get_or_insert_default();
+            options.key.get_or_insert_with(|| Arc::clone(key));
+        }
         // It is read before any timer starts, so it has passed by the time that one of them fires.
         let deadline = grpc::deadline(request.headers());
-        GrpcFuture { inner: self.0.call(request), deadline }
+        GrpcFuture { inner: self.client.call(request), deadline }
     }
 }
 

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use http::{Request, Response};
 use tower_layer::Layer;
@@ -7,15 +8,16 @@ use tower_service::Service;
 use super::Client;
 use super::origin::OriginSettings;
 use super::policy::ClientPolicy;
+use super::router::Router;
 use crate::dead_letter::Redrive;
 use crate::event::Reporter;
-use crate::http::{BeforeRetry, HttpFallback, Outcome, RequestHead};
+use crate::http::{BeforeRetry, EndpointList, HttpFallback, Outcome, RequestHead};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::policy::config::{NO_STORE, PolicyConfig};
 use crate::policy::preset::{Preset, Storage};
 use crate::policy::{ClientConfig, ClientSnapshot};
 use crate::settings::Section;
-use crate::{Body, BoxError, ConfigError, Control, Error, Verdict};
+use crate::{Body, BoxError, ConfigError, Control, Credential, Error, Verdict};
 
 /// The whole protection for an HTTP client: time limits, and for each origin retries with a budget, the shared
 /// `Retry-After` pause, a circuit breaker and a bulkhead. Settings can add a rate limit, hedging and dead letters.
@@ -42,13 +44,15 @@ use crate::{Body, BoxError, ConfigError, Control, Error, Verdict};
 #[derive(Clone)]
 pub struct ClientLayer {
     pub(super) policy: Arc<ClientPolicy>,
+    pub(super) router: Arc<Router>,
 }
 
 opaque_debug!(ClientLayer);
 
 impl ClientLayer {
-    /// A policy with these settings. One with dead letters needs a store, so make it through `Policies`.
+    /// A policy with these settings. One with dead letters or rules must be made through `Policies`.
     pub fn new(config: ClientConfig) -> Result<Self, ConfigError> {
+        check_has_no_rules(&config)?;
         config.completed(false).map(|config| Self::from_completed(&config, Reporter::known_as(Self::SIDE), None))
     }
 
@@ -101,19 +105,29 @@ impl ClientLayer {
     /// with its error.
     ///
     /// ```
-    /// # async fn fresh_token() -> Result<String, seawall::BoxError> { Ok("Bearer 123".into()) }
     /// let layer = seawall::ClientLayer::default().before_retry(|mut retry| async {
-    ///     let token = fresh_token().await?;
-    ///     retry.request_mut().headers_mut().insert("authorization", token.parse()?);
+    ///     let attempt = retry.attempt();
+    ///     retry.request_mut().headers_mut().insert("x-attempt", attempt.into());
     ///     Ok(retry)
     /// });
     /// ```
+    ///
+    /// For a token that expires, use [`credential`](Self::credential).
     #[must_use]
     pub fn before_retry<F>(self, hook: impl Fn(BeforeRetry) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<BeforeRetry, BoxError>> + Send + 'static,
     {
         self.policy.http.set_before_retry(hook);
+        self
+    }
+
+    /// Sends `credential`'s token with each request to its origins, and renews it when one of them answers 401.
+    ///
+    /// A redrive through this policy gets the token too. If two credentials name one origin, the later is used.
+    #[must_use]
+    pub fn credential(self, credential: Credential) -> Self {
+        self.policy.http.add_credential(&credential);
         self
     }
 
@@ -140,8 +154,28 @@ impl ClientLayer {
 
     /// Replaces the settings. Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay.
     pub fn set_config(&self, config: ClientConfig) -> Result<(), ConfigError> {
+        check_has_no_rules(&config)?;
         self.stage(&config.completed(self.policy.dead_letter.is_some())?);
+        self.router.linked.set(Vec::new());
         self.refresh();
+        Ok(())
+    }
+
+    /// Replaces the setting `endpoints` from now on, through any reload, with what service discovery has found.
+    ///
+    /// ```
+    /// use seawall::{ClientConfig, ClientLayer};
+    ///
+    /// let orders = ClientLayer::new(ClientConfig::default().logical_name("orders"))?;
+    /// orders.set_endpoints(["http://10.0.0.1:8080", "http://10.0.0.2:8080"])?;
+    /// # Ok::<_, seawall::ConfigError>(())
+    /// ```
+    ///
+    /// What is known of an endpoint that stays is kept, and a new one gets its share gradually. It fails, and changes
+    /// nothing, if one is not an origin or there are more than 1,000.
+    pub fn set_endpoints(&self, endpoints: impl IntoIterator<Item: AsRef<str>>) -> Result<(), ConfigError> {
+        let endpoints = EndpointList::parse(endpoints).map_err(|error| error.under("endpoints"))?;
+        self.policy.set_endpoints(endpoints);
         Ok(())
     }
 
@@ -152,6 +186,10 @@ impl ClientLayer {
             origins: origins.map(|(key, origin)| (key.as_str().to_owned(), origin.snapshot())).collect(),
             fallback: self.policy.http.rules().fallback().is_some(),
             chaos: self.policy.chaos.is_enabled(),
+            endpoints: self.policy.endpoints.snapshot(),
+            rules: self.router.linked.snapshot(),
+            credentials: self.policy.http.rules().hooks.credentials.iter().map(Credential::snapshot).collect(),
+            resumed: self.policy.resumed.load(Ordering::Relaxed),
         }
     }
 
@@ -169,12 +207,21 @@ impl ClientLayer {
     }
 }
 
+fn check_has_no_rules(config: &ClientConfig) -> Result<(), ConfigError> {
+    if config.rule.as_ref().is_some_and(|rules| !rules.is_empty()) {
+        return Err(ConfigError::at("rule", "needs other policies to look in; load it through `Policies`"));
+    }
+    Ok(())
+}
+
 impl Preset for ClientLayer {
     const SIDE: &str = "client";
     type Config = ClientConfig;
 
     fn from_completed(config: &ClientConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
-        Self { policy: Arc::new(ClientPolicy::new(config.resolve(), reporter, storage)) }
+        let policy = Arc::new(ClientPolicy::new(config.resolve(), reporter, storage));
+        let router = Router { policy: Arc::clone(&policy), linked: Arc::default(), resume_client: None };
+        Self { policy, router: Arc::new(router) }
     }
 
     fn stage(&self, config: &ClientConfig) {
@@ -186,7 +233,8 @@ impl Preset for ClientLayer {
     }
 
     fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.policy) > 1
+        // The policy itself is also held by the rules that name it, which a reload can remove along with it.
+        Arc::strong_count(&self.router) > 1 || Arc::strong_count(&self.router.linked) > 1
     }
 
     fn reporter(&self) -> &Reporter {
@@ -215,6 +263,6 @@ impl<S> Layer<S> for ClientLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> Client<S> {
-        Client { inner, policy: Arc::clone(&self.policy) }
+        Client { inner, router: Arc::clone(&self.router) }
     }
 }

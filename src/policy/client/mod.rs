@@ -15,6 +15,8 @@ mod policy;
 mod reqwest;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;
+mod resume;
+mod router;
 mod service;
 mod span;
 mod suspects;

@@ -1,11 +1,12 @@
 //! What all the calls of one client policy share, and how settings are applied to it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::origin::{Origin, OriginSettings};
 use crate::chaos::ErrorsOnly;
 use crate::event::Reporter;
-use crate::http::{Http, Rules};
+use crate::http::{Endpoints, Http, OriginUrl, Rules};
 use crate::policy::config::ClientSettings;
 use crate::policy::keys::Keys;
 use crate::policy::preset::Storage;
@@ -16,6 +17,9 @@ pub(super) struct ClientPolicy {
     /// The settings and hooks that a call loads when it starts.
     pub(super) http: Http,
     pub(super) origins: Arc<Keys<Origin>>,
+    pub(super) endpoints: Arc<Endpoints>,
+    /// How often a download has been resumed.
+    pub(super) resumed: Arc<AtomicU64>,
     /// `None` if there is no store.
     pub(super) dead_letter: Option<DeadLetterLayer<Http, Http>>,
     pub(super) chaos: ChaosLayer,
@@ -33,6 +37,8 @@ impl ClientPolicy {
         let policy = Self {
             origins: Keys::new(OriginSettings::new(settings), max_origins, "max_origins", &reporter),
             chaos: ChaosLayer::assemble(&ChaosConfig::default().resolve(), ErrorsOnly, reporter.clone()),
+            endpoints: Endpoints::new(reporter.clone()),
+            resumed: Arc::default(),
             http,
             dead_letter,
             reporter,
@@ -44,7 +50,11 @@ impl ClientPolicy {
     /// Puts the settings that were staged last in force.
     pub(super) fn refresh(&self) {
         self.origins.refresh(|OriginSettings { policy: settings, .. }| {
-            self.http.update(|rules| write_rules(settings, rules));
+            self.endpoints.configure(settings.endpoint_list().expect("the settings have been checked"));
+            self.http.update(|rules| {
+                write_rules(settings, rules);
+                rules.endpoints = self.endpoints_in_use();
+            });
             self.origins.table.set_max_keys(settings.max_origins);
             self.reporter.set_max_metric_keys(settings.max_metric_keys);
             self.chaos.handle().apply(&Section::resolve_or_off(settings.chaos.as_ref()).base);
@@ -52,6 +62,15 @@ impl ClientPolicy {
                 dead_letter.handle().apply(Section::resolve_or_off(settings.dead_letter.as_ref()).base);
             }
         });
+    }
+
+    pub(super) fn set_endpoints(&self, active: Vec<OriginUrl>) {
+        self.endpoints.discover(active);
+        self.http.update(|rules| rules.endpoints = self.endpoints_in_use());
+    }
+
+    fn endpoints_in_use(&self) -> Option<Arc<Endpoints>> {
+        self.endpoints.are_in_use().then(|| Arc::clone(&self.endpoints))
     }
 }
 

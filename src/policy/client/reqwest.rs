@@ -67,7 +67,7 @@ impl Middleware for ClientLayer {
 
         let result = {
             let mut context = pin!(PipelineContext::new(request_id(request.headers())));
-            let mut call = pin!(pipeline::run(&self.policy, &chain, &mut request, context.started()));
+            let mut call = pin!(pipeline::run(&self.router, &chain, &mut request, context.started()));
             poll_fn(|cx| context.as_mut().poll(cx, |cx| call.as_mut().poll(cx))).await
         };
 
@@ -225,6 +225,14 @@ impl ClientLayer {
     pub fn redrive_reqwest(&self, client: ClientWithMiddleware) -> Result<Redrive<Request<Body>>, ConfigError> {
         self.redrive(ClientService(client))
     }
+
+    /// Like [`resume_with`](Self::resume_with), for a reqwest client that you build yourself.
+    ///
+    /// Pass the client without this layer, but with any middleware that comes after it.
+    #[must_use]
+    pub fn resume_with_reqwest(self, client: impl Into<ClientWithMiddleware>) -> Self {
+        self.resume_with(ClientService(client.into()))
+    }
 }
 
 /// A client with all its middleware, as a service.
@@ -232,7 +240,7 @@ impl ClientLayer {
 struct ClientService(ClientWithMiddleware);
 
 impl Service<Request<Body>> for ClientService {
-    type Response = Response<reqwest::Body>;
+    type Response = Response<Body>;
     type Error = Error;
     type Future = BoxFuture<'static, Result<Self::Response, Error>>;
 
@@ -245,7 +253,8 @@ impl Service<Request<Body>> for ClientService {
         let mut extensions = mem::take(request.extensions_mut());
         Box::pin(async move {
             let request = reqwest::Request::try_from(request.map(Body::into_reqwest))?;
-            Ok(client.execute_with_extensions(request, &mut extensions).await?.into())
+            let response = client.execute_with_extensions(request, &mut extensions).await?;
+            Ok(Incoming::from(response).into_http())
         })
     }
 }

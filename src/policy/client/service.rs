@@ -13,7 +13,7 @@ use tracing::{Instrument, Span};
 
 use super::mailbox::{Instruction, Mailbox};
 use super::pipeline;
-use super::policy::ClientPolicy;
+use super::router::Router;
 use crate::context::pipeline::{Pipeline, PipelineContext};
 use crate::context::scope::{Scope, Timed};
 use crate::http::{Incoming, request_id};
@@ -28,7 +28,7 @@ use crate::{Body, BoxError, Error};
 #[derive(Clone)]
 pub struct Client<S> {
     pub(super) inner: S,
-    pub(super) policy: Arc<ClientPolicy>,
+    pub(super) router: Arc<Router>,
 }
 
 opaque_debug!(Client<S>);
@@ -58,7 +58,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let mut context = PipelineContext::new(request_id(request.headers()));
         let mailbox = Arc::new(Mailbox::default());
-        let mut pipeline = new_pipeline(&self.policy, &mailbox, request.map(Body::new), &context);
+        let mut pipeline = new_pipeline(&self.router, &mailbox, request.map(Body::new), &context);
         let mut inner = self.inner.clone();
         let first = context.start(|cx| {
             pipeline.start(cx);
@@ -73,16 +73,16 @@ where
 
 /// Not generic, so that the pipeline is compiled once, in this crate.
 fn new_pipeline(
-    policy: &Arc<ClientPolicy>,
+    router: &Arc<Router>,
     mailbox: &Arc<Mailbox>,
     mut request: Request<Body>,
     context: &PipelineContext,
 ) -> Pipeline<Result<Response<Body>, Error>> {
-    let policy = Arc::clone(policy);
+    let router = Arc::clone(router);
     let mailbox = Arc::clone(mailbox);
     let started = context.started();
     Pipeline::new(
-        async move { pipeline::run(&policy, &*mailbox, &mut request, started).await.map(Incoming::into_http) },
+        async move { pipeline::run(&router, &*mailbox, &mut request, started).await.map(Incoming::into_http) },
     )
 }
 

@@ -11,14 +11,25 @@ pub(super) fn line_at(text: &str, offset: usize) -> usize {
 /// The line of the key at `path`. For one that is inherited or left out, the line of the nearest section around it.
 pub(super) fn line_of(text: &str, path: &[String]) -> Option<usize> {
     let document = DeTable::parse(text).ok()?;
-    let mut table = Some(document.get_ref());
+    let root = DeValue::Table(document.into_inner());
+    let mut value = &root;
     let mut offset = None;
     for step in path {
-        let Some((key, value)) = table.and_then(|table| table.get_key_value(step.as_str())) else { break };
-        offset = Some(key.span().start);
-        table = DeValue::as_table(value.get_ref());
+        let Some((start, inner)) = step_into(value, step) else { break };
+        offset = Some(start);
+        value = inner;
     }
     offset.map(|offset| line_at(text, offset))
+}
+
+/// The key `step` of a table, or the item of a list with that number from 1, and where it starts.
+fn step_into<'a>(value: &'a DeValue<'a>, step: &str) -> Option<(usize, &'a DeValue<'a>)> {
+    if let Some(items) = value.as_array() {
+        let item = items.get(step.parse::<usize>().ok()?.checked_sub(1)?)?;
+        return Some((item.span().start, item.get_ref()));
+    }
+    let (key, inner) = value.as_table()?.get_key_value(step)?;
+    Some((key.span().start, inner.get_ref()))
 }
 
 /// Puts the keys of `value`, which was read from `text`, in the file's order, so that its first mistake is found first.

@@ -86,8 +86,7 @@ impl<T: Section> Codec<BTreeMap<String, T>> for Named {
         let parse = |name: &String, value: &Value| match value {
             Value::Null => Ok(T::default()),
             _ if name.is_empty() || name.contains(char::is_control) => Err(ConfigError::new("not a usable name")),
-            // A whole policy may have such a name, so that a new section never breaks a file.
-            _ if keys.iter().any(|(key, _)| key == name) && !is_policy::<T>(value) => {
+            _ if keys.iter().any(|(key, _)| key == name) && !is_policy::<T>(name, value) => {
                 Err(ConfigError::new(format!("the policy's name is missing before it, as in payments.{name}")))
             }
             _ => T::from_value(value),
@@ -127,9 +126,27 @@ impl<T: Section> Codec<BTreeMap<String, T>> for Named {
     }
 }
 
-/// Whether `value` can only be meant as a policy, and not as one of its sections.
-fn is_policy<T: Section>(value: &Value) -> bool {
-    T::from_value(value).is_ok_and(|policy| policy.entries().iter().any(|(key, _)| key != "enabled"))
+/// Whether `value`, which has the `name` of a policy's key, is meant as a policy.
+fn is_policy<T: Section>(name: &str, value: &Value) -> bool {
+    // An empty table could be either. It is a policy under any other name, so that a new key never breaks a file.
+    const RESERVED: [&str; 14] = [
+        "breaker",
+        "bulkhead",
+        "chaos",
+        "dead_letter",
+        "enabled",
+        "extends",
+        "fallback",
+        "hedge",
+        "idempotency",
+        "max_origins",
+        "rate_limit",
+        "retry",
+        "retry_after",
+        "timeout",
+    ];
+    let Ok(policy) = T::from_value(value) else { return false };
+    !RESERVED.contains(&name) || policy.entries().iter().any(|(key, _)| key != "enabled")
 }
 
 pub(crate) struct Flag;

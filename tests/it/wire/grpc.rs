@@ -257,3 +257,23 @@ async fn a_call_that_runs_out_of_time_is_deadline_exceeded_whoever_notices() {
     let status = HealthClient::new(client_layer("").grpc(channel)).check(HealthCheckRequest::default()).await;
     assert_eq!(status.unwrap_err().code(), Code::DeadlineExceeded);
 }
+
+#[tokio::test]
+async fn channels_with_keys_have_breakers_of_their_own() {
+    let layer = ClientLayer::default();
+    let app = async |key: &str, code: &'static str| {
+        let server = upstream(move |_, _| grpc_status(code, None)).await;
+        let channel = Channel::from_shared(server.url).unwrap().connect_lazy();
+        App { health: HealthClient::new(layer.grpc(channel).key(key)) }
+    };
+    let broken = app("stock", "13").await;
+    let working = app("prices", "5").await;
+    for _ in 0..20 {
+        broken.clone().check(|_| {}).await.unwrap_err();
+    }
+
+    let refused = broken.check(|_| {}).await.unwrap_err();
+    assert_eq!(Error::find(&refused).unwrap().kind(), ErrorKind::BreakerOpen);
+    assert_eq!(working.check(|_| {}).await.unwrap_err().code(), Code::NotFound);
+    assert_eq!(Vec::from_iter(layer.snapshot().origins.into_keys()), ["prices", "stock"]);
+}

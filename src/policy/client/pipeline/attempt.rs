@@ -8,6 +8,8 @@ use http::Request;
 use tracing::Instrument;
 
 use super::destination::Destination;
+use super::failover::answer_of;
+use super::outgoing::Outgoing;
 use super::{Classified, ClientCall};
 use crate::chaos::{ChaosStage, Fault};
 use crate::classify::judge_with;
@@ -26,13 +28,17 @@ use crate::{Body, Error};
 pub(super) struct Attempt<'a, T> {
     pub(super) call: &'a ClientCall<'a, T>,
     pub(super) to: Destination<'a, T>,
-    /// Whether another attempt could follow one that is cut short.
-    pub(super) is_resendable: bool,
+    pub(super) outgoing: &'a Outgoing<'a>,
     /// When it left our queues, or `Time::NEVER`.
     pub(super) sent: AtomicTime,
 }
 
-impl<T: Transport> Attempt<'_, T> {
+impl<'a, T: Transport> Attempt<'a, T> {
+    #[inline]
+    pub(super) fn new(call: &'a ClientCall<'a, T>, outgoing: &'a Outgoing<'a>) -> Self {
+        Self { call, to: call.destination(outgoing), outgoing, sent: AtomicTime::new(Time::NEVER) }
+    }
+
     /// Waits until `request` may go, sends it, and tells its origin how that ended. `turn` is its turn in the line of
     /// throttled calls, if it has had one.
     pub(super) async fn run(
@@ -43,7 +49,13 @@ impl<T: Transport> Attempt<'_, T> {
         ended: &mut Classified,
     ) {
         let rules = self.call.rules;
-        let admission = match self.to.admit(turn, clock).await {
+        let admitted = match self.outgoing.credential {
+            None => self.to.admit(turn, clock).await,
+            Some(credential) => {
+                Box::pin(self.to.admit_with_token(credential, request, turn, clock, &mut ended.token)).await
+            }
+        };
+        let admission = match admitted {
             Ok(admission) => admission,
             Err(refusal) => {
                 self.to.give_back(turn, clock.now);
@@ -52,9 +64,10 @@ impl<T: Transport> Attempt<'_, T> {
             }
         };
         self.sent.store(clock.now);
+        ended.is_admitted = true;
 
         // The attempt's limit starts here, so that it times the peer and not our queues.
-        let limit = rules.attempt_limit(CallOptions::of(request), self.is_resendable);
+        let limit = rules.attempt_limit(CallOptions::of(request), self.outgoing.saved.is_always_resendable());
         let scope = Scope::new(clock.deadline.limited(limit, clock.now), clock.now);
         let note = rules.note(request);
         let upload = if clock.is_movable() { rules.upload_to_follow(request) } else { None };
@@ -75,7 +88,11 @@ impl<T: Transport> Attempt<'_, T> {
         let classify = || rules.classify(&note, result.map(Incoming::head));
         ended.verdict = judge_with(classify, result.err(), || clock.deadline.has_passed_excused(clock.now));
         span::finish(span, &ended.result, &ended.verdict);
+        let sent = admission.at;
         self.to.record(admission, ended, clock.now);
+        if let Some(endpoint) = &self.outgoing.endpoint {
+            endpoint.end(answer_of(ended, sent, clock.now), clock.now);
+        }
     }
 
     async fn exchange(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {

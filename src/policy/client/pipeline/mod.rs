@@ -2,8 +2,12 @@
 //!
 //! | File | Covers |
 //! |---|---|
-//! | This one | The whole call: its dead letter, its fallback, and the report of how it ended |
-//! | [`retries`] | The deadline, the origin, and one round after another until one settles the call |
+//! | This one | The whole call: its policy, its dead letter, its fallback, and the report of how it ended |
+//! | [`retries`] | The deadline, and one round after another until one settles the call |
+//! | [`decision`] | Whether a failed round is followed by another, when, and where |
+//! | [`outgoing`] | The saved request, and the origin of its current attempt |
+//! | [`failover`] | The choice of an endpoint, if the policy has several |
+//! | [`credential`] | The token, if the policy has one for the origin |
 //! | [`round`] | One attempt, and the copies that are sent beside it when it is slow |
 //! | [`attempt`] | One request: admitting it, sending it, and classifying its result |
 //! | [`destination`] | Where that request goes: its origin, quota and route. The next three are its methods. |
@@ -16,7 +20,11 @@
 
 mod admission;
 mod attempt;
+mod credential;
+mod decision;
 mod destination;
+mod failover;
+mod outgoing;
 mod record;
 mod retries;
 mod round;
@@ -29,6 +37,7 @@ use std::pin::pin;
 use http::Request;
 
 use super::policy::ClientPolicy;
+use super::router::Router;
 use super::span::AttemptSpans;
 use super::transport::Transport;
 use crate::classify::judge_with;
@@ -37,7 +46,7 @@ use crate::context::pipeline::first_poll;
 use crate::dead_letter::Start;
 use crate::event::{CallMeter, EventKind};
 use crate::fallback::Standby;
-use crate::http::{Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
+use crate::http::{Download, Generation, Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
 use crate::time::Time;
 use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, ErrorKind, Priority, Verdict};
 
@@ -59,6 +68,10 @@ struct Classified {
     is_throttled: bool,
     /// It is a failure that the breaker has been spared only because other requests may yet succeed.
     is_excused_for_now: bool,
+    /// The request was handed to the transport.
+    is_admitted: bool,
+    /// The token that the request was sent with.
+    token: Option<Generation>,
 }
 
 impl Classified {
@@ -70,18 +83,22 @@ impl Classified {
 
     #[inline]
     fn new(result: Result<Incoming, Error>, verdict: Verdict) -> Self {
-        Self { result, verdict, is_throttled: false, is_excused_for_now: false }
+        Self { result, verdict, is_throttled: false, is_excused_for_now: false, is_admitted: false, token: None }
     }
 }
 
 /// Makes the call that began at `started`.
 pub(super) async fn run<T: Transport>(
-    policy: &ClientPolicy,
+    router: &Router,
     transport: &T,
     request: &mut Request<Body>,
     started: Time,
 ) -> Result<Incoming, Error> {
-    let rules = policy.http.load();
+    let matched = router.linked.first_match(request.method(), transport.target(request.uri()));
+    let (policy, rules) = match &matched {
+        None => (&*router.policy, router.policy.http.load()),
+        Some(rule) => (&*rule.policy, rule.rules(router.policy.http.load())),
+    };
     let priority = CallOptions::of(request).priority;
     let call = ClientCall { policy, rules: &rules, transport, priority, spans: AttemptSpans::default() };
 
@@ -94,9 +111,12 @@ pub(super) async fn run<T: Transport>(
 
     // The rare steps are boxed, so that they add nothing to the size of every call.
     let mut ended = Classified::not_sent();
-    match policy.dead_letter.as_ref().filter(|_| rules.dead_letter.base.enabled) {
-        Some(dead_letter) => ended = Box::pin(call.send_or_keep(dead_letter, mem::take(request))).await,
-        None => call.run_rounds(request, started, &mut ended).await,
+    if rules.retry.resume {
+        Box::pin(call.download(router, request, started, &mut ended)).await;
+    } else if let Some(dead_letter) = call.dead_letter(router) {
+        ended = Box::pin(call.send_or_keep(dead_letter, mem::take(request))).await;
+    } else {
+        call.run_rounds(request, started, &mut ended).await;
     }
     // It answers last, after the request is safely stored.
     if let Some(standby) = standby.filter(|_| !ended.verdict.is_success()) {
@@ -112,7 +132,35 @@ pub(super) async fn run<T: Transport>(
     ended.result.map_err(Error::outbound)
 }
 
-impl<T: Transport> ClientCall<'_, T> {
+impl<'a, T: Transport> ClientCall<'a, T> {
+    /// Sends the request in the same way, and makes the body of its response resume if it is a download.
+    async fn download(&self, router: &'a Router, request: &mut Request<Body>, started: Time, ended: &mut Classified) {
+        let download = match Download::of(request, self.rules, router.resume_client.as_ref(), &self.policy.resumed) {
+            Ok(download) => download,
+            Err(error) => {
+                *ended = self.failed(self.policy.reporter.refuse(error));
+                return;
+            }
+        };
+        match self.dead_letter(router) {
+            Some(dead_letter) => *ended = Box::pin(self.send_or_keep(dead_letter, mem::take(request))).await,
+            None => self.run_rounds(request, started, ended).await,
+        }
+        if let (Some(download), Ok(response)) = (download, &mut ended.result) {
+            download.prepare(response);
+        }
+    }
+
+    /// The queue of the policy that the call entered comes first, since that is the one which the program redrives.
+    #[inline]
+    fn dead_letter(&self, router: &'a Router) -> Option<&'a DeadLetterLayer<Http, Http>> {
+        if !self.rules.dead_letter.base.enabled {
+            return None;
+        }
+        let has_own_queue = router.policy.http.rules().dead_letter.base.enabled;
+        if has_own_queue { router.policy.dead_letter.as_ref() } else { self.policy.dead_letter.as_ref() }
+    }
+
     /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
     async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, request: Request<Body>) -> Classified {
         let now = Time::now();

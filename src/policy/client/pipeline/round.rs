@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Request;
+use http::header::UPGRADE;
 
 use super::Classified;
 use super::attempt::Attempt;
@@ -30,6 +31,8 @@ enum Copies {
     /// One, in place of the retry that a time limit on the attempt would lead to. It is due this long after the attempt
     /// has left our queues.
     Backup(Duration),
+    /// The same for a write, which is of use only at another endpoint.
+    BackupElsewhere(Duration),
 }
 
 /// How a result compares with those of other copies. `None` stands above all: it ends the round.
@@ -70,9 +73,11 @@ impl<T: Transport> Attempt<'_, T> {
         ended: &mut Classified,
     ) {
         let at_start = *clock;
-        let body = request.body().in_memory().filter(|_| may_hedge(request)).cloned();
-        let hedger = self.to.origin.hedger().filter(|_| body.is_some()).map(|hedger| &**hedger);
-        let planned = if body.is_some() { self.plan_copies(request, hedger, history, clock) } else { Copies::None };
+        let is_read = may_hedge(request);
+        let body = request.body().in_memory().filter(|_| is_read || self.may_copy_write(request)).cloned();
+        let hedger = self.to.origin.hedger().filter(|_| is_read && body.is_some()).map(|hedger| &**hedger);
+        let planned =
+            if body.is_some() { self.plan_copies(request, is_read, hedger, history, clock) } else { Copies::None };
 
         let is_racing = AtomicBool::new(false);
         let race = {
@@ -114,7 +119,7 @@ impl<T: Transport> Attempt<'_, T> {
         clock: CallClock,
         history: &mut History,
     ) -> Option<Box<CopyResult>> {
-        let is_backup = matches!(planned, Copies::Backup(_));
+        let is_backup = matches!(planned, Copies::Backup(_) | Copies::BackupElsewhere(_));
         let mut first = Some(first);
         let mut copies = Vec::new();
         let mut alarm = pin!(Alarm::default());
@@ -147,10 +152,19 @@ impl<T: Transport> Attempt<'_, T> {
         }
     }
 
+    /// Without a copy, a write that any endpoint could serve would wait out its whole time at one that hangs.
+    #[inline]
+    fn may_copy_write(&self, request: &Request<Body>) -> bool {
+        self.outgoing.may_move(true)
+            && CallOptions::of(request).hedge.is_none()
+            && !request.headers().contains_key(UPGRADE)
+    }
+
     #[inline]
     fn plan_copies(
         &self,
         request: &Request<Body>,
+        is_read: bool,
         hedger: Option<&Hedger>,
         history: &History,
         clock: &CallClock,
@@ -159,11 +173,14 @@ impl<T: Transport> Attempt<'_, T> {
             return Copies::Hedges(schedule);
         }
         let rules = self.call.rules;
-        let has_attempt_left = self.is_resendable && history.attempt() < rules.retry.base.max_attempts;
-        match rules.backup_delay(CallOptions::of(request), self.call.transport.own_timeout()) {
-            Some(delay) if has_attempt_left => Copies::Backup(delay),
-            _ => Copies::None,
+        let has_attempt_left =
+            self.outgoing.saved.is_always_resendable() && history.counted_attempt() < rules.retry.base.max_attempts;
+        let delay = rules.backup_delay(CallOptions::of(request), self.call.transport.own_timeout());
+        let Some(mut delay) = delay.filter(|_| has_attempt_left) else { return Copies::None };
+        if let Some(overdue_after) = self.outgoing.endpoint.as_ref().and_then(|endpoint| endpoint.overdue_after()) {
+            delay = delay.min(overdue_after);
         }
+        if is_read { Copies::Backup(delay) } else { Copies::BackupElsewhere(delay) }
     }
 
     #[inline]
@@ -171,7 +188,7 @@ impl<T: Transport> Attempt<'_, T> {
         match planned {
             Copies::None => Time::NEVER,
             Copies::Hedges(schedule) => schedule.due(),
-            Copies::Backup(delay) => self.sent.load().plus(*delay),
+            Copies::Backup(delay) | Copies::BackupElsewhere(delay) => self.sent.load().plus(*delay),
         }
     }
 
@@ -186,14 +203,24 @@ impl<T: Transport> Attempt<'_, T> {
         // What the first attempt has waited in our queues, the whole call has.
         clock.add_wait(self.sent.load().min(Time::now()));
         clock.now = Time::now();
+        let endpoint = self.outgoing.endpoint.as_deref();
+        let other_endpoint = endpoint.and_then(|_| self.call.untried_endpoint(self.outgoing, clock.now));
+
+        // A backup that leaves a lagging endpoint for a sound one is a failover, and as free as any other.
+        let is_failover = !matches!(planned, Copies::Hedges(_))
+            && other_endpoint.as_ref().is_some_and(|choice| choice.is_promising)
+            && endpoint.is_some_and(|endpoint| endpoint.is_lagging(clock.now));
         let origin = self.to.origin;
-        let pay = |schedule: &mut Schedule| {
-            schedule.take_copy(&origin.budget, &origin.reporter, clock.now, clock.deadline.at)
-        };
+        let budget = (!is_failover || self.call.rules.throttling.use_budget).then_some(&origin.budget);
+        let pay = |schedule: &mut Schedule| schedule.take_copy(budget, &origin.reporter, clock.now, clock.deadline.at);
         let is_paid = match planned {
             Copies::None => false,
             Copies::Hedges(schedule) => pay(schedule),
-            &mut Copies::Backup(delay) => {
+            Copies::BackupElsewhere(_) if other_endpoint.is_none() => {
+                *planned = Copies::None;
+                false
+            }
+            &mut (Copies::Backup(delay) | Copies::BackupElsewhere(delay)) => {
                 *planned = Copies::None;
                 let is_paid = pay(&mut Schedule::new(self.sent.load(), delay, 1));
                 if is_paid {
@@ -208,12 +235,23 @@ impl<T: Transport> Attempt<'_, T> {
         let mut request = self.to.head.with_body(body.clone().into());
         Some(Box::pin(async move {
             let mut ended = Classified::not_sent();
-            self.run(&mut request, None, &mut clock, &mut ended).await;
-            if ended.result.as_ref().is_err_and(Error::is_refusal) {
-                origin.budget.refund();
+            match other_endpoint {
+                Some(_) => self.run_elsewhere(&mut request, &mut clock, &mut ended).await,
+                None => self.run(&mut request, None, &mut clock, &mut ended).await,
+            }
+            if let Some(budget) = budget.filter(|_| ended.result.as_ref().is_err_and(Error::is_refusal)) {
+                budget.refund();
             }
             Box::new((ended, clock))
         }))
+    }
+
+    /// Runs a copy at the best endpoint that the call has not been to.
+    async fn run_elsewhere(&self, request: &mut Request<Body>, clock: &mut CallClock, ended: &mut Classified) {
+        match self.call.outgoing(request, self.outgoing.saved, self.outgoing.failover, clock.now) {
+            Ok(elsewhere) => Attempt::new(self.call, &elsewhere).run(request, None, clock, ended).await,
+            Err(refusal) => *ended = self.call.failed(refusal),
+        }
     }
 }
 

@@ -91,12 +91,12 @@ impl<T: Transport> Destination<'_, T> {
         if rules.batch.is_some() && before < now && self.origin.successes.latest() < before {
             throttles.excused += 1;
         }
-        if history.attempt() - throttles.excused >= rules.throttling.max_attempts {
+        if history.counted_attempt() - throttles.excused >= rules.throttling.max_attempts {
             return Err(LineDecision::Stop(StopReason::MaxAttempts));
         }
         // Each such answer pauses other calls too, so extra attempts are only for a route that is known to work.
         if ended.verdict.pause().is_some()
-            && history.attempt() - throttles.excused >= retrier.settings.max_attempts
+            && history.counted_attempt() - throttles.excused >= retrier.settings.max_attempts
             && !self.origin.lines.has_succeeded_since(self.quota().0, self.route(), throttles.first)
         {
             return Err(LineDecision::Stop(StopReason::MaxAttempts));

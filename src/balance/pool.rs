@@ -1,0 +1,197 @@
+//! All the replicas of one service, and the choice among them.
+
+use std::mem;
+use std::time::Duration;
+
+use super::latency::Latency;
+use super::{Answer, EndpointState, Replica};
+use crate::time::Time;
+use crate::{Cause, random};
+
+/// A probe is overdue after this many times the usual latency, and no sooner than this.
+const PROBE_PATIENCE: u32 = 20;
+const LEAST_PROBE_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct Pool<A> {
+    replicas: Vec<Replica<A>>,
+    /// The requests sent so far. Probes are spaced by it.
+    calls: u64,
+}
+
+/// What one request needs of a replica.
+pub(crate) struct Wanted<'a, A> {
+    /// Those that its call has been to. They come last.
+    pub(crate) tried: &'a [A],
+    /// Those that would refuse it now. They are never chosen.
+    pub(crate) unavailable: &'a [A],
+    /// It can go on to another replica even if it may have run at this one.
+    pub(crate) is_repeatable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Choice<A> {
+    pub(crate) address: A,
+    /// The replica is being passed over, and this request is to show whether it has recovered.
+    pub(crate) is_probe: bool,
+    /// The call has not been there, and nothing suggests that it will fail there.
+    pub(crate) is_promising: bool,
+}
+
+/// A change in a replica's state that is worth an event.
+pub(crate) enum Change<A> {
+    Failing(A, Option<Cause>),
+    Recovered(A),
+}
+
+/// The lowest is chosen. Earlier fields weigh more.
+#[derive(PartialEq, PartialOrd)]
+struct Rank {
+    is_failing: bool,
+    times_tried: usize,
+    is_standby: bool,
+    is_held_back: bool,
+    load: f64,
+    tie_break: f64,
+}
+
+impl<A: Clone + PartialEq> Pool<A> {
+    pub(crate) fn new() -> Self {
+        Self { replicas: Vec::new(), calls: 0 }
+    }
+
+    pub(crate) fn replicas(&self) -> &[Replica<A>] {
+        &self.replicas
+    }
+
+    /// Replaces the list. What is known of those that stay is kept, and one that joins others ramps up.
+    pub(crate) fn set(&mut self, active: &[A], standby: &[A], now: Time) {
+        let mut before = mem::take(&mut self.replicas);
+        let is_first_list = before.is_empty();
+        for address in active.iter().chain(standby) {
+            if self.position(address).is_some() {
+                continue;
+            }
+            let mut replica = match before.iter().position(|replica| replica.address == *address) {
+                Some(index) => before.swap_remove(index),
+                None => {
+                    let mut replica = Replica::new(address.clone(), now);
+                    if !is_first_list {
+                        replica.ramp_up(Duration::MAX, now);
+                    }
+                    replica
+                }
+            };
+            replica.is_standby = !active.contains(address);
+            self.replicas.push(replica);
+        }
+    }
+
+    /// The best replica for a request, if there is any.
+    pub(crate) fn choose(&self, wanted: &Wanted<'_, A>, now: Time) -> Option<Choice<A>> {
+        let candidates = || self.replicas.iter().filter(|replica| !wanted.unavailable.contains(&replica.address));
+        let tolerated = [false, true].map(|is_standby| self.quickest(is_standby).and_then(Latency::tolerated));
+        let weight = |replica: &Replica<A>| replica.weight(tolerated[usize::from(replica.is_standby)], now);
+
+        // Only a call's first request probes, so that it has attempts left if the probe fails.
+        let is_due_a_probe = |replica: &&Replica<A>| {
+            let is_passed_over = !replica.is_standby && (replica.is_failing() || weight(replica) > 1.0);
+            is_passed_over && replica.is_due_a_probe(wanted.is_repeatable, self.calls, now)
+        };
+        if wanted.tried.is_empty()
+            && let Some(replica) = candidates().find(is_due_a_probe)
+        {
+            return Some(Choice { address: replica.address.clone(), is_probe: true, is_promising: false });
+        }
+
+        let rank = |replica: &Replica<A>| Rank {
+            is_failing: replica.is_failing(),
+            times_tried: wanted.tried.iter().filter(|tried| **tried == replica.address).count(),
+            is_standby: replica.is_standby,
+            is_held_back: random::fraction() >= replica.share(now),
+            load: f64::from(replica.in_flight + 1) * weight(replica),
+            tie_break: random::fraction(),
+        };
+        let ranked = candidates().map(|replica| (rank(replica), replica));
+        let (rank, best) = ranked.reduce(|best, next| if next.0 < best.0 { next } else { best })?;
+        Some(Choice {
+            address: best.address.clone(),
+            is_probe: best.is_failing(),
+            is_promising: rank.times_tried == 0 && best.is_sound(),
+        })
+    }
+
+    /// Notes that a request is on its way to the replica of `choice`.
+    pub(crate) fn start(&mut self, choice: &Choice<A>, now: Time) {
+        self.calls += 1;
+        if let Some(index) = self.position(&choice.address) {
+            self.replicas[index].start(choice.is_probe, self.calls, now);
+        }
+    }
+
+    /// Notes how that request ended.
+    pub(crate) fn finish(&mut self, choice: &Choice<A>, answer: Answer, now: Time) -> Option<Change<A>> {
+        let index = self.position(&choice.address)?;
+        let quickest = self.quickest(self.replicas[index].is_standby).and_then(Latency::usual);
+        let replica = &mut self.replicas[index];
+        replica.finish(answer, now);
+        if !choice.is_probe {
+            return None;
+        }
+        match answer {
+            // One lucky probe must not make it the standard that the others are held to.
+            Answer::Success { latency } => replica.latency.restart(latency.max(quickest.unwrap_or_default())),
+            Answer::Alive => {}
+            Answer::Failure { .. } | Answer::None => return None,
+        }
+        replica.recover(now).then(|| Change::Recovered(choice.address.clone()))
+    }
+
+    /// Marks the replicas that have begun to fail or have hung, and returns them.
+    pub(crate) fn judge(&mut self, now: Time) -> Vec<Change<A>> {
+        let rates = [false, true].map(|is_standby| self.lowest_failure_rate(is_standby));
+        let mut changes = Vec::new();
+        for replica in &mut self.replicas {
+            if replica.judge(rates[usize::from(replica.is_standby)], now) {
+                changes.push(Change::Failing(replica.address.clone(), replica.cause()));
+            }
+        }
+        changes
+    }
+
+    pub(crate) fn state_of(&self, replica: &Replica<A>, now: Time) -> EndpointState {
+        let tolerated = self.quickest(replica.is_standby).and_then(Latency::tolerated);
+        if replica.is_failing() {
+            EndpointState::Failing
+        } else if replica.weight(tolerated, now) > 1.0 {
+            EndpointState::Slow
+        } else if replica.share(now) < 1.0 {
+            EndpointState::RampingUp
+        } else {
+            EndpointState::Healthy
+        }
+    }
+
+    pub(crate) fn patience_with_probe(&self) -> Duration {
+        let usual = self.quickest(false).and_then(Latency::usual).unwrap_or_default();
+        usual.saturating_mul(PROBE_PATIENCE).max(LEAST_PROBE_PATIENCE)
+    }
+
+    fn position(&self, address: &A) -> Option<usize> {
+        self.replicas.iter().position(|replica| replica.address == *address)
+    }
+
+    /// A standby is compared only with other standbys, since it is probably further away and has little load.
+    fn working(&self, is_standby: bool) -> impl Iterator<Item = &Replica<A>> {
+        self.replicas.iter().filter(move |replica| replica.is_standby == is_standby && !replica.is_failing())
+    }
+
+    fn quickest(&self, is_standby: bool) -> Option<&Latency> {
+        let latencies = self.working(is_standby).map(|replica| &replica.latency);
+        latencies.filter(|latency| latency.usual().is_some()).min_by_key(|latency| latency.usual())
+    }
+
+    fn lowest_failure_rate(&self, is_standby: bool) -> f64 {
+        self.working(is_standby).map(|replica| replica.usual_failure_rate).fold(1.0, f64::min)
+    }
+}

@@ -1,0 +1,153 @@
+//! A token that a client policy attaches to requests, and renews when it expires.
+
+mod renewal;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderName, HeaderValue};
+
+pub(crate) use self::renewal::{Generation, Tokens, is_renewing};
+use super::OriginUrl;
+use super::key::Key;
+use crate::middleware::BoxFuture;
+use crate::middleware::macros::opaque_debug;
+use crate::{BoxError, ConfigError};
+
+type Fetch = dyn Fn() -> BoxFuture<'static, Result<HeaderValue, BoxError>> + Send + Sync;
+
+/// A token that expires, for [`ClientLayer::credential`](crate::ClientLayer::credential).
+///
+/// ```
+/// use seawall::{ClientLayer, Credential};
+///
+/// # async fn log_in() -> Result<String, seawall::BoxError> { Ok("123".into()) }
+/// let credential = Credential::bearer(["https://api.example.com"], log_in)?;
+/// let layer = ClientLayer::default().credential(credential);
+/// # Ok::<_, seawall::ConfigError>(())
+/// ```
+///
+/// The function is called for the first request, and again when a request is answered with 401. It runs in a task of its
+/// own, once for all the calls that wait, and those are then sent again. It must fetch a new token each time, and it may
+/// use the same client to do so. Clones share the token.
+#[derive(Clone)]
+pub struct Credential {
+    header: HeaderName,
+    origins: Arc<[OriginUrl]>,
+    fetch: Arc<Fetch>,
+    timeout: Duration,
+    tokens: Arc<Tokens>,
+}
+
+opaque_debug!(Credential);
+
+impl Credential {
+    /// Sends `Authorization: Bearer TOKEN` to `origins`, such as `https://api.example.com`, and to no others.
+    ///
+    /// The origin of a policy's `logical_name` stands for all its endpoints.
+    pub fn bearer<F, E>(
+        origins: impl IntoIterator<Item: AsRef<str>>,
+        fetch: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError>
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self::new(AUTHORIZATION, "Bearer ", origins, fetch)
+    }
+
+    /// Sends what `fetch` returns as the whole value of the header `name`.
+    ///
+    /// reqwest passes any header but `Authorization` on to wherever it is redirected. So with any other, turn its redirects
+    /// off and say so with `retry.follows_redirects = false`. Until then the calls fail, and nothing is sent.
+    pub fn header<F, E>(
+        name: &str,
+        origins: impl IntoIterator<Item: AsRef<str>>,
+        fetch: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError>
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let header = name.parse().map_err(|_| ConfigError::new(format!("{name:?} is not the name of a header")))?;
+        Self::new(header, "", origins, fetch)
+    }
+
+    /// Sets how long the function may take before the calls that wait for it fail. Default: 10s.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// reqwest's usual policy for redirects, except that it stops where reqwest would leak `Authorization`.
+    ///
+    /// reqwest 0.13 removes that header when a redirect leads to another origin, but puts it back if that origin then
+    /// redirects to itself. With this policy the caller gets the second redirect as the response.
+    #[cfg(feature = "reqwest")]
+    pub fn redirect_policy() -> reqwest::redirect::Policy {
+        reqwest::redirect::Policy::custom(|attempt| {
+            let origin = attempt.url().origin();
+            let is_from_here = |url: Option<&reqwest::Url>| url.is_some_and(|url| url.origin() == origin);
+            if is_from_here(attempt.previous().last()) && !is_from_here(attempt.previous().first()) {
+                return attempt.stop();
+            }
+            reqwest::redirect::Policy::default().redirect(attempt)
+        })
+    }
+
+    fn new<F, E>(
+        header: HeaderName,
+        prefix: &'static str,
+        origins: impl IntoIterator<Item: AsRef<str>>,
+        fetch: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError>
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let origins = origins.into_iter().map(|origin| OriginUrl::parse(origin.as_ref()));
+        let origins: Arc<[_]> = origins.collect::<Result<_, _>>()?;
+        if origins.is_empty() {
+            return Err(ConfigError::new("a credential needs at least one origin to be sent to"));
+        }
+        let fetch: Arc<Fetch> = Arc::new(move || {
+            let token = fetch();
+            Box::pin(async move { header_value(prefix, &token.await.map_err(Into::into)?) })
+        });
+        Ok(Self { header, origins, fetch, timeout: Duration::from_secs(10), tokens: Arc::default() })
+    }
+
+    pub(crate) fn header_name(&self) -> &HeaderName {
+        &self.header
+    }
+
+    pub(crate) fn is_for(&self, origin: &Key) -> bool {
+        self.origins.iter().any(|named| named.key() == origin)
+    }
+}
+
+/// A token that is read from a file or a command tends to end in a line break.
+fn header_value(prefix: &str, token: &str) -> Result<HeaderValue, BoxError> {
+    let token = token.trim();
+    if token.is_empty() {
+        return Err("the token is empty".into());
+    }
+    let value = HeaderValue::try_from(format!("{prefix}{token}"));
+    let mut value = value.map_err(|_| "the token has a character that a header cannot hold")?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// One credential of a client policy, without its token.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "config", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct CredentialSnapshot {
+    /// The origins that it is sent to.
+    pub origins: Vec<String>,
+    /// How many tokens have been fetched.
+    pub fetched: u64,
+    /// Whether the last try at fetching one failed.
+    pub failing: bool,
+}

@@ -1,0 +1,121 @@
+//! An origin that the user has named: a scheme, a host and a port.
+
+use std::sync::Arc;
+
+use http::header::HOST;
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{HeaderValue, Request, Uri};
+
+use super::key::Key;
+use crate::ConfigError;
+use crate::settings::Value;
+use crate::settings::codec::{Codec, Text};
+
+#[derive(Clone)]
+pub(crate) struct OriginUrl(Arc<Parts>);
+
+struct Parts {
+    scheme: Scheme,
+    authority: Authority,
+    key: Key,
+}
+
+impl PartialEq for OriginUrl {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl OriginUrl {
+    pub(crate) fn parse(text: &str) -> Result<Self, ConfigError> {
+        let wrong = |advice: &str| {
+            ConfigError::new(format!(r#"expected an origin such as "http://10.0.0.1:8080", but {advice}"#))
+        };
+        if text.contains('@') {
+            return Err(wrong("this has a user or a password; give those with each request"));
+        }
+        let uri: Uri = text.trim().parse().map_err(|_| wrong(&format!("{text:?} is not a URL")))?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+            return Err(wrong(&format!("{text:?} does not begin with http:// or https://")));
+        };
+        if authority.host().is_empty() || (authority.port().is_none() && authority.as_str() != authority.host()) {
+            return Err(wrong(&format!("the host or port of {text:?} is not valid")));
+        }
+        if uri.path() != "/" || uri.query().is_some() {
+            return Err(wrong(&format!("{scheme}://{authority} is followed by a path; each request brings its own")));
+        }
+        // It is read again from the key, which is in lower case and has no default port.
+        let key = Key::origin(&uri);
+        let parts = key.as_str().parse().map(Uri::into_parts).ok();
+        let (scheme, authority) =
+            parts.and_then(|parts| parts.scheme.zip(parts.authority)).ok_or_else(|| wrong("this is too long"))?;
+        Ok(Self(Arc::new(Parts { scheme, authority, key })))
+    }
+
+    pub(crate) fn key(&self) -> &Key {
+        &self.0.key
+    }
+
+    /// Sends `request` here, with the path and query that it has.
+    pub(crate) fn apply_to<B>(&self, request: &mut Request<B>) {
+        // A `Host` that only repeats the URL follows it. Any other names a virtual host, and stays.
+        let authority = request.uri().authority().map(Authority::as_str);
+        let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+        if host.is_some()
+            && host == authority
+            && let Ok(host) = HeaderValue::from_str(self.0.authority.as_str())
+        {
+            request.headers_mut().insert(HOST, host);
+        }
+        let mut parts = std::mem::take(request.uri_mut()).into_parts();
+        parts.scheme = Some(self.0.scheme.clone());
+        parts.authority = Some(self.0.authority.clone());
+        parts.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
+        *request.uri_mut() = Uri::from_parts(parts).expect("it has a scheme, an authority and a path");
+    }
+}
+
+/// An origin in the settings.
+pub(crate) struct OriginText;
+
+impl Codec<String> for OriginText {
+    fn parse(value: &Value) -> Result<String, ConfigError> {
+        Text::parse(value)
+    }
+
+    fn print(origin: &String) -> Value {
+        Text::print(origin)
+    }
+
+    fn schema() -> Value {
+        Text::schema()
+    }
+
+    fn check(origin: &String) -> Result<(), ConfigError> {
+        OriginUrl::parse(origin).map(drop)
+    }
+}
+
+/// A host's name in the settings, with no scheme or port.
+pub(crate) struct HostText;
+
+impl Codec<String> for HostText {
+    fn parse(value: &Value) -> Result<String, ConfigError> {
+        Text::parse(value)
+    }
+
+    fn print(host: &String) -> Value {
+        Text::print(host)
+    }
+
+    fn schema() -> Value {
+        Text::schema()
+    }
+
+    fn check(host: &String) -> Result<(), ConfigError> {
+        if host.parse().is_ok_and(|authority: Authority| authority.host() == host) {
+            return Ok(());
+        }
+        Err(ConfigError::new(r#"expected a name such as "orders", with no scheme, port or path"#))
+    }
+}

@@ -1,0 +1,50 @@
+//! Giving a client policy the client that it resumes downloads with.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use http::{Request, Response};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::ClientLayer;
+use super::router::Router;
+use crate::http::ResumeClient;
+use crate::{Body, BoxError};
+
+impl ClientLayer {
+    /// Returns a layer that asks `client` for the rest of a broken download, if `retry.resume` is set.
+    ///
+    /// ```
+    /// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+    /// use seawall::http::HttpRetryConfig;
+    /// use seawall::{Body, ClientConfig, ClientLayer};
+    /// use tower::Layer;
+    ///
+    /// let layer = ClientLayer::new(ClientConfig::default().retry(HttpRetryConfig::default().resume(true)))?;
+    /// let hyper_client = Client::builder(TokioExecutor::new()).build_http::<Body>();
+    /// let client = layer.resume_with(hyper_client.clone()).layer(hyper_client);
+    /// # Ok::<_, seawall::ConfigError>(())
+    /// ```
+    ///
+    /// A body outlives its call and may move to another thread, so it needs a client of its own. Pass the client without
+    /// this layer, which is added here. The result is still the same policy, but other clones do not get the client.
+    #[must_use]
+    pub fn resume_with<S, R>(self, client: S) -> Self
+    where
+        S: Service<Request<Body>, Response = Response<R>, Future: Send> + Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError> + 'static,
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let client = self.layer(client);
+        let resume_client: ResumeClient = Arc::new(move |request: Request<Body>| {
+            let mut client = client.clone();
+            Box::pin(async move {
+                poll_fn(|cx| Service::<Request<Body>>::poll_ready(&mut client, cx)).await?;
+                client.call(request).await
+            })
+        });
+        let router = Router { resume_client: Some(resume_client), ..Router::clone(&self.router) };
+        Self { router: Arc::new(router), ..self }
+    }
+}
