@@ -46,7 +46,7 @@ pub enum Cause {
     TransportTimeout,
     /// A limit that the caller chose for this call passed. It does not count against the peer.
     CallerTimeout,
-    /// The call inherited a deadline of which less than half was left. It does not count against the peer.
+    /// The call inherited a deadline of which at most half was left. It does not count against the peer.
     DeadlineSpent,
     /// Most of the time limit went on this side, in queues and back-offs. It does not count against the peer.
     QueueTimeout,
@@ -109,7 +109,8 @@ const GRPC: [&str; 17] = [
 impl Cause {
     /// The cause of any error of a call: seawall's, hyper's, reqwest's or tonic's, or one that wraps such an error.
     ///
-    /// For a refusal it is the failure that led to it, and `None` if none did.
+    /// For a refusal it is the failure that led to it, and `None` if none did. hyper's errors do not say that they
+    /// came from a body, so one of those is named for what broke it, such as a reset.
     pub fn of(error: &(dyn StdError + 'static)) -> Option<Self> {
         crate::error::diagnose(error)
     }

@@ -70,7 +70,7 @@ pub(crate) struct Deadline {
 enum Chooser {
     Policy,
     Caller,
-    /// An outer call, which had used more than half of it when this one began.
+    /// An outer call, which had used half of it or more when this one began.
     SpentByOuterCall,
 }
 
