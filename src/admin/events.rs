@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use crate::StoreErrorKind;
 use crate::event::{Event, EventKind};
 use crate::sync::Mutex;
 use crate::time::{Time, ceil_millis};
+use crate::{Cause, StoreErrorKind};
 
 /// Each kind has this many places of its own, so that a flood of one cannot push out another.
 const PER_KIND: usize = 32;
@@ -34,6 +34,8 @@ struct Entry {
     key: Option<String>,
     /// The latest, if it stands for several.
     kind: EventKind,
+    cause: Option<Cause>,
+    failing_for: Option<Duration>,
     count: u64,
     first: Time,
     last: Time,
@@ -48,6 +50,8 @@ pub(super) struct Listed {
     kind: &'static str,
     policy: Option<String>,
     key: Option<String>,
+    cause: Option<Cause>,
+    failing_for_ms: Option<u64>,
     detail: Option<&'static str>,
     message: String,
     count: u64,
@@ -71,9 +75,10 @@ fn keep(kind: &EventKind) -> Keep {
         EventKind::FleetLost { .. } => Keep::Each("fleet_lost"),
         EventKind::Reloaded { .. } => Keep::Each("reloaded"),
         EventKind::ReloadFailed { .. } => Keep::Each("reload_failed"),
-        EventKind::SettingChanged { .. } => Keep::Each("setting_changed"),
         EventKind::Ordered { .. } => Keep::Each("ordered"),
         EventKind::OrderExpired { .. } => Keep::Each("order_expired"),
+        EventKind::Recovered { .. } => Keep::Counted("recovered"),
+        EventKind::Failed { .. } => Keep::Counted("failed"),
         EventKind::Retrying { .. } => Keep::Counted("retrying"),
         EventKind::GaveUp { .. } => Keep::Counted("gave_up"),
         EventKind::Refused { shadow: false, .. } => Keep::Counted("refused"),
@@ -118,11 +123,22 @@ impl RecentEvents {
         let is_repeated = |entry: &Entry| is_counted && entry.is_repeated_by(policy, event, now);
         let repeated = entries.iter().rposition(is_repeated).and_then(|place| entries.remove(place));
         let kind = event.kind().clone();
+        let failing_for = event.failing_for();
         entries.push_back(match repeated {
-            Some(entry) => Entry { kind, count: entry.count + 1, last: now, number, ..entry },
+            Some(entry) => Entry { kind, failing_for, count: entry.count + 1, last: now, number, ..entry },
             None => {
                 let key = event.key().map(String::from);
-                Entry { policy: policy.cloned(), key, kind, count: 1, first: now, last: now, number }
+                Entry {
+                    policy: policy.cloned(),
+                    key,
+                    kind,
+                    cause: event.cause(),
+                    failing_for,
+                    count: 1,
+                    first: now,
+                    last: now,
+                    number,
+                }
             }
         });
         if entries.len() > PER_KIND {
@@ -147,6 +163,7 @@ impl Entry {
     fn is_repeated_by(&self, policy: Option<&Arc<str>>, event: &Event, now: Time) -> bool {
         discriminant(&self.kind) == discriminant(event.kind())
             && detail(&self.kind) == detail(event.kind())
+            && self.cause == event.cause()
             && self.key.as_deref() == event.key()
             && self.policy.as_ref() == policy
             && now.since(self.last) < SAME_RUN
@@ -160,6 +177,8 @@ impl Entry {
             age_ms: ceil_millis(age),
             kind,
             policy: self.policy.as_deref().map(String::from),
+            cause: self.cause,
+            failing_for_ms: self.failing_for.map(ceil_millis),
             detail: detail(&self.kind),
             message: message(&self.kind),
             key: self.key,

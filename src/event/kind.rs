@@ -198,7 +198,10 @@ pub enum EventKind {
     },
     /// New settings are in force.
     #[non_exhaustive]
-    Reloaded {},
+    Reloaded {
+        /// What differs from the old ones.
+        changes: Vec<super::SettingChange>,
+    },
     /// New settings were rejected, and the old ones stay in force.
     #[non_exhaustive]
     ReloadFailed {
@@ -208,16 +211,6 @@ pub enum EventKind {
     /// A store that was stuck has taken a write, so calls wait for it again.
     #[non_exhaustive]
     StoreRecovered {},
-    /// A reload changed one setting.
-    #[non_exhaustive]
-    SettingChanged {
-        /// Its full name, such as `client.payments.retry.max_attempts`.
-        setting: String,
-        /// Its value before, as it is written in the file, or `None` if it was unset.
-        from: Option<String>,
-        /// Its value now, or `None` if it is unset.
-        to: Option<String>,
-    },
     /// An operator gave an order through the admin routes.
     #[non_exhaustive]
     Ordered {
@@ -330,17 +323,12 @@ impl fmt::Display for EventKind {
                 write!(f, "finished with {cause}")
             }
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),
-            Self::SettingChanged { setting, from, to } => {
-                let from = from.as_deref().unwrap_or("unset");
-                let to = to.as_deref().unwrap_or("unset");
-                write!(f, "{setting} changed from {from} to {to}")
-            }
             Self::Ordered { control, lasts } => {
                 write!(f, "an operator gave the order {control}")?;
                 lasts.map_or(Ok(()), |lasts| write!(f, " for {}", pretty(lasts)))
             }
             Self::OrderExpired { control } => write!(f, "the order {control} has expired"),
-            Self::Reloaded {} => f.write_str("new settings are in force"),
+            Self::Reloaded { changes } => super::setting_change::describe_reload(changes, f),
             Self::ReloadFailed { error } => write!(f, "kept the old settings: {error}"),
         }
     }

@@ -72,7 +72,7 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
         EventKind::CallerUnknown { .. } => (Level::WARN, Some(Flood::CallerUnknown)),
         EventKind::Overloaded { .. } => (Level::WARN, None),
         EventKind::OverloadEnded { .. } => (Level::INFO, None),
-        EventKind::SettingChanged { .. } | EventKind::OrderExpired { .. } => (Level::INFO, None),
+        EventKind::OrderExpired { .. } => (Level::INFO, None),
         EventKind::Ordered { .. } => (Level::WARN, None),
         EventKind::DrainOverrun { .. } => (Level::WARN, None),
         EventKind::EndpointFailing { .. } => (Level::WARN, Some(Flood::EndpointFailing)),

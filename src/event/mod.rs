@@ -25,6 +25,7 @@ mod log;
 mod meter;
 mod opening;
 mod reporter;
+mod setting_change;
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub use self::kind::{BreakerState, EventKind};
 pub(crate) use self::meter::{CallMeter, Gauge, Level, PendingSuccess};
 pub use self::opening::{Opening, Trigger};
 pub(crate) use self::reporter::{Listener, Reporter};
+pub use self::setting_change::SettingChange;
 use crate::Cause;
 
 /// One decision of a layer.

@@ -8,7 +8,6 @@ use super::registry::{Named, Registry};
 use super::{ClientLayer, ServerLayer, Settings, Snapshot, Watch, file};
 use crate::event::{Event, EventKind, Listener, Reporter};
 use crate::middleware::macros::opaque_debug;
-use crate::settings::changes::Change;
 use crate::sync::Mutex;
 use crate::{ConfigError, Drain, Store};
 
@@ -106,7 +105,7 @@ impl Policies {
     /// Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay. Settings that leave out a
     /// policy which is in use are rejected, and so is a change to `store` or `fleet`: those need a restart.
     ///
-    /// Each setting whose value in force has changed is an [event](EventKind::SettingChanged).
+    /// The [event](EventKind::Reloaded) that follows lists each setting whose value in force has changed.
     pub fn apply(&self, settings: Settings) -> Result<(), ConfigError> {
         self.reload(settings.with_overrides(file::variables()))
     }
@@ -120,10 +119,7 @@ impl Policies {
         let (clients, servers) = self.layers();
         clients.iter().for_each(|(_, layer)| layer.refresh());
         servers.iter().for_each(|(_, layer)| layer.refresh());
-        for Change { setting, from, to } in settings.changes_from(&before) {
-            self.0.reporter.emit(EventKind::SettingChanged { setting, from, to });
-        }
-        self.0.reporter.emit(EventKind::Reloaded {});
+        self.0.reporter.emit(EventKind::Reloaded { changes: settings.changes_from(&before) });
         Ok(())
     }
 

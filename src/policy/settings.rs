@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::PolicyConfig;
 use super::{ClientConfig, FleetConfig, ServerConfig, StoreConfig, rule};
-use crate::settings::changes::{self, Change, Version};
+use crate::event::SettingChange;
+use crate::settings::changes::{self, Version};
 use crate::settings::codec::{Named, Nested};
 use crate::settings::{ConfigError, Section, Value, redact_url, schema, section};
 
@@ -88,7 +89,7 @@ impl Settings {
     }
 
     /// What differs from `before`. Both must have passed their checks.
-    pub(super) fn changes_from(&self, before: &Self) -> Vec<Change> {
+    pub(super) fn changes_from(&self, before: &Self) -> Vec<SettingChange> {
         let table = |settings: &Self| Value::Table(settings.entries());
         let in_force = |settings: &Self| settings.resolved().ok().map(|resolved| table(&resolved));
         changes::between(

@@ -1,13 +1,7 @@
 //! What differs between two versions of the settings.
 
 use super::{Value, redact_url};
-
-/// One setting, or one whole section that has come or gone. Its values are as a file would have them, without passwords.
-pub(crate) struct Change {
-    pub(crate) setting: String,
-    pub(crate) from: Option<String>,
-    pub(crate) to: Option<String>,
-}
+use crate::event::SettingChange;
 
 /// One version of a setting or a section.
 #[derive(Clone, Copy)]
@@ -34,13 +28,13 @@ impl Version<'_> {
 }
 
 /// Compares what is in force, so a value that is only spelt another way is no change, and an inherited one is.
-pub(crate) fn between(before: Version<'_>, after: Version<'_>) -> Vec<Change> {
+pub(crate) fn between(before: Version<'_>, after: Version<'_>) -> Vec<SettingChange> {
     let mut changes = Vec::new();
     compare(&mut Vec::new(), before, after, &mut changes);
     changes
 }
 
-fn compare<'a>(path: &mut Vec<&'a str>, before: Version<'a>, after: Version<'a>, changes: &mut Vec<Change>) {
+fn compare<'a>(path: &mut Vec<&'a str>, before: Version<'a>, after: Version<'a>, changes: &mut Vec<SettingChange>) {
     match (before.in_force, after.in_force) {
         (old, new) if old == new => {}
         (Some(old_table @ Value::Table(old)), Some(Value::Table(new))) => {
@@ -51,7 +45,10 @@ fn compare<'a>(path: &mut Vec<&'a str>, before: Version<'a>, after: Version<'a>,
                 path.pop();
             }
         }
-        _ => changes.push(Change { setting: path.join("."), from: before.show(), to: after.show() }),
+        _ => {
+            let setting = path.join(".").escape_debug().to_string();
+            changes.push(SettingChange { setting, from: before.show(), to: after.show() });
+        }
     }
 }
 

@@ -76,10 +76,10 @@ pub(crate) fn record(event: &Event) {
         EventKind::StoreFailed { .. } => count(catalog::STORE_FAILURES, &[]),
         EventKind::FleetJoined {} => fleet_connected().set(1),
         EventKind::FleetLost { .. } => fleet_connected().set(0),
-        EventKind::Reloaded {} => reloads("applied").increment(1),
+        EventKind::Reloaded { .. } => reloads("applied").increment(1),
         EventKind::ReloadFailed { .. } => reloads("failed").increment(1),
         EventKind::StoreRecovered {} | EventKind::Recovered { .. } => {}
-        EventKind::SettingChanged { .. } | EventKind::Ordered { .. } | EventKind::OrderExpired { .. } => {}
+        EventKind::Ordered { .. } | EventKind::OrderExpired { .. } => {}
         // The refusal that follows is counted.
         EventKind::CallerUnknown { .. } => {}
         // `count_failure` has counted the one, and a `CallMeter` the other.

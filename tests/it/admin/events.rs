@@ -40,6 +40,7 @@ async fn healthy_calls_leave_no_event_and_repeats_are_counted_in_one() {
     let all = events(&admin).await;
     let [event] = &all[..] else { panic!("{all:?}") };
     assert_eq!([&event["kind"], &event["policy"], &event["key"]], ["gave_up", "client.a", "http://one.test"]);
+    assert_eq!([&event["cause"], &event["detail"]], ["status_500", "max_attempts"]);
     assert_eq!([&event["count"], &event["age_ms"], &event["first_age_ms"]], [100, 100, 10_000]);
 }
 
@@ -64,6 +65,6 @@ async fn a_policy_that_a_reload_adds_is_heard_once_however_many_routers_there_ar
     call(&policies, "a", "http://one.test/", 500).await;
     let all = events(&first).await;
     let kinds = Vec::from_iter(all.iter().map(|event| &event["kind"]));
-    assert_eq!(kinds, ["setting_changed", "setting_changed", "reloaded", "gave_up"]);
+    assert_eq!(kinds, ["reloaded", "gave_up"]);
     assert!(all.iter().all(|event| event["count"] == 1));
 }

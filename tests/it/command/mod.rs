@@ -2,6 +2,7 @@
 
 mod control;
 mod dlq;
+mod faults;
 mod settings;
 mod simulate;
 mod status;

@@ -10,7 +10,7 @@ use crate::admin::call;
 use crate::support::*;
 
 /// The cells of each row, without the header.
-fn rows(page: &str) -> Vec<Vec<&str>> {
+pub(super) fn rows(page: &str) -> Vec<Vec<&str>> {
     let lines = page.lines().filter_map(|line| line.strip_prefix('|')).skip(2);
     lines.map(|line| line.split_terminator('|').map(str::trim).collect()).collect()
 }
@@ -38,6 +38,31 @@ async fn of_many_origins_it_shows_the_worst_and_counts_the_rest() {
 
     let status = seawall(&["status", &url, "--json"]).await.json();
     assert_eq!(status["snapshot"]["client"]["a"]["origins"]["http://99.test"]["breaker"]["state"], "forced_open");
+}
+
+#[tokio::test]
+async fn states_that_pass_too_quickly_to_stage_have_their_words_and_their_order() {
+    let origins = json!({
+        "a": { "breaker": { "state": "closed", "ramp_up_share": 0.25 } },
+        "b": { "bulkhead": { "running": 8, "queued": 5 } },
+        "c": { "throttled": 7, "budget": 0 },
+        "d": { "breaker": { "state": "half_open", "opening": { "trigger": "slow_call_rate" } } },
+    });
+    let shop = json!({ "overload": { "limit": 12, "queued": 3, "shedding": true }, "breakers": { "GET /": {} } });
+    let snapshot =
+        json!({ "client": { "a": { "origins": origins } }, "server": { "shop": shop }, "fleet_connected": false });
+    let url = answering(json!({ "readiness": { "ready": true }, "snapshot": snapshot })).await;
+    let page = seawall(&["status", &url]).await.out;
+    assert_mentions(&page, &["LOST ITS FLEET"]);
+    let expected = [
+        ["d", "down", "slow_call_rate", "breaker half-open, passing only trial calls"],
+        ["(all)", "overloaded", "overload", "running 12 requests at once and shedding the rest (3 waiting)"],
+        ["c", "throttled", "asked to wait", "7 in line to be sent again; retry budget spent"],
+        ["b", "limited", "bulkhead_full", "5 queued behind 8 running"],
+        ["a", "recovering", "", "ramping up, passing 25% of calls"],
+        ["GET /", "ok", "", ""],
+    ];
+    assert_eq!(Vec::from_iter(rows(&page).iter().map(|row| [row[1], row[2], row[3], row[6]])), expected);
 }
 
 #[tokio::test]

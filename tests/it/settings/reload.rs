@@ -78,9 +78,11 @@ async fn a_policy_in_use_cannot_vanish_and_nothing_is_half_applied() {
 fn changes(before: &str, after: &str) -> Vec<String> {
     let events = Log::new();
     apply(&policies(before).on_event(events.listener()), after).unwrap();
-    let mut said = Vec::from_iter(events.all().iter().map(ToString::to_string));
-    assert_eq!(said.pop().unwrap(), "new settings are in force");
-    said
+    let events = events.all();
+    let [EventKind::Reloaded { changes, .. }] = Vec::from_iter(events.iter().map(|event| event.kind()))[..] else {
+        panic!("{events:?}")
+    };
+    changes.iter().map(ToString::to_string).collect()
 }
 
 #[test]
@@ -129,6 +131,14 @@ fn a_change_is_in_the_default_log_and_a_password_is_not() {
     assert!(!log.text().contains("hunter2"));
 }
 
+#[test]
+fn the_log_counts_the_changes_that_would_make_its_line_too_long() {
+    let log = capture_log("info");
+    let many = String::from_iter((0..60).map(|number| format!("[client.p{number}]\n")));
+    assert_eq!(changes("[client.p0]", &many).len(), 59);
+    assert_mentions(log.text(), &["in force: client.p1 changed from unset to {}; client.p10", "; and 9 more"]);
+}
+
 fn with_limit(limit: u32) -> String {
     format!("[server.a]\ntimeout.total = '5s'\nbulkhead.max_concurrent = {limit}\n")
 }
@@ -153,8 +163,7 @@ async fn a_file_that_is_being_rewritten_is_never_applied_in_part() {
         assert_eq!(limit(&policies), round - 1);
         fs::write(&file.path, with_limit(round)).unwrap();
         sleep(secs(2)).await;
-        let reloads = events.count(|kind| !matches!(kind, EventKind::SettingChanged { .. }));
-        assert_eq!((limit(&policies), reloads), (round, round as usize - 1));
+        assert_eq!((limit(&policies), events.len()), (round, round as usize - 1));
     }
 }
 

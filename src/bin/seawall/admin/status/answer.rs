@@ -128,6 +128,7 @@ pub struct Event {
     pub policy: Option<String>,
     pub key: Option<String>,
     pub cause: Option<String>,
+    pub failing_for_ms: Option<u64>,
     pub detail: Option<String>,
     pub message: String,
     pub count: u64,

@@ -14,6 +14,15 @@ const THROTTLING: [&str; 4] = ["status_429", "status_503", "status_529", "grpc_r
 const LOCAL: [&str; 4] = ["deadline_spent", "queue_timeout", "caller_timeout", "request"];
 /// Refusals by a limit of the program's own.
 const LIMITS: [&str; 5] = ["bulkhead_full", "rate_limited", "too_many_keys", "unknown_caller", "backlog"];
+/// The kinds of event that a row counts, each with its words.
+const COUNTED: [(&str, &str, &str); 6] = [
+    ("retrying", "retried", "time"),
+    ("timed_out", "timed out", "time"),
+    ("gave_up", "gave up on", "call"),
+    ("refused", "refused", "call"),
+    ("fell_back", "fell back for", "call"),
+    ("dead_lettered", "stored", "dead letter"),
+];
 
 /// Worst first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -211,10 +220,13 @@ impl<'a> Diagnosis<'a> {
             self.find(State::Throttled, cause, first.map(|event| event.first_age_ms));
         }
         if pause.paused > 0 {
-            self.act(format!("paused for another {} with {} waiting", time_left(pause.time_left_ms), pause.waiting));
+            self.act(format!("paused for another {}", time_left(pause.time_left_ms)));
+        }
+        if pause.waiting > 0 {
+            self.act(format!("{} waiting for the pause to end", pause.waiting));
         }
         if *throttled > 0 {
-            self.act(format!("pacing {throttled} throttled calls"));
+            self.act(format!("{throttled} in line to be sent again"));
         }
         self.read_queue(bulkhead.running, bulkhead.queued);
         if origin.budget == Some(0) {
@@ -249,7 +261,7 @@ impl<'a> Diagnosis<'a> {
             match &*event.kind {
                 "refused" if LIMITS.contains(&detail) => self.find(State::Limited, detail, since_ms),
                 "store_failed" => self.find(State::Degraded, "store_failed", since_ms),
-                "retrying" | "gave_up" | "failed" if has_cause(event, &THROTTLING) => {
+                "retrying" | "gave_up" if has_cause(event, &THROTTLING) && event.failing_for_ms.is_none() => {
                     self.find(State::Throttled, cause, since_ms);
                 }
                 _ if has_cause(event, &LOCAL) => self.find(State::Limited, cause, since_ms),
@@ -258,19 +270,12 @@ impl<'a> Diagnosis<'a> {
                 _ => {}
             }
         }
-        let counted = [
-            ("retrying", "retried"),
-            ("timed_out", "timed out"),
-            ("gave_up", "gave up on"),
-            ("refused", "refused"),
-            ("fell_back", "fell back for"),
-            ("dead_lettered", "stored"),
-        ];
-        for (kind, verb) in counted {
+        for (kind, verb, noun) in COUNTED {
             let counts = current.iter().filter(|event| event.kind == kind).map(|event| event.count);
             match counts.fold(0, u64::saturating_add) {
                 0 => {}
-                count => self.act(format!("{verb} {count}")),
+                1 => self.act(format!("{verb} 1 {noun}")),
+                count => self.act(format!("{verb} {count} {noun}s")),
             }
         }
     }
