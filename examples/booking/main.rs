@@ -20,6 +20,10 @@ use tokio::process::Command;
 
 use self::service::{Reservation, Service};
 
+/// After this many kills, and at the end, an agent is left to finish what the others began. Only such an agent lives long
+/// enough to see a try overtaken by its cancel, or a swap come too late.
+const KILLS_IN_A_ROW: u64 = 25;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
@@ -34,12 +38,19 @@ async fn main() -> Result<(), BoxError> {
     let (hotel, hotel_url) = Service::start(false).await?;
     let (airline, airline_url) = Service::start(true).await?;
 
-    // The last agent is left to finish what the others began.
     let mut told = BTreeMap::new();
-    for round in 0..=kills {
-        let first_id = round * agent::BOOKINGS;
-        told.extend(run_agent(&[&store, &hotel_url, &airline_url, &first_id.to_string()], round < kills).await?);
+    let mut first_id = 0;
+    let mut run = async |is_doomed| {
+        first_id += agent::BOOKINGS;
+        run_agent(&[&store, &hotel_url, &airline_url, &first_id.to_string()], is_doomed).await
+    };
+    for kill in 1..=kills {
+        told.extend(run(true).await?);
+        if kill % KILLS_IN_A_ROW == 0 && kill < kills {
+            told.extend(run(false).await?);
+        }
     }
+    told.extend(run(false).await?);
     check(&hotel, &airline, &told, kills)
 }
 
@@ -57,7 +68,7 @@ async fn run_agent(arguments: &[&str], is_doomed: bool) -> Result<BTreeMap<u64, 
         tokio::time::sleep(Duration::from_millis(fastrand::u64(..30))).await;
         agent.kill().await?;
     } else if !agent.wait().await?.success() {
-        return Err("the last agent failed".into());
+        return Err("an agent that was left to finish failed".into());
     }
     while let Some(line) = lines.next_line().await? {
         said.push(line);

@@ -23,11 +23,13 @@ use super::*;
 struct Runs {
     started: Log<String>,
     ended: Log<String>,
+    /// Those that ended after `serve` had returned, which only a drain lets them do.
+    drained: Log<String>,
 }
 
 impl Runs {
     fn new() -> Self {
-        Self { started: Log::new(), ended: Log::new() }
+        Self { started: Log::new(), ended: Log::new(), drained: Log::new() }
     }
 }
 
@@ -43,9 +45,14 @@ impl Instance {
     async fn start(db: &Db, address: SocketAddr, runs: &Runs, work: Duration, limit: Duration) -> Self {
         let settings = Settings::from_toml(&db.settings("[server.api]\nidempotency.caller = 'all'")).unwrap();
         let runs = runs.clone();
+        let has_served = Arc::new(AtomicBool::new(false));
+        let is_draining = Arc::clone(&has_served);
         let handler = async move |body: String| {
             runs.started.push(body.clone());
             sleep(work).await;
+            if is_draining.load(Ordering::Relaxed) {
+                runs.drained.push(body.clone());
+            }
             runs.ended.push(body);
         };
         let (signal, signalled) = oneshot::channel();
@@ -63,6 +70,7 @@ impl Instance {
                 drain.begin();
             };
             axum::serve(socket, app).with_graceful_shutdown(stop).await.unwrap();
+            has_served.store(true, Ordering::Relaxed);
             policies.drain().finish(limit).await
         };
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -242,7 +250,8 @@ async fn in_200_rolling_restarts_no_keyed_request_is_lost_run_twice_or_left_clai
     }
 
     let orders: usize = orders.iter().sum();
-    println!("{orders} keyed requests");
+    println!("{orders} keyed requests, of which {} ended during a drain", runs.drained.len());
+    assert!(runs.drained.len() >= 10, "too few restarts cut into a handler to prove anything");
     let distinct = HashSet::<String>::from_iter(runs.ended.all()).len();
     assert!(orders >= 200, "{orders}");
     assert_eq!([runs.started.len(), runs.ended.len(), distinct], [orders; 3]);

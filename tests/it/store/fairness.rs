@@ -2,9 +2,11 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::sync::Arc;
 
 use seawall::dead_letter::Batch;
-use tower::service_fn;
+use tokio::sync::Semaphore;
+use tower::{ServiceExt, service_fn};
 
 use super::*;
 
@@ -13,6 +15,7 @@ on_both_stores!(
     origins_that_hang_hold_one_slot_each,
     origins_that_gave_no_answer_share_half_of_the_slots,
     a_long_sequence_behind_a_failure_is_set_aside_and_comes_back_in_order,
+    a_redrive_waits_behind_live_calls,
 );
 
 async fn fill(client: &Caller, hosts: impl IntoIterator<Item = impl std::fmt::Display>) {
@@ -88,4 +91,33 @@ async fn a_long_sequence_behind_a_failure_is_set_aside_and_comes_back_in_order(d
     until(async || server.seen.len() == 50).await;
     assert_eq!(server.bodies()[..3], ["k0", "k1", "k1"]);
     assert_eq!(server.bodies()[3..], bodies[3..]);
+}
+
+async fn a_redrive_waits_behind_live_calls(db: Db) {
+    let layer = db.caller(HYPER, "bulkhead.max_concurrent = 1").await.layer;
+    let paths = Log::new();
+    let answers = Arc::new(Semaphore::new(0));
+    let peer = service_fn({
+        let paths = paths.clone();
+        let answers = Arc::clone(&answers);
+        move |request: Request<Body>| {
+            paths.push(request.uri().path().to_owned());
+            let answers = Arc::clone(&answers);
+            async move { answers.acquire().await.map(|_| Response::new(Body::empty())) }
+        }
+    });
+    let client = tower::Layer::layer(&layer, peer);
+    let call = |url| tokio::spawn(client.clone().oneshot(request(Method::GET, url, "")));
+    let queued = || layer.snapshot().origins["http://peer"].bulkhead.queued;
+
+    call("http://peer/first");
+    until(async || paths.len() == 1).await;
+    layer.enqueue(request(Method::PUT, "http://peer/redriven", "")).await.unwrap();
+    let _task = layer.redrive(client.clone()).unwrap().spawn();
+    until(async || queued() == 1).await;
+    call("http://peer/later");
+    until(async || queued() == 2).await;
+    answers.add_permits(1);
+    until(async || paths.len() == 3).await;
+    assert_eq!(paths.all(), ["/first", "/later", "/redriven"]);
 }

@@ -10,6 +10,7 @@ use super::*;
 
 on_both_stores!(
     the_delays_come_from_the_settings_and_a_reload_changes_them,
+    the_rate_comes_from_the_settings_and_a_reload_changes_it,
     a_greatest_age_replaces_the_count_and_requeueing_starts_it_anew,
     records_that_only_get_a_401_or_a_refusal_are_parked_in_the_end,
     listeners_hear_the_last_answer,
@@ -49,6 +50,25 @@ async fn the_delays_come_from_the_settings_and_a_reload_changes_them(db: Db) {
         assert_eq!(server.seen.len(), failures);
         jump(backoff).await;
     }
+}
+
+async fn the_rate_comes_from_the_settings_and_a_reload_changes_it(db: Db) {
+    let server = upstream(|_, _| status(200)).await;
+    let toml = |rate: &str| format!("[client.test]\ndead_letter.redrive.rate = '{rate}'");
+    let policies = db.policies(&toml("1/h")).await;
+    let client = HYPER.with(policies.client("test").unwrap());
+    for _ in 0..6 {
+        client.layer.enqueue(put(&server.url)).await.unwrap();
+    }
+    let _task = redrive(&client).spawn();
+    until(async || db.letters().await.len() == 5).await;
+    jump(secs(1700)).await;
+    tokio::time::sleep(ms(100)).await;
+    assert_eq!(server.seen.len(), 1);
+
+    policies.apply(Settings::from_toml(&db.settings(&toml("100/s"))).unwrap()).unwrap();
+    jump(secs(1900)).await;
+    until(async || server.seen.len() == 6).await;
 }
 
 async fn a_greatest_age_replaces_the_count_and_requeueing_starts_it_anew(db: Db) {
