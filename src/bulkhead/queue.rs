@@ -11,6 +11,13 @@ pub(super) struct Ticket {
     number: u64,
 }
 
+impl Ticket {
+    #[cfg(feature = "http")]
+    pub(super) fn priority(self) -> Priority {
+        self.priority
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct WaitQueue<T> {
     /// Indexed by `Priority::rank`, and keyed by the number of the ticket.

@@ -78,7 +78,7 @@ impl Search {
     fn back_off(&mut self, saturated: bool) {
         if saturated {
             self.overloaded = true;
-            self.set_limit(self.limit / 2.0);
+            self.halve_limit();
         }
     }
 
@@ -115,6 +115,10 @@ impl Search {
 
     fn halve(&mut self, reading: Reading) {
         self.probe = Some(reading);
+        self.halve_limit();
+    }
+
+    pub(super) fn halve_limit(&mut self) {
         self.set_limit(self.limit / 2.0);
     }
 

@@ -55,6 +55,12 @@ impl Time {
 #[derive(Debug)]
 pub(crate) struct AtomicTime(AtomicI64);
 
+impl Default for AtomicTime {
+    fn default() -> Self {
+        Self::new(Time::PAST)
+    }
+}
+
 impl AtomicTime {
     pub(crate) fn new(time: Time) -> Self {
         Self(AtomicI64::new(time.0))

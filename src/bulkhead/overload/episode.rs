@@ -14,6 +14,10 @@ use crate::time::Time;
 const PROOF: f64 = 1.5;
 /// How many requests must have ended under the limit before it is judged not to help.
 const TRIAL_SIZE: u32 = 8;
+/// A stall is weaker evidence, so while nothing is wasted its trial is shorter.
+const STALL_TRIAL_SIZE: u32 = 2;
+/// After a stall, the first answer is awaited for this many times as long as the backlog should take.
+const BACKLOG_MARGIN: u32 = 4;
 /// Handlers may work on for callers who have left, and at ten times capacity that backlog takes about ten times as long
 /// as the callers waited. So answers are awaited for twice that.
 const PATIENCE: u32 = 20;
@@ -37,6 +41,8 @@ pub(super) struct Evidence {
     pub(super) congested: Duration,
     /// The highest concurrency at which they were not yet slow.
     pub(super) knee: u32,
+    /// Where answers have stopped, how long the requests in flight would take one after another.
+    pub(super) backlog: Option<Duration>,
 }
 
 /// How a request started under the limit.
@@ -71,6 +77,10 @@ pub(super) struct Episode {
     /// Until the first answer, the backlog from before the limit is all that could be measured.
     first_answer: Option<Time>,
     last_answer: Time,
+    /// When the limit was set, or last halved for want of a first answer.
+    last_halved: Time,
+    /// The first answer after a stall did not have to wait, so there was no backlog.
+    is_false_alarm: bool,
     last_reading: Option<Reading>,
     /// The trial lasts until there are enough answers for a reading.
     is_on_trial: bool,
@@ -90,6 +100,8 @@ impl Episode {
             is_proven: false,
             first_answer: None,
             last_answer: now,
+            last_halved: now,
+            is_false_alarm: false,
             last_reading: None,
             is_on_trial: true,
             trial: Trial::default(),
@@ -184,9 +196,12 @@ impl Episode {
         let Some(first_answer) = self.first_answer else {
             if ending == Ending::Answer && start.tests_limit {
                 self.first_answer = Some(now);
+                self.is_false_alarm = self.rests_on_a_stall() && now.since(start.at) < self.evidence.unloaded * 2;
                 // It waited behind the whole backlog, which may have grown since the evidence was seen.
                 self.evidence.congested = self.evidence.congested.max(now.since(start.at));
                 self.adaptive.restart_round(now, self.running);
+            } else if ending != Ending::Answer && self.is_wasteful {
+                self.lost_behind_backlog(start, now);
             }
             return;
         };
@@ -207,17 +222,38 @@ impl Episode {
         }
     }
 
+    /// The work of a request that was lost may go on, so those who take its place could keep the backlog from ever ending.
+    fn lost_behind_backlog(&mut self, start: Start, now: Time) {
+        if start.at >= self.last_halved {
+            self.adaptive.search.halve_limit();
+            self.last_halved = now;
+        }
+    }
+
     /// Whether it is over. `is_backlogged` says that some request has waited for longer than its `max_wait`.
     pub(super) fn end(&mut self, is_backlogged: bool, now: Time) -> Option<End> {
-        let Evidence { unloaded, congested, .. } = self.evidence;
-        if self.pressure.is_gone(is_backlogged, now) {
+        let Evidence { unloaded, congested, backlog, .. } = self.evidence;
+        let patience = congested.saturating_mul(PATIENCE).min(MAX_PATIENCE).max(congested.saturating_mul(2));
+        let (patience, trial_size) = match backlog.filter(|_| self.rests_on_a_stall()) {
+            Some(backlog) => (backlog.saturating_mul(BACKLOG_MARGIN).min(MAX_PATIENCE), STALL_TRIAL_SIZE),
+            None => (patience, TRIAL_SIZE),
+        };
+        let has_stalled = now.since(self.last_answer) > patience;
+        // A server with no CPU to spare reads no requests for seconds on end, so only an answer shows that it is calm.
+        let awaits_backlog = self.is_wasteful && self.first_answer.is_none() && !has_stalled;
+        if self.pressure.is_gone(is_backlogged, now) && !awaits_backlog {
             return Some(End::Calm);
         }
-        let patience = congested.saturating_mul(PATIENCE).min(MAX_PATIENCE).max(congested.saturating_mul(2));
-        let has_stalled = now.since(self.last_answer) > patience;
+        // Where latency had only begun to climb, a limit that works may leave it above the halfway mark.
+        let harmless = if self.is_wasteful { Duration::ZERO } else { unloaded * 3 };
         let Trial { ended, total } = self.trial;
-        let is_as_slow = ended >= TRIAL_SIZE && total / ended > (unloaded + congested) / 2;
-        (has_stalled || is_as_slow).then_some(End::NoHelp)
+        let is_as_slow = ended >= trial_size && total / ended > harmless.max((unloaded + congested) / 2);
+        (has_stalled || is_as_slow || self.is_false_alarm).then_some(End::NoHelp)
+    }
+
+    /// Whether a stall is all the evidence so far.
+    fn rests_on_a_stall(&self) -> bool {
+        self.evidence.backlog.is_some() && self.is_on_trial && !self.is_wasteful
     }
 
     /// While nothing is wasted, no critical request waits.

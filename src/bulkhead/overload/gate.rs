@@ -29,6 +29,12 @@ pub(super) struct Slot {
     start: Start,
 }
 
+impl Slot {
+    pub(super) fn taken_at(self) -> Time {
+        self.start.at
+    }
+}
+
 /// What becomes of a request that waited.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Decision {
@@ -162,13 +168,20 @@ impl Gate {
         let Some(waiter) = self.waiting.remove(ticket) else { return };
         // It is dropped after the lock: it may be the last owner of a task that holds other tickets.
         self.effects.wake.extend(waiter.waker);
-        let waited = now.since(waiter.since);
-        let is_waste = self.episode.as_ref().is_some_and(|episode| waited >= episode.evidence.congested / 2);
-        let is_enough = is_waste && self.add_waste(waited, in_flight + self.waiting.len() as u32, now);
+        self.lost_to_the_wait(ticket.priority(), now.since(waiter.since), in_flight, now);
+    }
+
+    /// A request that spent most of its time waiting for the limit has ended after `lasted`, with no answer.
+    pub(super) fn lost_to_the_wait(&mut self, priority: Priority, lasted: Duration, in_flight: u32, now: Time) {
+        let Some(episode) = &self.episode else { return };
+        // A caller who leaves much sooner than the others are waiting was not failed by the server.
+        let longest_wait = self.waiting.oldest(priority).map_or(Duration::ZERO, |oldest| now.since(oldest.since));
+        let is_waste = lasted >= episode.evidence.congested.max(longest_wait) / 2;
+        let is_enough = is_waste && self.add_waste(lasted, in_flight + self.waiting.len() as u32, now);
         let Some(episode) = &mut self.episode else { return };
         episode.turned_away(now);
         if is_enough {
-            episode.waste_seen(waited);
+            episode.waste_seen(lasted);
         }
     }
 
@@ -245,11 +258,14 @@ impl Gate {
         self.waste == enough
     }
 
-    /// The newest goes first, because its caller is the likeliest to be there for the answer.
+    /// While callers wait for their answers, the oldest goes first, so that none starves. Once they leave, the newest
+    /// does, because its caller is the likeliest to be there for the answer.
     fn fill_slots(&mut self, now: Time) {
+        let is_wasteful = self.episode.as_ref().is_some_and(Episode::is_wasteful);
+        let pop = if is_wasteful { WaitQueue::pop_newest } else { WaitQueue::pop_oldest };
         while let Some(priority) = self.waiting.highest()
             && let Some(start) = self.episode.as_mut().and_then(|episode| episode.try_start(priority, now))
-            && let Some(next) = self.waiting.pop_newest(priority)
+            && let Some(next) = pop(&mut self.waiting, priority)
         {
             self.decide(next, Decision::Run(Some(Slot { episode: self.number, start })));
         }

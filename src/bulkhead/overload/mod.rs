@@ -1,10 +1,11 @@
 //! A server's protection from overload, which acts only on evidence.
 //!
 //! While nothing is wrong it only watches: each route keeps a [`Profile`](profile::Profile) of its latency, in atomics.
-//! When a queue inside the handlers wastes work, the [`Gate`] begins an [`Episode`](episode::Episode). The routes that
-//! wait in that queue then share a limit, and all others pass as before. This file holds the lock around the gate, and
-//! [`Visit`] takes one request through it.
+//! When a queue inside the handlers wastes work, or a surge is building one, the [`Gate`] begins an
+//! [`Episode`](episode::Episode). The routes that wait in that queue then share a limit, and all others pass as before.
+//! This file holds the lock around the gate, and [`Visit`] takes one request through it.
 
+mod arrivals;
 mod curve;
 mod episode;
 mod gate;

@@ -8,7 +8,10 @@
 
 use std::time::Duration;
 
+use tokio::runtime::Handle;
+
 use super::QUICK;
+use super::arrivals::Stall;
 use super::curve::{Curve, Mean};
 use super::episode::Evidence;
 use crate::sync::{AtomicBool, AtomicU32, Ordering};
@@ -117,13 +120,21 @@ impl Profile {
 
     /// Whether its latest answers were much slower than with no load, for whatever reason.
     pub(super) fn is_congested(&self) -> bool {
-        self.unloaded().is_some_and(|unloaded| self.recent.value() >= HARMLESS.max(CONGESTED * unloaded))
+        self.shows_congestion(self.recent.value())
     }
 
     /// Whether they slowed in step with concurrency.
     pub(super) fn has_climbed(&self) -> bool {
-        self.blocks_thread()
-            || [&self.by_route, &self.by_server].iter().any(|curve| curve.has_climbed(self.recent.value(), CONGESTED))
+        [&self.by_route, &self.by_server].iter().any(|curve| curve.has_climbed(self.recent.value(), CONGESTED))
+    }
+
+    /// Whether `arrivals` in `time` are more than the route has ever answered. A slow dependency does not cause that.
+    pub(super) fn is_surge(&self, arrivals: u32, time: Duration) -> bool {
+        let Some(unloaded) = self.unloaded() else { return false };
+        let most_answers = self.by_route.highest_throughput(SLOW * unloaded) * time.as_secs_f32();
+        // This is asked again and again, so a chance peak of random arrivals must not pass.
+        let chance = 3.0 * most_answers.sqrt();
+        arrivals as f32 > OUTRUN * most_answers + chance
     }
 
     pub(super) fn is_slow(&self, took: Duration) -> bool {
@@ -148,12 +159,29 @@ impl Profile {
     pub(super) fn evidence(&self, congested: Duration, in_flight: InFlight) -> Evidence {
         let unloaded = self.unloaded().unwrap_or_default();
         if self.blocks_thread() {
-            return Evidence { unloaded: duration(unloaded), congested: congested.max(self.recent()), knee: 1 };
+            let threads = Handle::try_current().map_or(1, |runtime| runtime.metrics().num_workers());
+            let congested = congested.max(self.recent());
+            return Evidence { unloaded: duration(unloaded), congested, knee: threads as u32, backlog: None };
         }
         let route_share = in_flight.route as f32 / in_flight.server as f32;
         let by_route = self.by_route.highest_concurrency(SLOW * unloaded) / route_share;
         let by_server = self.by_server.highest_concurrency(SLOW * unloaded);
-        Evidence { unloaded: duration(unloaded), congested, knee: by_route.min(by_server) as u32 }
+        Evidence { unloaded: duration(unloaded), congested, knee: by_route.min(by_server) as u32, backlog: None }
+    }
+
+    /// What a limit should start from, if `stall` looks like a surge that has swamped the route.
+    pub(super) fn evidence_of_stall(&self, stall: Stall, in_flight: InFlight) -> Option<Evidence> {
+        let is_swamped =
+            self.shows_congestion(stall.lasted.as_secs_f32()) && self.is_surge(stall.arrivals, stall.lasted);
+        if !is_swamped || self.is_long() || self.blocks_thread() {
+            return None;
+        }
+        let evidence = self.evidence(stall.lasted, in_flight);
+        Some(Evidence { backlog: Some(evidence.unloaded.saturating_mul(in_flight.route)), ..evidence })
+    }
+
+    fn shows_congestion(&self, seconds: f32) -> bool {
+        seconds >= HARMLESS && self.unloaded().is_some_and(|unloaded| seconds >= CONGESTED * unloaded)
     }
 
     fn unloaded(&self) -> Option<f32> {

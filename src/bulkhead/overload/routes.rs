@@ -2,8 +2,10 @@
 
 use std::sync::OnceLock;
 
+use super::arrivals::Arrivals;
 use super::profile::Profile;
 use crate::sync::AtomicU32;
+use crate::time::AtomicTime;
 
 const SLOTS: usize = 512;
 /// A route that finds this many slots taken by others shares its state with all the routes that are left over.
@@ -12,11 +14,14 @@ const PROBES: usize = 8;
 #[derive(Debug, Default)]
 pub(super) struct Route {
     pub(super) profile: Profile,
+    pub(super) arrivals: Arrivals,
     pub(super) in_flight: AtomicU32,
     /// The number of the last episode that limited it.
     pub(super) limited_in: AtomicU32,
     /// The number of the last episode that let it go again, because the limit helped the other routes and not this one.
     pub(super) let_go_in: AtomicU32,
+    /// When it last answered a request that had a place under a limit.
+    pub(super) answered_under_limit: AtomicTime,
 }
 
 /// A route and its hash, once the slot is taken.

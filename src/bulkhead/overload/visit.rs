@@ -23,6 +23,9 @@ pub(crate) struct Visit<'a> {
     overload: &'a Overload,
     route: &'a Route,
     priority: Priority,
+    /// Its place among its route's arrivals.
+    number: u32,
+    arrived: Time,
     stage: Stage,
 }
 
@@ -46,7 +49,11 @@ struct Running {
 impl<'a> Visit<'a> {
     #[inline]
     pub(super) fn new(overload: &'a Overload, route: &'a Route, priority: Priority, now: Time) -> Self {
-        let mut visit = Self { overload, route, priority, stage: Stage::Ended };
+        let number = route.arrivals.add();
+        if let Some(stall) = route.arrivals.stall(number, now) {
+            overload.judge_stall(route, stall, now);
+        }
+        let mut visit = Self { overload, route, priority, number, arrived: now, stage: Stage::Ended };
         visit.start(None, now);
         visit
     }
@@ -115,10 +122,12 @@ impl<'a> Visit<'a> {
         let in_flight = self.stop(running);
         self.route.profile.handler_ended(blocked_since.map(|started| now.since(started)));
         self.route.profile.answered(running.at_start, took);
+        self.route.arrivals.answered();
         if running.slot.is_some() {
+            self.route.answered_under_limit.store(now);
             self.release(running.slot, Ending::Answer, now);
         } else if took >= QUICK {
-            self.overload.judge_answer(self.route, in_flight, took, now);
+            self.overload.judge_answer(self.route, self.number, in_flight, took, now);
         } else if running.at_start.server < FEW {
             self.overload.rests_until.store(now.plus(QUICK));
         }
@@ -145,7 +154,13 @@ impl<'a> Visit<'a> {
         let now = Time::now();
         let took = now.since(running.since);
         let at_end = self.stop(running);
+        let lasted = now.since(self.arrived);
         match running.slot {
+            // Where the oldest goes first, each gets its place just before its caller leaves. The handler is not to blame.
+            Some(slot) if lasted > took * 2 => self.overload.change(now, |gate| {
+                gate.lost_to_the_wait(self.priority, lasted, at_end.server, now);
+                gate.release(slot, Ending::Error, now);
+            }),
             Some(slot) => self.overload.judge_waste_under_limit(self.route, slot, took, now),
             None => self.overload.judge_waste(self.route, running.at_start, at_end, took, now),
         }

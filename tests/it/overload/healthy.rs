@@ -122,3 +122,15 @@ async fn a_few_callers_who_hang_up_on_purpose_shed_nobody() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_surge_that_would_be_served_in_time_still_is() {
+    for settings in SETTINGS {
+        let pool = Pool::new(5);
+        let site = site(settings, move |_| pool.clone().work(50));
+        // Served in order, the last of the surge waits for about 1.5 s.
+        let streams = [callers("/", 50, 0..12), callers("/", 200, 5..6)];
+        let calls = run(&site, streams.map(|stream| Callers { patience: secs(2), ..stream })).await;
+        assert_eq!(calls.success_rate(), 1.0, "{settings}");
+    }
+}

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::Method;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, advance, sleep, sleep_until};
 
 use super::Site;
 use crate::support::{ms, request, secs};
@@ -82,9 +83,15 @@ pub async fn run(site: &Site, streams: impl IntoIterator<Item = Callers>) -> Cal
         if start.elapsed() < sent {
             sleep_until(start + sent).await;
         }
-        let response = timeout(patience, site.send(request(method, path, "")));
+        let response = site.send(request(method, path, ""));
+        let leaves = start + sent + patience;
         calls.spawn(async move {
-            let status = response.await.ok().map(|response| response.status().as_u16());
+            // A handler that keeps its thread also keeps timers from firing on time.
+            let status = tokio::select! {
+                biased;
+                () = sleep_until(leaves) => None,
+                response = response => Some(response.status().as_u16()).filter(|_| Instant::now() <= leaves),
+            };
             Call { path, sent, took: start.elapsed() - sent, status }
         });
     }
@@ -106,8 +113,16 @@ impl Work {
     }
 
     pub async fn take(&self, mean_ms: u64) {
-        let time = self.0.lock().unwrap().u64(mean_ms.div_ceil(2)..=mean_ms * 3 / 2);
-        sleep(ms(time)).await;
+        sleep(self.draw(mean_ms)).await;
+    }
+
+    /// The clock moves on while no other task runs, as when a handler computes on the runtime's thread.
+    pub async fn keep_the_thread(self, mean_ms: u64) {
+        advance(self.draw(mean_ms)).now_or_never();
+    }
+
+    fn draw(&self, mean_ms: u64) -> Duration {
+        ms(self.0.lock().unwrap().u64(mean_ms.div_ceil(2)..=mean_ms * 3 / 2))
     }
 }
 
@@ -139,5 +154,10 @@ impl Pool {
         for _ in 0..10 {
             self.clone().work(mean_ms / 10).await;
         }
+    }
+
+    /// The same, and it goes on if its caller leaves, as in `spawn_blocking`.
+    pub async fn work_on_a_thread(self, mean_ms: u64) {
+        tokio::spawn(self.work_in_slices(mean_ms)).await.unwrap();
     }
 }

@@ -53,6 +53,31 @@ async fn a_pool_that_works_on_for_callers_who_left_stays_useful() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_handler_that_keeps_the_runtimes_thread_stays_useful() {
+    for (times, warm_up) in SURGES {
+        let work = Work::new();
+        assert_survives(site("", move |_| work.clone().keep_the_thread(20)), 50, times, warm_up, 30).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn threads_that_compute_on_for_callers_who_left_stay_useful() {
+    for (times, warm_up) in [(3, 5), (10, 5), (3, 0)] {
+        let core = Pool::new(1);
+        assert_survives(site("", move |_| core.clone().work_on_a_thread(20)), 50, times, warm_up, 30).await;
+    }
+}
+
+/// Until callers leave, this cannot be told from a slow handler, and the work that has begun by then takes 10 s.
+#[tokio::test(start_paused = true)]
+async fn threads_that_are_swamped_from_the_first_request_are_useful_once_their_backlog_is_done() {
+    let core = Pool::new(1);
+    let site = site("", move |_| core.clone().work_on_a_thread(20));
+    let answered = run(&site, [callers("/", 500, 0..30)]).await.sent_in(12..30).count(200);
+    assert!(answered >= 765, "{answered} of 900");
+}
+
+#[tokio::test(start_paused = true)]
 async fn small_and_large_servers_stay_useful() {
     for (workers, mean_ms) in [(2, 100), (60, 200)] {
         let pool = Pool::new(workers);
