@@ -94,6 +94,11 @@ fn keep(kind: &EventKind) -> Keep {
         EventKind::StaleKey { .. } => Keep::Counted("stale_key"),
         EventKind::StoreFailed { .. } => Keep::Counted("store_failed"),
         EventKind::DrainOverrun { .. } => Keep::Counted("drain_overrun"),
+        EventKind::EndpointFailing { .. } => Keep::Counted("endpoint_failing"),
+        EventKind::EndpointRecovered { .. } => Keep::Counted("endpoint_recovered"),
+        EventKind::CredentialRenewed { .. } => Keep::Counted("credential_renewed"),
+        EventKind::CredentialFailed { .. } => Keep::Counted("credential_failed"),
+        EventKind::Resumed { .. } => Keep::Counted("resumed"),
         // The events of healthy calls never come here, so this is a kind that has not been given a name yet.
         _ => Keep::Counted("other"),
     }

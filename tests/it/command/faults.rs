@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::get;
 use reqwest::dns::{Name, Resolve, Resolving};
-use seawall::Fallback;
+use seawall::{BoxError, Credential, Fallback};
 
 use super::status::rows;
 use crate::admin::call;
@@ -128,4 +128,29 @@ async fn a_peer_that_has_recovered_is_ok_again() {
         call(&policies, "a", "http://one.test", status).await;
     }
     assert_eq!(rows(&seawall(&["status", &admin]).await.out)[0][2..6], ["ok", "", "", ""]);
+}
+
+#[tokio::test]
+async fn a_replica_that_is_avoided_and_a_token_that_cannot_be_had_are_named() {
+    let sound = upstream(|_, _| status(200)).await.url;
+    let erring = upstream(|_, _| status(502)).await.url;
+    let policies = policies(&format!("[client.orders]\nendpoints = ['{sound}', '{erring}']\n[client.partner]"));
+    let admin = serve(policies.admin()).await;
+
+    let orders = HYPER.with(policies.client("orders").unwrap());
+    for _ in 0..100 {
+        orders.get(&sound).await.unwrap();
+    }
+    let no_token = Credential::bearer([&sound], async || Err::<String, BoxError>("wrong password".into())).unwrap();
+    HYPER.with(policies.client("partner").unwrap().credential(no_token)).get(&sound).await.unwrap_err();
+
+    let page = seawall(&["status", &admin]).await.out;
+    let rows = rows(&page);
+    let replica = rows.iter().find(|row| row[1] == erring).unwrap();
+    assert_eq!(replica[2..4], ["failing", "status_502"], "{page}");
+    assert_mentions(replica[6], &["only probes"]);
+    let partner = rows.iter().find(|row| row[0] == "client.partner").unwrap();
+    assert_eq!(partner[2..4], ["failing", "credential"], "{page}");
+    assert_mentions(&page, &["could not fetch a token"]);
+    assert!(!page.contains("wrong password"));
 }

@@ -41,6 +41,16 @@ pub struct Snapshot {
 pub struct Client {
     pub origins: BTreeMap<String, Origin>,
     pub chaos: bool,
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Endpoint {
+    pub origin: String,
+    pub standby: bool,
+    pub state: String,
+    pub latency_ms: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::answer::{Breaker, Client, Event, Origin, Server, Status};
+use super::answer::{Breaker, Client, Endpoint, Event, Origin, Server, Status};
 use crate::text::two_units;
 
 /// An event describes the present for this long.
@@ -14,14 +14,17 @@ const THROTTLING: [&str; 4] = ["status_429", "status_503", "status_529", "grpc_r
 const LOCAL: [&str; 4] = ["deadline_spent", "queue_timeout", "caller_timeout", "request"];
 /// Refusals by a limit of the program's own.
 const LIMITS: [&str; 5] = ["bulkhead_full", "rate_limited", "too_many_keys", "unknown_caller", "backlog"];
+/// Refusals for want of something that the call needs, which no wait mends.
+const UNSENDABLE: [&str; 3] = ["credential", "no_endpoint", "misconfigured"];
 /// The kinds of event that a row counts, each with its words.
-const COUNTED: [(&str, &str, &str); 6] = [
+const COUNTED: [(&str, &str, &str); 7] = [
     ("retrying", "retried", "time"),
     ("timed_out", "timed out", "time"),
     ("gave_up", "gave up on", "call"),
     ("refused", "refused", "call"),
     ("fell_back", "fell back for", "call"),
     ("dead_lettered", "stored", "dead letter"),
+    ("resumed", "resumed downloads", "time"),
 ];
 
 /// Worst first.
@@ -31,6 +34,7 @@ pub enum State {
     CutOff,
     Failing,
     Overloaded,
+    Slow,
     Throttled,
     Limited,
     Degraded,
@@ -47,6 +51,7 @@ impl State {
             Self::CutOff => "cut off",
             Self::Failing => "failing",
             Self::Overloaded => "overloaded",
+            Self::Slow => "slow",
             Self::Throttled => "throttled",
             Self::Limited => "limited",
             Self::Degraded => "degraded",
@@ -96,6 +101,9 @@ fn client_rows(status: &Status, policy: &str, client: &Client) -> Vec<Row> {
         let mut diagnosis = Diagnosis::new(status, policy, Some(key), events.iter().copied().filter(is_about_it));
         diagnosis.read_breaker(&origin.breaker);
         diagnosis.read_origin(origin);
+        if let Some(endpoint) = client.endpoints.iter().find(|endpoint| endpoint.origin == *key) {
+            diagnosis.read_endpoint(endpoint);
+        }
         diagnosis.read_events();
         if client.chaos {
             diagnosis.act("CHAOS IS ON".to_owned());
@@ -234,6 +242,30 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
+    fn read_endpoint(&mut self, endpoint: &Endpoint) {
+        match &*endpoint.state {
+            "failing" => {
+                let avoided = self.events.iter().rfind(|event| event.kind == "endpoint_failing");
+                let cause = avoided.and_then(|event| event.cause.as_deref()).unwrap_or("no answer");
+                self.find(State::Failing, cause, avoided.map(|event| event.age_ms));
+                self.act("sending it only probes while another endpoint can serve".to_owned());
+            }
+            "slow" => {
+                let latency = endpoint.latency_ms.map(|millis| format!("takes {millis} ms"));
+                self.find(State::Slow, latency.as_deref().unwrap_or("no answer"), None);
+                self.act("preferring the other endpoints".to_owned());
+            }
+            "ramping_up" => {
+                self.find(State::Recovering, "", None);
+                self.act("raising its share of the calls".to_owned());
+            }
+            _ => {}
+        }
+        if endpoint.standby {
+            self.act("keeping it on standby".to_owned());
+        }
+    }
+
     fn read_load(&mut self, server: &Server) {
         if let Some(overload) = &server.overload {
             let began = self.events.iter().rfind(|event| event.kind == "overloaded");
@@ -260,6 +292,9 @@ impl<'a> Diagnosis<'a> {
             let since_ms = Some(event.first_age_ms);
             match &*event.kind {
                 "refused" if LIMITS.contains(&detail) => self.find(State::Limited, detail, since_ms),
+                "refused" if UNSENDABLE.contains(&detail) => self.find(State::Failing, detail, since_ms),
+                "gave_up" if detail == "unauthorized" => self.find(State::Failing, cause, since_ms),
+                "credential_failed" => self.find(State::Failing, "credential", since_ms),
                 "store_failed" => self.find(State::Degraded, "store_failed", since_ms),
                 "retrying" | "gave_up" if has_cause(event, &THROTTLING) && event.failing_for_ms.is_none() => {
                     self.find(State::Throttled, cause, since_ms);
