@@ -65,6 +65,12 @@ impl Search {
         self.set_limit(self.limit);
     }
 
+    /// The next reading starts no probe, unless it shows congestion.
+    #[cfg(feature = "http")]
+    pub(super) fn put_off_probe(&mut self) {
+        self.rounds_to_probe = self.rounds_to_probe.max(2);
+    }
+
     pub(super) fn learn(&mut self, reading: Reading) {
         let saturated = reading.load >= SATURATED * f64::from(self.limit());
         match self.probe.take() {

@@ -77,8 +77,8 @@ pub(super) struct Episode {
     /// Until the first answer, the backlog from before the limit is all that could be measured.
     first_answer: Option<Time>,
     last_answer: Time,
-    /// When the limit was set, or last halved for want of a first answer.
-    last_halved: Time,
+    /// While there is no first answer, the loss of a request that started after this halves the limit.
+    halves_after: Time,
     /// The first answer after a stall did not have to wait, so there was no backlog.
     is_false_alarm: bool,
     last_reading: Option<Reading>,
@@ -100,7 +100,7 @@ impl Episode {
             is_proven: false,
             first_answer: None,
             last_answer: now,
-            last_halved: now,
+            halves_after: now.plus(evidence.congested.saturating_mul(2)),
             is_false_alarm: false,
             last_reading: None,
             is_on_trial: true,
@@ -209,6 +209,10 @@ impl Episode {
             self.trial.ended += 1;
             self.trial.total += now.since(start.at);
         }
+        // A probe leaves capacity unused, which callers who still wait for their answers would pay for.
+        if !self.is_wasteful {
+            self.adaptive.search.put_off_probe();
+        }
         // Until the requests above a lowered limit have ended, it is the old limit that would be measured.
         let is_settling = self.running - self.critical > self.limit() || self.running > self.critical_limit();
         // Timeouts would halve the limit, and so draw the trial out.
@@ -224,9 +228,9 @@ impl Episode {
 
     /// The work of a request that was lost may go on, so those who take its place could keep the backlog from ever ending.
     fn lost_behind_backlog(&mut self, start: Start, now: Time) {
-        if start.at >= self.last_halved {
+        if start.at >= self.halves_after {
             self.adaptive.search.halve_limit();
-            self.last_halved = now;
+            self.halves_after = now;
         }
     }
 
