@@ -118,6 +118,26 @@ async fn redrive_sends_each_credential_only_to_its_origin() {
 }
 
 #[tokio::test]
+async fn redrive_follows_the_rules_and_the_endpoints_of_its_policy() {
+    let server = upstream(|_, _| status(500)).await;
+    let db = store_with(&["http://orders/once", "http://orders/twice"]).await;
+    let file = scratch(&format!(
+        "[client.test]
+         endpoints = ['{}']
+         logical_name = 'orders'
+         retry = {{ max_attempts = 1, resume = true }}
+         rule = [{{ path = '/twice', use = 'patient' }}]
+         [client.patient]
+         retry = {{ max_attempts = 2, base_delay = '1ms' }}",
+        server.url
+    ));
+    assert_mentions(dlq(&db, &["redrive", "--config", &file.path]).await.out, &["2 failed"]);
+    let mut paths = Vec::from_iter(server.seen.all().into_iter().map(|seen| seen.path));
+    paths.sort();
+    assert_eq!(paths, ["/once", "/twice", "/twice"]);
+}
+
+#[tokio::test]
 async fn a_redrive_to_a_server_that_is_still_down_leaves_a_post_safe_to_send() {
     let (db, (_port, down)) = (Db::sqlite(), closed_port());
     drop(db.caller(HYPER, "").await.post(&down).await);

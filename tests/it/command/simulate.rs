@@ -185,3 +185,18 @@ async fn the_defaults_end_a_spiral_in_seconds_and_start_none_where_there_is_no_a
     assert!(patient.get("seawall", "recovery_s") <= patient.get("none", "recovery_s"), "{}", patient.0);
     assert!(patient.get("seawall", "success_rate") >= patient.get("none", "success_rate"), "{}", patient.0);
 }
+
+#[tokio::test]
+async fn rules_endpoints_and_resuming_change_no_figure() {
+    let scenario = scratch(SMALL);
+    let plain = scratch("[client.a]");
+    let routed = scratch(
+        "[client.a]
+         endpoints = ['http://one.test', 'http://two.test']
+         retry.resume = true
+         rule = [{ path = '/search', use = 'b' }]
+         [client.b]",
+    );
+    let figures = async |path| Figures::of(&scenario.path, &["--config", path, "--policy", "a"]).await.0;
+    assert_eq!(figures(&routed.path).await, figures(&plain.path).await);
+}

@@ -80,7 +80,7 @@ async fn start_workers(
         if workers.contains_key(&queue) {
             continue;
         }
-        let policy = QueuePolicy::new(job.store, settings, &queue)?;
+        let policy = QueuePolicy::new(job, settings, &queue)?;
         let mut redrive = job.redrive(&policy);
         // Standard output then holds the one report.
         if !json {

@@ -1,5 +1,6 @@
 //! `seawall dlq`: looks after the dead letters in a store.
 
+mod client;
 mod filter;
 mod follow;
 mod record;

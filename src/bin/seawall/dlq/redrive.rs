@@ -11,10 +11,10 @@ use http::{HeaderMap, HeaderName, Request, Uri};
 use seawall::dead_letter::{Filter, Redrive, RedriveReport, Status};
 use seawall::event::EventKind;
 use seawall::http::{Http, HttpDeadLetterConfig};
-use seawall::{Body, ClientConfig, ClientLayer, DeadLetterLayer, Rate, Settings, Store};
-use toml::{Table, Value};
-use tower_layer::Layer;
+use seawall::{Body, DeadLetterLayer, Rate, Settings, Store};
+use toml::Value;
 
+use super::client::{QueueClient, policy_table};
 use super::filter::parse_duration;
 use super::follow::{follow, warn};
 use super::sender::{self, Sender};
@@ -118,7 +118,7 @@ impl<'a> Job<'a> {
 
     pub fn redrive(&self, policy: &QueuePolicy) -> Redrive<Request<Body>> {
         let args = self.args;
-        let client = policy.client.layer(self.sender.clone());
+        let client = policy.client.clone();
         let mut redrive =
             policy.dead_letter.redrive(client).filter(self.filter.clone()).force(args.force).dry_run(args.dry_run);
         if let Some(rate) = args.rate {
@@ -141,7 +141,7 @@ impl<'a> Job<'a> {
         let progress = progress_bar(self.store.count(&self.filter).await?);
         let mut reports = BTreeMap::new();
         for queue in self.queues().await? {
-            let policy = QueuePolicy::new(self.store, settings, &queue)?;
+            let policy = QueuePolicy::new(self, settings, &queue)?;
             let progress = progress.clone();
             let redrive = self.redrive(&policy).on_fate(move |_, _| progress.inc(1));
             reports.insert(queue, redrive.run().await?);
@@ -153,36 +153,31 @@ impl<'a> Job<'a> {
 
 /// The layers that send one queue's records.
 pub struct QueuePolicy {
-    client: ClientLayer,
+    client: QueueClient,
     dead_letter: DeadLetterLayer<Http, Http>,
 }
 
 impl QueuePolicy {
-    pub fn new(store: &Store, settings: &Settings, queue: &str) -> Result<Self> {
-        let (client, dead_letter) = configs(settings, queue)?;
-        let dead_letter = DeadLetterLayer::for_http(store.queue(queue), dead_letter)?.classify_with(sender::verdict);
+    pub fn new(job: &Job<'_>, settings: &Settings, queue: &str) -> Result<Self> {
+        let config = dead_letter_config(settings, queue)?;
+        let dead_letter = DeadLetterLayer::for_http(job.store.queue(queue), config)?.classify_with(sender::verdict);
         let dead_letter = dead_letter.on_event(|event| {
             if let EventKind::StoreFailed { .. } = event.kind() {
                 warn(&event.to_string());
             }
         });
-        Ok(Self { client: ClientLayer::new(client)?.classify_with(sender::verdict), dead_letter })
+        Ok(Self { client: QueueClient::new(settings, queue, job.sender.clone())?, dead_letter })
     }
 
     pub fn apply(&self, settings: &Settings, queue: &str) -> Result<()> {
-        let (client, dead_letter) = configs(settings, queue)?;
-        self.client.set_config(client)?;
-        Ok(self.dead_letter.set_http_config(dead_letter)?)
+        self.client.apply(settings)?;
+        Ok(self.dead_letter.set_http_config(dead_letter_config(settings, queue)?)?)
     }
 }
 
-/// The policy of `queue`, with its dead letter settings apart, and without chaos.
-fn configs(settings: &Settings, queue: &str) -> Result<(ClientConfig, HttpDeadLetterConfig)> {
-    let written = settings.clients().find(|(name, _)| *name == queue);
-    let mut policy = written.map_or(Ok(Table::new()), |(_, config)| Table::try_from(config))?;
-    policy.remove("chaos");
-    let dead_letter = policy.remove("dead_letter").map_or(Ok(HttpDeadLetterConfig::default()), Value::try_into)?;
-    Ok((policy.try_into()?, dead_letter))
+fn dead_letter_config(settings: &Settings, queue: &str) -> Result<HttpDeadLetterConfig> {
+    let section = policy_table(settings, queue)?.remove("dead_letter");
+    Ok(section.map_or(Ok(HttpDeadLetterConfig::default()), Value::try_into)?)
 }
 
 fn credential(words: &[String]) -> Result<(Uri, HeaderMap)> {
