@@ -1,6 +1,8 @@
 //! Whether a redrive is fair to healthy origins, whether records that are not due cost anything, and how soon an idle
 //! one starts. See docs/performance.md.
 //!
+//! An argument picks one of the three: `fairness`, `depth` or `start`.
+//!
 //! With `SEAWALL_TEST_POSTGRES` set to a server's URL, and the feature `postgres`, it makes its stores there.
 
 use std::convert::Infallible;
@@ -152,6 +154,20 @@ async fn compare(measure: impl AsyncFn(usize) -> Result<f64, BoxError>) -> Resul
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
+    match std::env::args().skip(1).find(|argument| argument != "--bench").as_deref() {
+        Some("fairness") => fairness().await,
+        Some("depth") => depth().await,
+        Some("start") => Queue::new().await?.wake_ups().await,
+        Some(other) => Err(format!("expected fairness, depth or start, and not {other:?}").into()),
+        None => {
+            fairness().await?;
+            depth().await?;
+            Queue::new().await?.wake_ups().await
+        }
+    }
+}
+
+async fn fairness() -> Result<(), BoxError> {
     let queues = [Queue::new().await?, Queue::new().await?];
     queues[1].fill((0..100 * RECORDS_EACH).map(|number| format!("hung{}", number % 100)), true).await?;
     queues[1].fill((0..100_000).map(|_| "deep".to_owned()), true).await?;
@@ -160,7 +176,10 @@ async fn main() -> Result<(), BoxError> {
         "healthy origins: {alone:.2} s alone, {crowded:.2} s beside the others: {:.2} times (target: 1.5)",
         crowded / alone
     );
+    Ok(())
+}
 
+async fn depth() -> Result<(), BoxError> {
     let queues = [Queue::new().await?, Queue::new().await?];
     for (queue, records) in queues.iter().zip([100_000, 1_000_000]) {
         queue.fill((0..records).map(|number| format!("later{}", number / 10)), false).await?;
@@ -177,5 +196,5 @@ async fn main() -> Result<(), BoxError> {
             deep * 1e3
         );
     }
-    queues[1].wake_ups().await
+    Ok(())
 }

@@ -74,7 +74,7 @@ impl StopReason {
             Self::NotReplayable => ("not_replayable", "the request could not be copied"),
             Self::Forbidden => ("forbidden", "the caller forbade retries"),
             Self::Declined => ("declined", "the peer asked for no retry"),
-            Self::Refused => ("refused", "the next was refused"),
+            Self::Refused => ("refused", "the next attempt was refused on this side"),
             Self::Hook => ("hook", "the before-retry hook failed"),
             Self::Unauthorized => ("unauthorized", "a new token was rejected too"),
         }

@@ -79,6 +79,8 @@ fn keep(kind: &EventKind) -> Keep {
         EventKind::OrderExpired { .. } => Keep::Each("order_expired"),
         EventKind::Recovered { .. } => Keep::Counted("recovered"),
         EventKind::Failed { .. } => Keep::Counted("failed"),
+        EventKind::PartlyFailing { .. } => Keep::Counted("partly_failing"),
+        EventKind::Hedged { .. } => Keep::Counted("hedged"),
         EventKind::Retrying { .. } => Keep::Counted("retrying"),
         EventKind::GaveUp { .. } => Keep::Counted("gave_up"),
         EventKind::Refused { shadow: false, .. } => Keep::Counted("refused"),

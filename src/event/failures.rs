@@ -13,6 +13,9 @@ const QUIET: Duration = Duration::from_secs(10);
 const SUCCESSES_IN_A_ROW: u32 = 50;
 /// With no result at all for this long, nothing current is known of the peer.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
+/// A run of this many failures is reported even if every call succeeds in the end, and again after each such time.
+const WORTH_REPORTING: u64 = 10;
+const REPORT_EVERY: Duration = Duration::from_secs(30);
 /// The commonest cause is taken from this many failures at most.
 const RECENT: usize = 16;
 
@@ -27,7 +30,7 @@ const RECENT: usize = 16;
 pub struct Failing {
     /// The commonest cause among its latest failures.
     pub cause: Cause,
-    /// The time since its first failure. Serialized as `duration_ms`.
+    /// The time since its first failure, or since that attempt began if it timed out. Serialized as `duration_ms`.
     #[cfg_attr(feature = "config", serde(rename = "duration_ms", serialize_with = "as_millis"))]
     pub duration: Duration,
     /// The time since its latest failure. Serialized as `since_last_ms`.
@@ -57,7 +60,8 @@ struct Run {
     failures: u64,
     successes: u64,
     successes_in_a_row: u32,
-    is_reported: bool,
+    /// When a warning last told of it.
+    reported: Option<Time>,
     recent: VecDeque<(Time, Cause)>,
 }
 
@@ -67,21 +71,19 @@ impl Failures {
         self.any.load(Ordering::Relaxed)
     }
 
-    pub(super) fn add(&self, cause: Cause, now: Time) {
+    /// `since` is when the failed attempt began to go wrong. Returns the run, if it is time to report it.
+    pub(super) fn add(&self, cause: Cause, since: Time, now: Time) -> Option<Failing> {
         let mut run = self.lock();
         run.take_if(|run| run.is_over(now));
-        let run = run.get_or_insert_with(|| Box::new(Run::new(now)));
+        let run = run.get_or_insert_with(|| Box::new(Run::new(since)));
         run.add(cause, now);
         self.any.store(true, Ordering::Relaxed);
+        run.is_unreported(now).then(|| run.summary(now))
     }
 
-    /// Notes that a warning has told of the run, so that its end is news.
-    pub(super) fn mark_reported(&self) {
-        if self.exist()
-            && let Some(run) = &mut *self.lock()
-        {
-            run.is_reported = true;
-        }
+    /// Notes that a warning has told of the run, so that its end is news. Returns whether it is the first to.
+    pub(super) fn mark_reported(&self) -> bool {
+        self.exist() && self.lock().as_mut().is_some_and(|run| run.reported.replace(Time::now()).is_none())
     }
 
     /// Takes back the success of a response whose body has failed.
@@ -99,7 +101,7 @@ impl Failures {
         run.successes_in_a_row += 1;
         let ended = locked.take_if(|run| run.is_over(now))?;
         self.any.store(false, Ordering::Relaxed);
-        ended.is_reported.then(|| ended.summary(now))
+        ended.reported.map(|_| ended.summary(now))
     }
 
     pub(super) fn clear(&self) {
@@ -125,7 +127,7 @@ impl Run {
             failures: 0,
             successes: 0,
             successes_in_a_row: 0,
-            is_reported: false,
+            reported: None,
             recent: VecDeque::new(),
         }
     }
@@ -140,6 +142,12 @@ impl Run {
             self.recent.pop_front();
         }
         self.recent.push_back((now, cause));
+    }
+
+    /// Where nothing succeeds, a call soon gives up or a breaker opens, and that is the report.
+    fn is_unreported(&self, now: Time) -> bool {
+        let is_mixed = self.failures >= WORTH_REPORTING && self.successes > 0;
+        is_mixed && self.reported.is_none_or(|reported| now.since(reported) >= REPORT_EVERY)
     }
 
     fn is_over(&self, now: Time) -> bool {

@@ -231,6 +231,16 @@ pub enum EventKind {
         /// How.
         cause: Cause,
     },
+    /// Some attempts keep failing, though no call has lately ended in failure. Retries are usually what hides them.
+    #[non_exhaustive]
+    PartlyFailing {
+        /// The commonest cause of the latest failures.
+        cause: Cause,
+        /// The attempts that have failed since it began [failing](super::Failing).
+        failures: u64,
+        /// The attempts that have succeeded in that time.
+        successes: u64,
+    },
     /// An origin or a route whose failures were reported has stopped [failing](super::Failing).
     #[non_exhaustive]
     Recovered {
@@ -244,12 +254,17 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    pub(super) fn warns_of_failures(&self) -> bool {
+        matches!(self, Self::GaveUp { .. } | Self::Failed { .. } | Self::TimedOut { .. } | Self::PartlyFailing { .. })
+    }
+
     pub(super) fn cause(&self) -> Option<Cause> {
         match *self {
             Self::Retrying { cause, .. }
             | Self::GaveUp { cause, .. }
             | Self::TimedOut { cause, .. }
             | Self::Failed { cause }
+            | Self::PartlyFailing { cause, .. }
             | Self::CredentialFailed { cause }
             | Self::Recovered { cause, .. } => Some(cause),
             Self::Refused { cause, .. } | Self::Finished { cause, .. } | Self::EndpointFailing { cause } => cause,
@@ -264,8 +279,14 @@ impl fmt::Display for EventKind {
         let outcome = |status: &Option<u16>| status.map_or("an error".into(), |status| format!("status {status}"));
         match self {
             Self::Retrying { delay, cause, .. } => write!(f, "retrying in {} after {cause}", pretty(*delay)),
+            Self::GaveUp { reason: StopReason::Deadline, cause: Cause::TotalTimeout, .. } => {
+                f.write_str("gave up at the total time limit")
+            }
             Self::GaveUp { reason, cause, .. } => write!(f, "gave up after {cause}: {reason}"),
             Self::Failed { cause } => write!(f, "a call failed with {cause}"),
+            Self::PartlyFailing { cause, failures, successes } => {
+                write!(f, "{failures} of {} attempts have failed, mostly with {cause}", failures + successes)
+            }
             Self::Recovered { cause, failures, lasted } => {
                 let noun = if *failures == 1 { "failure" } else { "failures" };
                 write!(f, "no longer failing, after {failures} {noun} in {}, mostly {cause}", pretty(*lasted))
@@ -284,7 +305,7 @@ impl fmt::Display for EventKind {
             }
             Self::TimedOut { limit, cause } => write!(f, "timed out after {}, {cause}", pretty(*limit)),
             Self::Paused { duration } => write!(f, "pausing for {}, as the peer asked", pretty(*duration)),
-            Self::Hedged { after } => write!(f, "sent a copy after {}", pretty(*after)),
+            Self::Hedged { after } => write!(f, "sent a copy after {} with no answer", pretty(*after)),
             Self::FellBack { answered: true } => f.write_str("answered from the fallback"),
             Self::FellBack { answered: false } => f.write_str("the fallback failed too"),
             Self::ChaosInjected { failed: true, .. } => f.write_str("CHAOS IS ON: made a call fail"),
@@ -324,10 +345,10 @@ impl fmt::Display for EventKind {
             }
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),
             Self::Ordered { control, lasts } => {
-                write!(f, "an operator gave the order {control}")?;
+                write!(f, "an operator gave the order `{control}`")?;
                 lasts.map_or(Ok(()), |lasts| write!(f, " for {}", pretty(lasts)))
             }
-            Self::OrderExpired { control } => write!(f, "the order {control} has expired"),
+            Self::OrderExpired { control } => write!(f, "the order `{control}` has expired"),
             Self::Reloaded { changes } => super::setting_change::describe_reload(changes, f),
             Self::ReloadFailed { error } => write!(f, "kept the old settings: {error}"),
         }

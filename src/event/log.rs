@@ -14,12 +14,18 @@ use crate::{Cause, ErrorKind};
 /// Each kind of trouble is logged at its level this often per policy and period. The rest goes to `DEBUG`.
 const LINES_PER_PERIOD: usize = 3;
 const PERIOD: Duration = Duration::from_secs(30);
+/// The first warning about a peer may go beyond that, up to this many, so that old trouble does not hide new.
+const LINES_WITH_NEWS: usize = 8;
+/// A copy that is sent this late is the first sign of a peer that hangs. Earlier ones are routine.
+pub(super) const LONG_SILENCE: Duration = Duration::from_secs(5);
 
 /// Kinds of event that can come by the thousand, each with an allowance of its own.
 #[derive(Clone, Copy)]
 enum Flood {
     GaveUp,
     Failed,
+    PartlyFailing,
+    Unanswered,
     Recovered,
     Refused,
     TimedOut,
@@ -48,10 +54,9 @@ const FLOODS: usize = Flood::Closed as usize + 1;
 fn level(kind: &EventKind) -> (Level, Option<Flood>) {
     match kind {
         EventKind::Finished { .. } => (Level::TRACE, None),
+        EventKind::Hedged { after } if *after >= LONG_SILENCE => (Level::INFO, Some(Flood::Unanswered)),
         // Another event has said why.
-        EventKind::Refused {
-            reason: ErrorKind::BreakerOpen | ErrorKind::Paused | ErrorKind::UnknownCaller, ..
-        }
+        EventKind::Refused { reason: ErrorKind::BreakerOpen | ErrorKind::UnknownCaller, .. }
         | EventKind::BreakerChanged { to: BreakerState::HalfOpen, .. }
         | EventKind::Hedged { .. }
         | EventKind::Replayed { .. }
@@ -64,6 +69,7 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
         EventKind::BreakerChanged { .. } => (Level::WARN, Some(Flood::Opened)),
         EventKind::GaveUp { .. } => (Level::WARN, Some(Flood::GaveUp)),
         EventKind::Failed { .. } => (Level::WARN, Some(Flood::Failed)),
+        EventKind::PartlyFailing { .. } => (Level::WARN, Some(Flood::PartlyFailing)),
         EventKind::Recovered { .. } => (Level::INFO, Some(Flood::Recovered)),
         EventKind::Refused { .. } => (Level::WARN, Some(Flood::Refused)),
         EventKind::TimedOut { .. } => (Level::WARN, Some(Flood::TimedOut)),
@@ -116,22 +122,25 @@ fn is_heard_by_logger(_: Level) -> bool {
     false
 }
 
-/// A digest of the peer and the fault that an event is about, if it names both.
+/// A digest of the peer and the fault that an event is about, if it names them.
 ///
 /// Each gets one line of an allowance, so that a busy peer's failure does not hide a quiet one's.
 fn subject(event: &Event) -> Option<u64> {
     let has_just_opened = matches!(event.kind(), EventKind::BreakerChanged { from: BreakerState::Closed, .. });
-    let subject = (event.key()?, event.cause()?, has_just_opened);
+    let needs_no_cause = matches!(event.kind(), EventKind::Hedged { .. } | EventKind::Paused { .. });
+    let cause = if needs_no_cause { None } else { Some(event.cause()?) };
+    let subject = (event.key()?, cause, has_just_opened);
     Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(subject))
 }
 
-pub(super) fn write(event: &Event, throttle: &Throttle) {
+/// `is_news` says that it is the first warning of a run of failures.
+pub(super) fn write(event: &Event, is_news: bool, throttle: &Throttle) {
     if !is_heard(event.kind()) {
         return;
     }
     let (level, suppressed) = match level(event.kind()) {
         (level, None) => (level, 0),
-        (level, Some(flood)) => match throttle.admit(flood, subject(event), Time::now()) {
+        (level, Some(flood)) => match throttle.admit(flood, subject(event), is_news, Time::now()) {
             Some(suppressed) => (level, suppressed),
             None => (Level::DEBUG, 0),
         },
@@ -164,12 +173,11 @@ pub(super) fn write(event: &Event, throttle: &Throttle) {
 #[derive(Debug)]
 pub(super) struct Throttle(Mutex<Vec<Allowance>>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Allowance {
     renews: Time,
-    used: usize,
-    /// The subjects of the lines that are used.
-    subjects: [Option<u64>; LINES_PER_PERIOD],
+    /// The subject of each line that has been written.
+    used: Vec<Option<u64>>,
     suppressed: u64,
 }
 
@@ -179,22 +187,22 @@ impl Throttle {
     }
 
     /// If a line may be written, returns how many were held back since the last.
-    fn admit(&self, flood: Flood, subject: Option<u64>, now: Time) -> Option<u64> {
+    fn admit(&self, flood: Flood, subject: Option<u64>, is_news: bool, now: Time) -> Option<u64> {
         let mut allowances = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let unused = Allowance { renews: Time::PAST, used: 0, subjects: [None; LINES_PER_PERIOD], suppressed: 0 };
+        let unused = Allowance { renews: Time::PAST, used: Vec::new(), suppressed: 0 };
         allowances.resize(FLOODS, unused);
         let allowance = &mut allowances[flood as usize];
         if now >= allowance.renews {
             allowance.renews = now.plus(PERIOD);
-            allowance.used = 0;
+            allowance.used.clear();
         }
-        let is_repeat = subject.is_some() && allowance.subjects[..allowance.used].contains(&subject);
-        if is_repeat || allowance.used == LINES_PER_PERIOD {
+        let is_repeat = subject.is_some() && allowance.used.contains(&subject);
+        let most_lines = if is_news { LINES_WITH_NEWS } else { LINES_PER_PERIOD };
+        if is_repeat || allowance.used.len() >= most_lines {
             allowance.suppressed += 1;
             return None;
         }
-        allowance.subjects[allowance.used] = subject;
-        allowance.used += 1;
+        allowance.used.push(subject);
         Some(mem::take(&mut allowance.suppressed))
     }
 }

@@ -169,7 +169,8 @@ impl Reporter {
         if verdict.health() == Health::Success {
             self.note_success(|| now);
         } else if !verdict.is_success() && !error.is_some_and(Error::is_refusal) {
-            self.note_failure(verdict.cause(error), verdict.health(), now);
+            let hung_for = error.and_then(Error::limit).unwrap_or_default();
+            self.note_failure(verdict.cause(error), verdict.health(), now.minus(hung_for), now);
         }
     }
 
@@ -188,17 +189,19 @@ impl Reporter {
     }
 
     #[cold]
-    fn note_failure(&self, cause: Cause, health: Health, now: Time) {
+    fn note_failure(&self, cause: Cause, health: Health, since: Time, now: Time) {
         meter::count_failure(self, cause);
-        if health == Health::Failure {
-            self.0.failures.add(cause, now);
+        if health == Health::Failure
+            && let Some(Failing { cause, failures, successes, .. }) = self.0.failures.add(cause, since, now)
+        {
+            self.emit(EventKind::PartlyFailing { cause, failures, successes });
         }
     }
 
     /// Reports that the body of a response failed, after its head had passed for a success.
     pub(crate) fn report_body_failure(&self, cause: Cause, now: Time) {
         self.0.failures.retract_success();
-        self.note_failure(cause, Health::Failure, now);
+        self.note_failure(cause, Health::Failure, now, now);
         self.emit(EventKind::Failed { cause });
     }
 
@@ -236,9 +239,7 @@ impl Reporter {
     fn deliver(&self, attempt: Option<u32>, kind: EventKind) {
         static UNNAMED: Throttle = Throttle::new();
 
-        if matches!(kind, EventKind::GaveUp { .. } | EventKind::Failed { .. } | EventKind::TimedOut { .. }) {
-            self.0.failures.mark_reported();
-        }
+        let is_news = kind.warns_of_failures() && self.0.failures.mark_reported();
         let call = call::with(|call| call.clone());
         let event = Event {
             kind,
@@ -249,7 +250,7 @@ impl Reporter {
             failing_for: self.failing().map(|failing| failing.duration),
         };
         // Layers with no name cannot be told apart in the log, and there may be one for each of many keys.
-        log::write(&event, if self.name().is_some() { &self.0.topic.throttle } else { &UNNAMED });
+        log::write(&event, is_news, if self.name().is_some() { &self.0.topic.throttle } else { &UNNAMED });
         meter::record(&event);
         if let Some(recorder) = self.recorder_of(event.kind()) {
             recorder(&event);
@@ -263,7 +264,8 @@ impl Reporter {
     #[inline]
     fn recorder_of(&self, kind: &EventKind) -> Option<&Listener> {
         match kind {
-            EventKind::Finished { .. } | EventKind::Hedged { .. } | EventKind::Replayed { .. } => None,
+            EventKind::Hedged { after } if *after < log::LONG_SILENCE => None,
+            EventKind::Finished { .. } | EventKind::Replayed { .. } => None,
             _ => self.0.topic.recorder.get(),
         }
     }

@@ -37,6 +37,10 @@ impl Time {
         i64::try_from(duration.as_nanos()).map_or(Self::NEVER, |nanos| Self(self.0.saturating_add(nanos)))
     }
 
+    pub(crate) fn minus(self, duration: Duration) -> Self {
+        i64::try_from(duration.as_nanos()).map_or(Self::PAST, |nanos| Self(self.0.saturating_sub(nanos)))
+    }
+
     /// Zero if `earlier` is in fact later, and `Duration::MAX` from `NEVER`.
     #[inline]
     pub(crate) fn since(self, earlier: Self) -> Duration {

@@ -78,7 +78,7 @@ pub(crate) fn record(event: &Event) {
         EventKind::FleetLost { .. } => fleet_connected().set(0),
         EventKind::Reloaded { .. } => reloads("applied").increment(1),
         EventKind::ReloadFailed { .. } => reloads("failed").increment(1),
-        EventKind::StoreRecovered {} | EventKind::Recovered { .. } => {}
+        EventKind::StoreRecovered {} | EventKind::PartlyFailing { .. } | EventKind::Recovered { .. } => {}
         EventKind::Ordered { .. } | EventKind::OrderExpired { .. } => {}
         // The refusal that follows is counted.
         EventKind::CallerUnknown { .. } => {}

@@ -75,7 +75,7 @@ async fn an_order_expires_on_time_and_both_ends_are_logged() {
     sleep(ms(1001)).await;
     assert_eq!(call_both(&policies).await, ["200", "200"]);
     assert_eq!(admin.get("/orders").await.1, json!([]));
-    assert_mentions(log.text(), &["an operator gave the order open for 5m", "the order open has expired", ONE]);
+    assert_mentions(log.text(), &["an operator gave the order `open` for 5m", "the order `open` has expired", ONE]);
     assert!(!log.text().contains(TOKEN));
 }
 

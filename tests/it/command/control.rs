@@ -26,14 +26,14 @@ async fn each_order_acts_and_status_shows_it() {
     let opened = control(&url, &["open", "pay", "pay.test", "--for", "1h"]).await;
     assert_mentions(opened.out, &["client.pay, https://pay.test: the breaker is forced open for 1h"]);
     assert_eq!(pay().await, "breaker_open");
-    let shown = ["cut off", "operator", "forced open for another ", "an operator gave the order open for 1h"];
+    let shown = ["cut off", "operator", "forced open for another ", "an operator gave the order `open` for 1h"];
     assert_mentions(seawall(&["status", &url]).await.out, &shown);
 
     assert_eq!(control(&url, &["close", "pay", "--json"]).await.json()["order"], "close");
     assert_eq!(pay().await, "200");
     assert_mentions(seawall(&["status", &url]).await.out, &["held closed", "forced closed until it is reset"]);
     assert_eq!(control(&url, &["reset", "client.pay"]).await.code, Some(0));
-    assert_mentions(seawall(&["status", &url]).await.out, &["is ready. Nothing is failing."]);
+    assert_mentions(seawall(&["status", &url]).await.out, &["Nothing is failing. ", " is ready."]);
 
     let peer = upstream(|n, _| if n == 0 { answer(429, &[("retry-after", "55")], "") } else { status(200) }).await;
     let client = HYPER.with(policies.client("pay").unwrap());

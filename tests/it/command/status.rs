@@ -66,6 +66,39 @@ async fn states_that_pass_too_quickly_to_stage_have_their_words_and_their_order(
 }
 
 #[tokio::test]
+async fn a_hang_shows_before_any_call_ends_and_a_long_trouble_keeps_its_start_and_its_counts() {
+    let failing = json!({ "cause": "dns", "duration_ms": 90_000, "failures": 9 });
+    let origins = json!({
+        "gone": { "breaker": { "failing": failing } },
+        "hung": { "bulkhead": { "running": 50 } },
+        "paused": { "pause": { "paused": 1, "time_left_ms": 5000 } },
+    });
+    let event = |key, kind, cause: Option<&str>, age_s: u64, first_age_s: u64| {
+        json!({
+            "policy": "client.a", "key": key, "kind": kind, "cause": cause, "count": 2,
+            "age_ms": age_s * 1000, "first_age_ms": first_age_s * 1000,
+        })
+    };
+    let events = [
+        event("gone", "gave_up", Some("dns"), 80, 90),
+        event("paused", "paused", None, 15, 55),
+        event("paused", "gave_up", Some("status_429"), 7, 7),
+        event("hung", "hedged", None, 0, 7),
+    ];
+    let url = answering(
+        json!({ "readiness": {}, "snapshot": { "client": { "a": { "origins": origins } } }, "events": events }),
+    )
+    .await;
+    let page = seawall(&["status", &url]).await.out;
+    let expected = [
+        ["gone", "failing", "1m 30s ago", "gave up on 2 calls"],
+        ["hung", "slow", "7s ago", "waiting for 50 answers; sent a copy for 2 unanswered calls"],
+        ["paused", "throttled", "55s ago", "paused for another 5s; gave up on 2 calls"],
+    ];
+    assert_eq!(Vec::from_iter(rows(&page).iter().map(|row| [row[1], row[2], row[4], row[6]])), expected);
+}
+
+#[tokio::test]
 async fn text_from_a_program_stays_text_and_unknown_fields_are_ignored() {
     let text = "a\x1b[2J\u{9b}\u{202e}\r\n\x07z";
     let breaker = json!({ "state": "open", "time_left_ms": u64::MAX, "later": [], "failing": {

@@ -135,6 +135,57 @@ async fn a_busy_peers_failures_do_not_keep_a_quiet_ones_out_of_the_log() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn each_of_many_failing_peers_is_logged_up_to_a_limit() {
+    let log = capture_log("info");
+    let layer = client_layer("retry.enabled = false");
+    for peer in 0..100 {
+        get(&layer, &format!("http://peer{peer}/500")).await.unwrap();
+    }
+    assert_eq!(log.text().lines().count(), 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_that_retries_hide_are_logged_twice_a_minute() {
+    let log = capture_log("info");
+    let requests = Log::new();
+    let peer = service_fn(async |_: Request<Body>| {
+        Response::builder().status(if requests.push(()) % 10 == 0 { 500 } else { 200 }).body(Body::empty())
+    });
+    let client = client_layer("").layer(peer);
+    for _ in 0..500 {
+        assert_eq!(client.clone().oneshot(request(Method::GET, API, "")).await.unwrap().status(), 200);
+        sleep(ms(100)).await;
+    }
+    assert_eq!(log.text().lines().count(), 2, "{}", log.text());
+    assert_mentions(log.text(), &["WARN", "10 of 91 attempts have failed, mostly with status 500", API]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_hangs_is_logged_before_its_calls_end_and_dated_from_their_start() {
+    let log = capture_log("info");
+    let layer = client_layer("");
+    let watch = async {
+        sleep(secs(11)).await;
+        assert_mentions(log.text(), &["sent a copy after 10s with no answer", API]);
+    };
+    let (result, ()) = tokio::join!(get_slowly(&layer, 60_000), watch);
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Timeout);
+    assert_mentions(log.text(), &["timed out after 30s", "failing_for_s=30"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_a_pause_refuses_are_a_warning() {
+    let log = capture_log("warn");
+    let peer = service_fn(async |_: Request<Body>| {
+        Response::builder().status(429).header("retry-after", "50").body(Body::empty())
+    });
+    let client = client_layer("").layer(peer);
+    client.clone().oneshot(request(Method::GET, API, "")).await.unwrap();
+    assert_eq!(client.oneshot(request(Method::GET, API, "")).await.unwrap_err().kind(), ErrorKind::Paused);
+    assert_mentions(log.text(), &["refused a call: the peer asked for a pause"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_bulkhead_that_a_hanging_peer_has_filled_says_so() {
     let layer = client_layer("timeout.attempt = '1s'\nbulkhead = { max_concurrent = 1, max_queue = 0 }");
     let late = async {

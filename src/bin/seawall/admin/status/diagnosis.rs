@@ -8,6 +8,8 @@ use crate::text::two_units;
 
 /// An event describes the present for this long.
 const CURRENT_MS: u64 = 30_000;
+/// This many calls in flight are worth a mention. They are all that shows of writes to a peer which has begun to hang.
+const MANY_CALLS: u64 = 10;
 /// A peer that gives these without counting as failing is asking for fewer calls.
 const THROTTLING: [&str; 4] = ["status_429", "status_503", "status_529", "grpc_resource_exhausted"];
 /// These arise on the calling side, whatever the peer does.
@@ -17,7 +19,8 @@ const LIMITS: [&str; 5] = ["bulkhead_full", "rate_limited", "too_many_keys", "un
 /// Refusals for want of something that the call needs, which no wait mends.
 const UNSENDABLE: [&str; 3] = ["credential", "no_endpoint", "misconfigured"];
 /// The kinds of event that a row counts, each with its words.
-const COUNTED: [(&str, &str, &str); 7] = [
+const COUNTED: [(&str, &str, &str); 8] = [
+    ("hedged", "sent a copy for", "unanswered call"),
     ("retrying", "retried", "time"),
     ("timed_out", "timed out", "time"),
     ("gave_up", "gave up on", "call"),
@@ -223,9 +226,10 @@ impl<'a> Diagnosis<'a> {
         let Origin { pause, throttled, bulkhead, .. } = origin;
         if pause.paused > 0 || *throttled > 0 {
             let answer = self.events.iter().rfind(|event| has_cause(event, &THROTTLING));
-            let first = answer.or(self.events.iter().rfind(|event| event.kind == "paused"));
+            let paused = self.events.iter().rfind(|event| event.kind == "paused");
+            let since_ms = answer.into_iter().chain(paused).map(|event| event.first_age_ms).max();
             let cause = answer.and_then(|event| event.cause.as_deref()).unwrap_or("asked to wait");
-            self.find(State::Throttled, cause, first.map(|event| event.first_age_ms));
+            self.find(State::Throttled, cause, since_ms);
         }
         if pause.paused > 0 {
             self.act(format!("paused for another {}", time_left(pause.time_left_ms)));
@@ -237,6 +241,9 @@ impl<'a> Diagnosis<'a> {
             self.act(format!("{throttled} in line to be sent again"));
         }
         self.read_queue(bulkhead.running, bulkhead.queued);
+        if bulkhead.queued == 0 && bulkhead.running >= MANY_CALLS {
+            self.act(format!("waiting for {} answers", bulkhead.running));
+        }
         if origin.budget == Some(0) {
             self.act("retry budget spent".to_owned());
         }
@@ -295,6 +302,7 @@ impl<'a> Diagnosis<'a> {
                 "refused" if UNSENDABLE.contains(&detail) => self.find(State::Failing, detail, since_ms),
                 "gave_up" if detail == "unauthorized" => self.find(State::Failing, cause, since_ms),
                 "credential_failed" => self.find(State::Failing, "credential", since_ms),
+                "hedged" => self.find(State::Slow, "no answer", since_ms),
                 "store_failed" => self.find(State::Degraded, "store_failed", since_ms),
                 "retrying" | "gave_up" if has_cause(event, &THROTTLING) && event.failing_for_ms.is_none() => {
                     self.find(State::Throttled, cause, since_ms);
@@ -305,8 +313,11 @@ impl<'a> Diagnosis<'a> {
                 _ => {}
             }
         }
+        // The counts cover the whole of the trouble, so that none falls while it lasts.
+        let counted_for = Duration::from_millis(self.current_ms).max(self.row.since.unwrap_or_default());
         for (kind, verb, noun) in COUNTED {
-            let counts = current.iter().filter(|event| event.kind == kind).map(|event| event.count);
+            let is_counted = |event: &&&Event| event.kind == kind && Duration::from_millis(event.age_ms) <= counted_for;
+            let counts = self.events.iter().filter(is_counted).map(|event| event.count);
             match counts.fold(0, u64::saturating_add) {
                 0 => {}
                 1 => self.act(format!("{verb} 1 {noun}")),

@@ -56,7 +56,7 @@ impl Page<'_> {
             Some(true) => " It is in touch with its fleet.",
             Some(false) => " It has LOST ITS FLEET, and goes on alone.",
         };
-        format!("{} {readiness}. {trouble}{fleet}", self.url)
+        format!("{trouble} {} {readiness}.{fleet}", self.url)
     }
 
     fn events(&self) -> Vec<&Event> {
