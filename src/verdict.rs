@@ -116,6 +116,12 @@ impl Verdict {
         self
     }
 
+    /// Sets the protocol's status code, which events and errors then name as the cause of a failure.
+    pub const fn with_status(mut self, status: u16) -> Self {
+        self.status = Some(status);
+        self
+    }
+
     /// Sets whether another attempt is worthwhile, and leaves the other answers alone.
     pub const fn with_retry(mut self, retry: bool) -> Self {
         if retry {
@@ -182,6 +188,11 @@ impl Verdict {
     /// How long the peer asked us to wait.
     pub const fn wait(&self) -> Option<Duration> {
         self.wait
+    }
+
+    /// The status code of the response, if there was one and the classifier has told it. The HTTP classifier does.
+    pub const fn status(&self) -> Option<u16> {
+        self.status
     }
 
     /// How the attempt failed that ended with this verdict and perhaps with `error`.

@@ -1,7 +1,7 @@
 //! The server, whose capacity is known exactly.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::{Router, routing::get};
 use seawall::http::PriorityConfig;
@@ -10,6 +10,7 @@ use seawall::{BoxError, ServerConfig, ServerLayer};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 
 use crate::options::{Handler, Options};
 

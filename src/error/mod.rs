@@ -70,6 +70,22 @@ impl Error {
         downcast(error).unwrap_or_else(|error: E| Self::from(error.into()))
     }
 
+    /// An error like the one with which a layer turns a call away, for testing the code that handles it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use seawall::{Error, ErrorKind};
+    ///
+    /// let error = Error::refused(ErrorKind::BreakerOpen, Some(Duration::from_secs(2)));
+    /// assert!(error.is_refusal());
+    /// assert_eq!(error.to_string(), "the circuit breaker is open, try again in 2s");
+    /// ```
+    pub fn refused(kind: ErrorKind, retry_after: Option<Duration>) -> Self {
+        // A timeout has no time to come back at, and would show this as its limit.
+        let duration = retry_after.filter(|_| kind != ErrorKind::Timeout);
+        Self { duration, ..Self::of_kind(kind) }.unsent()
+    }
+
     /// Finds an `Error` in `error` or among its causes: inside a reqwest, anyhow or boxed error, for example.
     ///
     /// ```

@@ -21,6 +21,7 @@ pub(crate) struct Hooks {
     pub(super) classify: Option<Arc<Classifier>>,
     pub(super) key: Option<Arc<KeyFn>>,
     pub(super) quota: Option<Arc<KeyFn>>,
+    pub(super) identity: Option<Arc<KeyFn>>,
     pub(super) priority: Option<Arc<PriorityFn>>,
     before_retry: Option<Arc<RetryHook>>,
     pub(super) problem: Option<Arc<ProblemHook>>,
@@ -82,6 +83,14 @@ impl Http {
     pub(crate) fn set_quota_fn(&self, quota: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) {
         let quota: Arc<KeyFn> = Arc::new(quota);
         self.update(|rules| rules.hooks.quota = Some(Arc::clone(&quota)));
+    }
+
+    pub(crate) fn set_identity_fn(
+        &self,
+        identity: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static,
+    ) {
+        let identity: Arc<KeyFn> = Arc::new(identity);
+        self.update(|rules| rules.hooks.identity = Some(Arc::clone(&identity)));
     }
 
     pub(crate) fn set_priority_fn(

@@ -1,4 +1,4 @@
-/// Declares a section of settings: the public config with a setter per key, and the resolved type that layers read.
+/// Declares a section of settings: the public config with a setter and a getter per key, and the resolved type that layers read.
 ///
 /// Each line is `key: Type as Codec`, then `= default` unless the key may stay unset. A default can name the keys
 /// above it, and, through `given`, whatever the user wrote. `@into` makes the setter take `impl Into<Type>`.
@@ -29,6 +29,22 @@ macro_rules! section {
 
         impl $Config {
             $($crate::settings::setter! { $(#[doc = $key_doc])* $(@$into)? $key: $Type })*
+
+            pastey::paste! {
+                $(
+                    /// The settings that it shares with the more general config.
+                    pub fn [<get_ $base>](&self) -> &$Base {
+                        &self.$base
+                    }
+                )?
+                $(
+                    #[doc = concat!("The value given for [`", stringify!($key), "`](Self::", stringify!($key), "), or `None`")]
+                    /// if it is left to its default. `Settings::resolved` gives each default as a value.
+                    pub fn [<get_ $key>](&self) -> Option<&$Type> {
+                        self.$key.as_ref()
+                    }
+                )*
+            }
         }
 
         $(impl From<$Base> for $Config {

@@ -9,7 +9,7 @@ use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, StatusCode};
 use super::problem::Rejection;
 use crate::event::{EventKind, Reporter};
 use crate::http::config::Header;
-use crate::http::{Http, secret_headers};
+use crate::http::{Http, RequestHead, Rules, secret_headers};
 use crate::middleware::macros::opaque_debug;
 use crate::rate_limit::Callers;
 use crate::settings::codec::Codec;
@@ -17,7 +17,7 @@ use crate::settings::{ConfigError, Value, schema};
 use crate::{Error, ErrorKind, digest};
 
 /// Who is calling, as the application's own authentication has found. Put it in the request's extensions, in a layer
-/// that runs before seawall's.
+/// that runs before seawall's, or give a function to [`ServerLayer::identity_by`](crate::ServerLayer::identity_by).
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Identity(Arc<str>);
 
@@ -27,6 +27,18 @@ impl Identity {
     /// An account's or a user's id.
     pub fn new(id: impl Into<Arc<str>>) -> Self {
         Self(id.into())
+    }
+}
+
+impl Rules {
+    /// Gives `request` the identity that the user's function finds for it, if there is one.
+    #[inline]
+    pub(crate) fn identify<B>(&self, request: &mut Request<B>) {
+        if let Some(identity) = &self.hooks.identity
+            && let Some(id) = identity(&RequestHead::of(request))
+        {
+            request.extensions_mut().insert(Identity::new(id));
+        }
     }
 }
 
@@ -100,7 +112,8 @@ impl Caller {
 const NO_ADDRESS: &str = "the request has no peer address; with axum, turn on seawall's `axum` feature and serve \
     `app.into_make_service_with_connect_info::<SocketAddr>()`, or else insert the SocketAddr into its extensions";
 const NO_HEADER: &str = "the request lacks the header that the settings name; have your proxy set it";
-const NO_IDENTITY: &str = "insert a seawall::http::Identity into the request, in an earlier layer";
+const NO_IDENTITY: &str =
+    "insert a seawall::http::Identity into the request in an earlier layer, or use ServerLayer::identity_by";
 const NO_CREDENTIALS: &str = "the request has no Authorization header, API key or cookie";
 
 fn joined(headers: &HeaderMap, name: &HeaderName) -> Vec<u8> {

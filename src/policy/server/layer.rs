@@ -67,6 +67,26 @@ impl ServerLayer {
         self
     }
 
+    /// Tells callers apart by what `identity` returns, wherever `rate_limit.by` or `idempotency.caller` is `"identity"`.
+    ///
+    /// For `None`, the request keeps any [`Identity`](crate::http::Identity) that an earlier layer gave it. Without
+    /// one, those settings refuse it. Return only what a caller cannot forge, such as a claim that has been verified.
+    ///
+    /// ```
+    /// #[derive(Clone)]
+    /// struct Session {
+    ///     account: u64,
+    /// }
+    ///
+    /// let layer = seawall::ServerLayer::default()
+    ///     .identity_by(|request| Some(request.extensions().get::<Session>()?.account.to_string()));
+    /// ```
+    #[must_use]
+    pub fn identity_by(self, identity: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.policy.http.set_identity_fn(identity);
+        self
+    }
+
     /// Gives each request the priority that `priority` returns. For `None`, the `priority` settings decide.
     ///
     /// ```

@@ -58,7 +58,8 @@ pub(super) async fn run<S: Handler<B>, B: FromBody>(
     let meter = CallMeter::start(&policy.reporter, || rules.route_key(&request));
 
     let is_grpc = grpc::is_grpc(request.headers());
-    let request = watch_request_body(&rules, request);
+    let mut request = watch_request_body(&rules, request);
+    rules.identify(&mut request);
     let standby = rules.fallback().and_then(|_| rules.standby(&request)).map(Box::new);
     let note = standby.is_some().then(|| rules.note(&request));
 

@@ -263,3 +263,18 @@ async fn a_route_with_no_breaker_still_says_how_it_is_failing() {
     assert_eq!((failing.cause, failing.failures, failing.successes), (Cause::Status(500), 1, 1));
     assert_eq!(events.count(|kind| matches!(kind, EventKind::Failed { cause: Cause::Status(500), .. })), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_has_the_status_and_one_of_your_own_can_name_it() {
+    let log = capture_log("warn");
+    let layer = client_layer("").classify_with(|outcome| {
+        assert_eq!(outcome.verdict().status(), Some(200));
+        outcome.verdict()
+    });
+    get(&layer, "http://api/200").await.unwrap();
+
+    let classify = |_: &Result<u16, Error>| seawall::Verdict::transient().with_status(451);
+    let retry = seawall::RetryLayer::new(seawall::RetryConfig::default(), classify).unwrap();
+    retry.layer(service_fn(async |()| Ok::<u16, Infallible>(451))).oneshot(()).await.unwrap();
+    assert_mentions(log.text(), &["gave up after status 451"]);
+}

@@ -122,3 +122,13 @@ fn a_password_survives_a_round_trip_and_is_hidden_from_eyes() {
         assert!(!printed.contains("hunter2"), "{printed}");
     }
 }
+
+#[test]
+fn a_config_gives_back_what_was_written_and_once_resolved_what_is_in_force() {
+    let written = seawall::Settings::from_toml("[client.a]\nretry.max_attempts = 5\nretry.resume = true").unwrap();
+    let retry = |settings: &seawall::Settings| settings.get_client().unwrap()["a"].get_retry().unwrap().clone();
+    assert_eq!(retry(&written).get_resume(), Some(&true));
+    assert_eq!(retry(&written).get_base().get_max_attempts(), Some(&5));
+    assert_eq!(retry(&written).get_base().get_base_delay(), None);
+    assert_eq!(retry(&written.resolved().unwrap()).get_base().get_base_delay(), Some(&ms(100)));
+}

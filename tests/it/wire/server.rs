@@ -150,3 +150,13 @@ async fn the_error_body_can_be_replaced() {
     let url = serve(Router::new().route("/", get(async || ())).route_layer(layer)).await;
     assert_eq!(text(HYPER.caller(BARE).get(&url).await.unwrap()).await.unwrap(), "sorry: breaker_open");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_function_can_tell_callers_apart() {
+    let layer = server_layer("rate_limit = { rate = '1/h', by = 'identity' }")
+        .identity_by(|request| request.uri().query().map(str::to_owned));
+    let app = Router::new().route("/", get(async || "hello")).route_layer(layer);
+    for (uri, expected) in [("/?ann", 200), ("/?bob", 200), ("/?ann", 429), ("/", 403)] {
+        assert_eq!(app.clone().oneshot(request(Method::GET, uri, "")).await.unwrap().status(), expected, "{uri}");
+    }
+}
