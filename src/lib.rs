@@ -153,6 +153,7 @@ pub use self::verdict::{Health, Verdict};
 #[cfg(all(doctest, feature = "axum", feature = "cli"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/admin.md")]
+#[doc = include_str!("../docs/batches.md")]
 #[doc = include_str!("../docs/clients.md")]
 #[doc = include_str!("../docs/dead-letters.md")]
 #[doc = include_str!("../docs/deployments.md")]
@@ -160,4 +161,7 @@ pub use self::verdict::{Health, Verdict};
 #[doc = include_str!("../docs/operations.md")]
 #[doc = include_str!("../docs/overload.md")]
 #[doc = include_str!("../docs/servers.md")]
+#[doc = include_str!("../docs/settings.md")]
+#[doc = include_str!("../docs/testing-your-code.md")]
+#[doc = include_str!("../docs/tuning.md")]
 struct Manual;
