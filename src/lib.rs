@@ -79,6 +79,7 @@ mod settings;
 mod sync;
 #[cfg(test)]
 mod testing;
+mod text;
 #[cfg(feature = "http")]
 mod throttling;
 mod time;

@@ -266,7 +266,7 @@ impl Batch {
                 Ok(arrivals.into_iter().zip(ids).map(|(arrival, id)| arrival.announce(id)).collect())
             }
         });
-        let committed = within(store_timeout, task).await.and_then(|ended| ended.map_err(stopped)).flatten();
+        let committed = within(store_timeout, task).await.and_then(|ended| ended.map_err(stopped)?);
         // A withdrawal that comes too late is no fault of the store's.
         committed.map_err(|error| if error.kind() == StoreErrorKind::TooLate { error } else { queue.report(error) })
     }

@@ -238,7 +238,7 @@ async fn has_backlog(queue: &SharedQueue, ordering_key: String, deadline: Time) 
     } else {
         queue.watchdog.wait(limit, queue.settings.load_full().store_timeout, first).await
     };
-    match first.flatten() {
+    match first.and_then(|listed| listed) {
         Ok(first) => !first.is_empty(),
         Err(error) => {
             queue.report(error);

@@ -10,6 +10,7 @@ use super::{CallOptions, Http, RequestHead, Rules, Target, grpc};
 use crate::digest;
 use crate::middleware::macros::opaque_debug;
 use crate::pause::Quota;
+use crate::text::truncated;
 
 /// A longer key is cut, and ends in a hash of the whole. The result fits, so it can be typed back in.
 const MAX_LENGTH: usize = 256;
@@ -27,7 +28,7 @@ impl Key {
             return Self::joined([text]);
         }
         let hash = format!("#{:016x}", digest::of_text(text));
-        Self::joined([&text[..text.floor_char_boundary(MAX_LENGTH - hash.len())], &hash])
+        Self::joined([truncated(text, MAX_LENGTH - hash.len()), &hash])
     }
 
     /// Scheme, host and port, as a browser writes an origin: in lower case, with no userinfo and no default port.

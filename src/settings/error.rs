@@ -58,6 +58,10 @@ impl ConfigError {
     /// If the key is unknown where it stands and `search` finds it nearby, says where it belongs.
     pub(crate) fn with_home(mut self, search: impl FnOnce(&str) -> Vec<String>) -> Self {
         let Some(key) = self.0.path.last().filter(|_| self.0.stray) else { return self };
+        // Most sections have this key, and moving it to another would switch that one off instead.
+        if key == "enabled" {
+            return self;
+        }
         let homes = search(key);
         if !homes.is_empty() {
             self.0.message = format!("{key:?} is in the wrong section; it belongs at {}", homes.join(" or "));

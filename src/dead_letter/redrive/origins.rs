@@ -137,7 +137,9 @@ impl Origins {
     /// `name` is first in one of the lines.
     fn leave_line(&mut self, name: &str) {
         for line in [&mut self.waiting, &mut self.waiting_silent] {
-            line.pop_front_if(|(_, first)| **first == *name);
+            if line.front().is_some_and(|(_, first)| **first == *name) {
+                line.pop_front();
+            }
         }
         self.get(name).is_waiting = false;
     }

@@ -70,7 +70,7 @@ impl Binder {
 
     /// A name or key. A NUL is replaced, since PostgreSQL's text cannot hold one.
     pub(super) fn label<'a>(&self, label: impl Into<Option<&'a str>>) -> String {
-        let fit = |label: &str| label[..label.floor_char_boundary(MAX_LABEL)].replace('\0', "\x1a");
+        let fit = |label: &str| crate::text::truncated(label, MAX_LABEL).replace('\0', "\x1a");
         self.bind(Parameter::Text(label.into().map(fit)))
     }
 
