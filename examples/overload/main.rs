@@ -1,7 +1,7 @@
 //! A real axum server under more load than it can bear, with `ServerLayer::default()` and without.
 //!
 //! ```sh
-//! cargo run --release --example overload --features axum -- [pool|threads|inline] [3x] [30s] [cold] [critical] [bare] [pin]
+//! cargo run --release --example overload --features axum -- [pool|threads|inline] [3x] [30s] [WORD]...
 //! ```
 //!
 //! | Word | Meaning |
@@ -14,6 +14,7 @@
 //! | `cold` | The surge begins with the server's first request. |
 //! | `critical` | A fifth of the requests are critical. |
 //! | `bare` | The protection from overload is off. |
+//! | `adaptive` | The bulkhead's adaptive limit takes its place. |
 //! | `pin` | The server gets the first core and the callers the second. It needs Linux's `taskset`. |
 
 mod load;

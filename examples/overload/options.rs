@@ -18,6 +18,7 @@ pub struct Options {
     pub cold: bool,
     pub critical: bool,
     pub bare: bool,
+    pub adaptive: bool,
     pub pin: bool,
 }
 
@@ -33,6 +34,7 @@ impl Options {
                 ("cold", ..) => options.cold = true,
                 ("critical", ..) => options.critical = true,
                 ("bare", ..) => options.bare = true,
+                ("adaptive", ..) => options.adaptive = true,
                 ("pin", ..) => options.pin = true,
                 (_, Some(times), _) => options.times = times,
                 (_, _, Some(seconds)) => options.seconds = seconds,

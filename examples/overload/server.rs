@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::{Router, routing::get};
 use seawall::http::PriorityConfig;
 use seawall::policy::OverloadConfig;
-use seawall::{BoxError, ServerConfig, ServerLayer};
+use seawall::{BoxError, BulkheadConfig, ServerConfig, ServerLayer};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -33,6 +33,9 @@ pub fn run(options: Options) -> Result<(), BoxError> {
     let mut config = ServerConfig::default();
     if options.bare {
         config = config.overload(OverloadConfig::default().enabled(false));
+    }
+    if options.adaptive {
+        config = config.bulkhead(BulkheadConfig::default().adaptive(true));
     }
     if options.critical {
         config = config.priority(PriorityConfig::default().critical(vec!["/checkout".into()]));

@@ -39,7 +39,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(outcome: &str, may_have_run: bool) -> Self {
-        let outcome = crate::text::truncated(&outcome, MAX_OUTCOME_LENGTH).to_owned();
+        let outcome = crate::text::truncated(outcome, MAX_OUTCOME_LENGTH).to_owned();
         Self { at: SystemTime::now(), status: None, outcome, may_have_run }
     }
 

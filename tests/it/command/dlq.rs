@@ -121,7 +121,7 @@ async fn redrive_sends_each_credential_only_to_its_origin() {
 async fn redrive_follows_the_rules_and_the_endpoints_of_its_policy() {
     let server = upstream(|_, _| status(500)).await;
     let db = store_with(&["http://orders/once", "http://orders/twice"]).await;
-    let file = scratch(&format!(
+    let file = scratch(format!(
         "[client.test]
          endpoints = ['{}']
          logical_name = 'orders'

@@ -101,7 +101,9 @@ impl Upstream {
     }
 
     fn queue_is_full(&mut self, now: Duration) -> bool {
-        while self.queue.pop_front_if(|start| *start <= now).is_some() {}
+        while self.queue.front().is_some_and(|start| *start <= now) {
+            self.queue.pop_front();
+        }
         let full = self.scenario.upstream.max_queue.is_some_and(|max| self.queue.len() >= max.0 as usize);
         full && self.next_start(now) > now
     }
