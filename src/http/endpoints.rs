@@ -110,6 +110,11 @@ impl Endpoints {
         name.eq_ignore_ascii_case(host).then_some(Addressed::ByLogicalName)
     }
 
+    /// Those that are listed now, the standby ones too.
+    pub(crate) fn addresses(&self) -> Vec<OriginUrl> {
+        self.state.lock().pool.replicas().iter().map(|replica| replica.address.clone()).collect()
+    }
+
     pub(crate) fn choose(&self, wanted: &Wanted<'_, OriginUrl>, now: Time) -> Option<Choice<OriginUrl>> {
         let mut state = self.state.lock();
         // One that hangs brings no result to be judged by.

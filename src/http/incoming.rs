@@ -64,15 +64,15 @@ impl Incoming {
         }
     }
 
-    /// The path that it came from after any redirects, if its client library says.
-    pub(super) fn final_path(&self) -> Option<&str> {
+    /// The URL that it came from after any redirects, if its client library says.
+    pub(super) fn final_url(&self) -> Option<&str> {
         match &self.response {
             #[cfg(not(feature = "reqwest"))]
             Form::Http(_) => None,
             #[cfg(feature = "reqwest")]
-            Form::Http(response) => response.extensions().get().map(|with_reqwest::FinalUrl(url)| url.path()),
+            Form::Http(response) => response.extensions().get().map(|with_reqwest::FinalUrl(url)| url.as_str()),
             #[cfg(feature = "reqwest")]
-            Form::Reqwest(response) => Some(response.url().path()),
+            Form::Reqwest(response) => Some(response.url().as_str()),
         }
     }
 

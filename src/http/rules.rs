@@ -20,6 +20,10 @@ use crate::throttling::{ThrottlingConfig, ThrottlingSettings};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
+/// In a request's extensions, says that it goes to endpoints which do not know each other's idempotency keys.
+#[derive(Clone, Copy)]
+struct LocalKeys;
+
 /// The strategy that gives a generic layer its knowledge of HTTP. The `for_http` constructors supply it.
 #[derive(Clone)]
 pub struct Http(Arc<ArcSwap<Rules>>);
@@ -118,12 +122,23 @@ impl Rules {
 
     /// Whether it may run again at another of the policy's endpoints, which may never have heard of its key.
     pub(crate) fn is_repeatable_anywhere<B>(&self, request: &Request<B>) -> bool {
-        let endpoints = self.endpoints.as_ref().filter(|endpoints| endpoints.addressed_by(request.uri()).is_some());
-        if endpoints.is_none_or(|endpoints| endpoints.share_keys()) {
+        if !self.has_local_keys(request) && request.extensions().get::<LocalKeys>().is_none() {
             return self.is_repeatable(request);
         }
         let listed = self.is_repeatable_path(Target::Uri(request.uri()));
         by_options_or(request, || request.method().is_idempotent() || listed)
+    }
+
+    /// Notes on `request` what these rules know of its endpoints, for the dead letter queue of another policy.
+    pub(crate) fn mark_local_keys<B>(&self, request: &mut Request<B>) {
+        if self.has_local_keys(request) {
+            request.extensions_mut().insert(LocalKeys);
+        }
+    }
+
+    fn has_local_keys<B>(&self, request: &Request<B>) -> bool {
+        let endpoints = self.endpoints.as_ref().filter(|endpoints| endpoints.addressed_by(request.uri()).is_some());
+        endpoints.is_some_and(|endpoints| !endpoints.share_keys())
     }
 
     #[inline]

@@ -84,12 +84,19 @@ impl Credential {
     ///
     /// reqwest 0.13 removes that header when a redirect leads to another origin, but puts it back if that origin then
     /// redirects to itself. With this policy the caller gets the second redirect as the response.
+    ///
+    /// It also stops where another origin redirects back to the URL that was requested. That request would lack the
+    /// token, and its 401 would pass for the answer to the first one.
     #[cfg(feature = "reqwest")]
     pub fn redirect_policy() -> reqwest::redirect::Policy {
         reqwest::redirect::Policy::custom(|attempt| {
             let origin = attempt.url().origin();
             let is_from_here = |url: Option<&reqwest::Url>| url.is_some_and(|url| url.origin() == origin);
             if is_from_here(attempt.previous().last()) && !is_from_here(attempt.previous().first()) {
+                return attempt.stop();
+            }
+            let has_left = attempt.previous().iter().any(|url| url.origin() != origin);
+            if has_left && attempt.previous().first().is_some_and(|first| is_same_resource(first, attempt.url())) {
                 return attempt.stop();
             }
             reqwest::redirect::Policy::default().redirect(attempt)
@@ -125,6 +132,11 @@ impl Credential {
     pub(crate) fn is_for(&self, origin: &Key) -> bool {
         self.origins.iter().any(|named| named.key() == origin)
     }
+}
+
+#[cfg(feature = "reqwest")]
+fn is_same_resource(one: &reqwest::Url, other: &reqwest::Url) -> bool {
+    one.origin() == other.origin() && one.path() == other.path() && one.query() == other.query()
 }
 
 /// A token that is read from a file or a command tends to end in a line break.

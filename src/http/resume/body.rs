@@ -82,7 +82,7 @@ impl Download {
         let asking = (original.client)(original.request_for_rest(representation, offset, *ends));
         let answer = tokio::time::timeout(ends.since(Time::now()), asking).await;
         let response = Incoming::from(answer.ok()?.ok()?);
-        if !representation.continues(offset, response.head(), response.final_path()) {
+        if !representation.continues(offset, response.head(), response.final_url()) {
             return None;
         }
         original.count.fetch_add(1, Ordering::Relaxed);

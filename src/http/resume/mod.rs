@@ -94,7 +94,7 @@ impl Download {
         if !response.is_streaming() {
             return;
         }
-        let Some(representation) = Representation::of(response.head(), response.final_path()) else { return };
+        let Some(representation) = Representation::of(response.head(), response.final_url()) else { return };
         let own_deadline = response.head().extensions.get().map_or(Time::NEVER, |&CallDeadline(at)| at);
         let ends = own_deadline.min(Time::now().plus(original.body_total));
         // The permit stays with the first body, since the request for the rest needs one of its own.

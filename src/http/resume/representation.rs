@@ -3,27 +3,29 @@
 use std::time::{Duration, SystemTime};
 
 use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, LAST_MODIFIED};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 
 use crate::http::{ResponseHead, is_fallback};
 
 /// A file can change twice in the second that its date names, and the server's clocks may disagree. So a date is a strong
 /// validator only if it is this much older than the response.
 const SETTLED_AFTER: Duration = Duration::from_secs(60);
+/// A tag of this length, with its quotes, holds a digest or a time and a size. A shorter one may be a mere version number.
+const UNIQUE_TAG_LENGTH: usize = 14;
 
 /// One version of a resource, in one encoding.
 pub(super) struct Representation {
     /// `ETag` or `Last-Modified`, and its value.
     validator: (HeaderName, HeaderValue),
     encoding: Option<HeaderValue>,
-    /// The path after redirects. A validator means nothing for another resource, and "latest" may come to mean one.
-    path: Option<String>,
+    /// The URL after redirects. A validator means nothing for another resource, and "latest" may come to mean one.
+    url: Option<String>,
     pub(super) length: u64,
 }
 
 impl Representation {
     /// `None` if `response` could not be resumed safely.
-    pub(super) fn of(response: ResponseHead<'_>, path: Option<&str>) -> Option<Self> {
+    pub(super) fn of(response: ResponseHead<'_>, url: Option<&str>) -> Option<Self> {
         let headers = response.headers;
         let refuses_ranges = headers.get(ACCEPT_RANGES).is_some_and(|ranges| ranges == "none");
         if response.status != StatusCode::OK || refuses_ranges || is_fallback(headers) {
@@ -32,7 +34,7 @@ impl Representation {
         Some(Self {
             validator: strong_validator(headers)?,
             encoding: headers.get(CONTENT_ENCODING).cloned(),
-            path: path.map(String::from),
+            url: url.map(String::from),
             // A client that decodes a body removes its length, and the offsets of decoded bytes mean nothing to the server.
             length: content_length(headers)?,
         })
@@ -43,7 +45,7 @@ impl Representation {
     }
 
     /// Whether `response` has this representation's bytes from `offset` on, to its end or short of it.
-    pub(super) fn continues(&self, offset: u64, response: ResponseHead<'_>, path: Option<&str>) -> bool {
+    pub(super) fn continues(&self, offset: u64, response: ResponseHead<'_>, url: Option<&str>) -> bool {
         let headers = response.headers;
         let (name, value) = &self.validator;
         let Some(length) = content_length(headers).filter(|length| (1..=self.length - offset).contains(length)) else {
@@ -55,8 +57,20 @@ impl Representation {
             // A server that ignores `If-Range` would send part of a newer version.
             && headers.get(name) == Some(value)
             && headers.get(CONTENT_ENCODING) == self.encoding.as_ref()
-            && path == self.path.as_deref()
+            && self.is_at(url)
     }
+
+    /// Replicas differ in their host and signed URLs in their query, so that is allowed if the tag leaves no doubt.
+    fn is_at(&self, url: Option<&str>) -> bool {
+        let (name, value) = &self.validator;
+        let is_unique = name == ETAG && value.len() >= UNIQUE_TAG_LENGTH;
+        let has_same_path = || path_of(url).is_some_and(|path| Some(path) == path_of(self.url.as_deref()));
+        url == self.url.as_deref() || (is_unique && has_same_path())
+    }
+}
+
+fn path_of(url: Option<&str>) -> Option<String> {
+    Some(url?.parse::<Uri>().ok()?.path().to_owned())
 }
 
 fn strong_validator(headers: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {

@@ -4,6 +4,7 @@ use http::Request;
 
 use super::ClientLayer;
 use crate::dead_letter::{Enqueue, Withdraw};
+use crate::http::Target;
 use crate::policy::config::NO_STORE;
 use crate::{BoxError, StoreError, StoreErrorKind};
 
@@ -26,10 +27,13 @@ impl ClientLayer {
     /// It needs a store, and works for any method and whether or not `dead_letter.enabled` is set. The request is stored
     /// without its credentials. One that is not [repeatable](crate::http#what-a-result-means) is parked after a failure
     /// in which it may have run. Convert a request of reqwest's with `http::Request::try_from`.
-    pub fn enqueue<B>(&self, request: Request<B>) -> Enqueue
+    pub fn enqueue<B>(&self, mut request: Request<B>) -> Enqueue
     where
         B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
+        if let Some(rule) = self.router.linked.first_match(request.method(), Target::Uri(request.uri())) {
+            rule.rules(self.policy.http.load()).mark_local_keys(&mut request);
+        }
         match &self.policy.dead_letter {
             Some(dead_letter) => dead_letter.enqueue(request),
             None => Enqueue::failed(no_store()),

@@ -43,6 +43,7 @@ impl ClientLayer {
         }
         // The builder has no getter, and prints this field only if it is not the default.
         let has_own_policy = || format!("{builder:?}").contains("redirect_policy");
-        (!rules.hooks.credentials.is_empty() && !has_own_policy()).then(Credential::redirect_policy)
+        let has_credential = !rules.hooks.credentials.is_empty() || self.router.linked.have_credential();
+        (has_credential && !has_own_policy()).then(Credential::redirect_policy)
     }
 }

@@ -82,6 +82,12 @@ impl LinkedRules {
         Some(Arc::clone(rule))
     }
 
+    /// Whether a policy that a rule names has a credential.
+    #[cfg(feature = "reqwest")]
+    pub(super) fn have_credential(&self) -> bool {
+        self.list.load().iter().any(|rule| !rule.policy.http.rules().hooks.credentials.is_empty())
+    }
+
     pub(super) fn snapshot(&self) -> Vec<RuleSnapshot> {
         let snapshot = |rule: &Arc<LinkedRule>| RuleSnapshot {
             policy: rule.name.clone(),
@@ -110,7 +116,9 @@ impl LinkedRule {
 fn merge(used: &Rules, entered: &Rules) -> Rules {
     let mut rules = used.clone();
     rules.hooks.inherit(&entered.hooks);
-    rules.retry.follows_redirects = entered.retry.follows_redirects.or(used.retry.follows_redirects);
+    // The client was built for the policy that the call entered, so only that one can say that redirects are off.
+    let used_follows = used.retry.follows_redirects.filter(|follows| *follows);
+    rules.retry.follows_redirects = entered.retry.follows_redirects.or(used_follows);
     if entered.dead_letter.base.enabled {
         rules.dead_letter = entered.dead_letter.clone();
     }

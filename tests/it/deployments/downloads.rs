@@ -144,6 +144,21 @@ async fn bytes_are_never_mixed() {
     .await;
 }
 
+#[tokio::test]
+async fn after_a_redirect_to_another_url_only_a_long_tag_proves_the_same_file() {
+    const DIGEST: (&str, &str) = ("etag", "\"9e107d9d372bb6826bd81d3542a419d6\"");
+    for (prefix, tag, is_resumed) in [("/get?id=", TAG, false), ("/get?signature=", DIGEST, true), ("/", DIGEST, false)]
+    {
+        let server = upstream(move |before, seen| match &*seen.path {
+            "/latest" => answer(302, &[("location", &format!("{prefix}{before}"))], ""),
+            _ => part(offset(seen), PIECE, Then::Break, &[tag]),
+        });
+        let client = client_layer("retry.resume = true").reqwest(bare_reqwest()).unwrap();
+        let response = client.get(format!("{}/latest", server.await.url)).send().await.unwrap();
+        assert!(response.text().await.ok() == is_resumed.then(file), "{prefix}");
+    }
+}
+
 /// That is how a body looks which the client decodes.
 #[tokio::test]
 async fn a_body_with_no_length_is_not_resumed() {

@@ -117,6 +117,48 @@ async fn a_dead_letter_is_not_repeatable_if_its_key_means_nothing_to_the_other_r
     }
 }
 
+#[tokio::test]
+async fn that_holds_for_the_replicas_of_a_policy_that_a_rule_names() {
+    for share_keys in [false, true] {
+        let server = upstream(|_, _| status(500)).await;
+        let db = crate::store::Db::sqlite();
+        let policies = policies(&format!(
+            "store.url = '{}'
+             client.test = {{ dead_letter = {{}}, rule = [{{ use = 'orders' }}] }}
+             [client.orders]
+             {}endpoints_share_keys = {share_keys}
+             retry.max_attempts = 1",
+            db.url,
+            pair(&server.url, "http://127.0.0.1:1"),
+        ));
+        let client = HYPER.with(policies.client("test").unwrap());
+        let post = || with_header(request(Method::POST, "http://orders/", "an order"), "idempotency-key", "17");
+        client.send(post()).await.unwrap();
+        client.layer.enqueue(post()).await.unwrap();
+        assert_eq!(Vec::from_iter(db.letters().await.iter().map(|letter| letter.is_repeatable())), [share_keys; 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_does_not_go_to_an_endpoint_that_has_left_the_list() {
+    // After a 500 the POST may have run, and after a 429 it has not.
+    for (first_status, moved) in [(500, 0), (429, 1)] {
+        let layer = client_layer("logical_name = 'orders'");
+        let successor = upstream(|_, _| status(200)).await;
+        let (discovery, list) = (layer.clone(), [successor.url.clone()]);
+        let leaving = upstream(move |_, _| {
+            discovery.set_endpoints(&list).unwrap();
+            status(first_status)
+        });
+        let leaving = leaving.await;
+        layer.set_endpoints([&leaving.url]).unwrap();
+
+        let post = with_header(request(Method::POST, "http://orders/", "an order"), "idempotency-key", "17");
+        assert_eq!(HYPER.with(layer).send(post).await.is_ok(), moved == 1);
+        assert_eq!((leaving.seen.len(), successor.seen.len()), (1, moved));
+    }
+}
+
 #[test]
 fn a_wrong_endpoint_is_named() {
     for (line, parts) in [

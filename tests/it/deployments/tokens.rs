@@ -225,6 +225,40 @@ async fn no_redirect_takes_a_token_to_another_origin() {
 }
 
 #[tokio::test]
+async fn nor_does_one_under_a_policy_that_a_rule_names() {
+    let token = async || Ok::<_, BoxError>("secret".to_owned());
+    let (named, other) = redirecting().await;
+    let client = |credential| {
+        let policies = policies("client.a.rule = [{ use = 'b' }]\nclient.b.retry.follows_redirects = false");
+        _ = policies.client("b").unwrap().credential(credential);
+        policies.client("a").unwrap().reqwest(bare_reqwest()).unwrap()
+    };
+    let key = Credential::header("x-api-key", [&named.url], token).unwrap();
+    assert_mentions(client(key).get(&named.url).send().await.unwrap_err(), &["retry.follows_redirects"]);
+    client(Credential::bearer([&named.url], token).unwrap()).get(&named.url).send().await.unwrap();
+    assert_eq!((has_credential(&named), has_credential(&other)), (true, false));
+}
+
+#[tokio::test]
+async fn a_post_that_another_origin_redirects_back_is_not_sent_again() {
+    let home = Arc::new(std::sync::OnceLock::<String>::new());
+    let back = Arc::clone(&home);
+    let detour = upstream(move |_, _| answer(302, &[("location", back.get().unwrap())], "")).await.url;
+    let api = upstream(
+        move |_, seen| {
+            if seen.body == "an order" { answer(303, &[("location", &detour)], "") } else { status(401) }
+        },
+    );
+    let api = api.await;
+    home.set(api.url.clone()).unwrap();
+
+    let bearer = Credential::bearer([&api.url], async || Ok::<_, BoxError>("1".to_owned())).unwrap();
+    let client = ClientLayer::default().credential(bearer).reqwest(bare_reqwest()).unwrap();
+    assert_eq!(client.post(&api.url).body("an order").send().await.unwrap().status(), 302);
+    assert_eq!(api.bodies(), ["an order"]);
+}
+
+#[tokio::test]
 async fn a_redrive_gets_a_new_token() {
     let api = Api::start().await;
     let db = crate::store::Db::sqlite();

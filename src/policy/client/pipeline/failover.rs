@@ -74,24 +74,33 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     ) -> Result<Box<InFlight>, Error> {
         match self.best_endpoint(failover, request.headers().iter(), now) {
             Some(choice) => Ok(failover.send_to(choice, request, now)),
-            None => Err(self.policy.reporter.refuse(Error::refusal(ErrorKind::NoEndpoint, "endpoints", None))),
+            None => Err(self.no_endpoint()),
         }
+    }
+
+    fn no_endpoint(&self) -> Error {
+        self.policy.reporter.refuse(Error::refusal(ErrorKind::NoEndpoint, "endpoints", None))
     }
 
     /// Sends a retry to the best endpoint, or if it `stays`, to the one that it was at.
     pub(super) fn send_retry_to_endpoint(
         &self,
-        outgoing: &mut Outgoing<'a>,
+        progress: &mut Progress<'a>,
         request: &mut Request<Body>,
         stays: bool,
-        now: Time,
     ) -> Result<(), Error> {
+        let now = progress.clock.now;
+        let outgoing = &mut progress.outgoing;
         let Some(failover) = outgoing.failover else { return Ok(()) };
         let current = outgoing.endpoint.as_ref().map(|in_flight| in_flight.endpoint().clone());
         let last = current.or_else(|| failover.tried.lock().last().cloned());
         outgoing.endpoint = Some(match last.filter(|_| stays) {
-            Some(address) => failover.send_to(Choice { address, is_probe: false, is_promising: false }, request, now),
-            None => self.send_to_best_endpoint(failover, request, now)?,
+            Some(address) if failover.endpoints.addresses().contains(&address) => {
+                failover.send_to(Choice { address, is_probe: false, is_promising: false }, request, now)
+            }
+            // It has been taken off the list, and its address may be another service's by now.
+            Some(_) if !outgoing.may_move(progress.history.any_may_have_run()) => return Err(self.no_endpoint()),
+            _ => self.send_to_best_endpoint(failover, request, now)?,
         });
         self.follow(outgoing, request)
     }
@@ -136,18 +145,20 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     ) -> Option<Choice<OriginUrl>> {
         let headers: smallvec::SmallVec<[_; 8]> = headers.into_iter().collect();
         let tried = failover.tried.lock().clone();
-        let mut unavailable = Vec::new();
-        let mut best_of_all = None;
-        loop {
-            let wanted =
-                Wanted { tried: &tried, unavailable: &unavailable, is_repeatable: failover.is_repeatable_anywhere };
-            let Some(choice) = failover.endpoints.choose(&wanted, now) else { return best_of_all };
-            if self.would_admit(failover, choice.address.key(), &headers, now) {
-                return Some(choice);
-            }
-            unavailable.push(choice.address.clone());
-            best_of_all.get_or_insert(Choice { is_promising: false, ..choice });
+        let choose = |unavailable: &[OriginUrl]| {
+            let wanted = Wanted { tried: &tried, unavailable, is_repeatable: failover.is_repeatable_anywhere };
+            failover.endpoints.choose(&wanted, now)
+        };
+        let would_admit = |address: &OriginUrl| self.would_admit(failover, address.key(), &headers, now);
+        let best_of_all = choose(&[])?;
+        if would_admit(&best_of_all.address) {
+            return Some(best_of_all);
         }
+        // Each is asked once, since there may be a thousand that all refuse.
+        let (available, unavailable): (Vec<_>, Vec<_>) =
+            failover.endpoints.addresses().into_iter().partition(would_admit);
+        let best_available = if available.is_empty() { None } else { choose(&unavailable) };
+        best_available.or(Some(Choice { is_promising: false, ..best_of_all }))
     }
 
     fn would_admit(

@@ -162,7 +162,8 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     }
 
     /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
-    async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, request: Request<Body>) -> Classified {
+    async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, mut request: Request<Body>) -> Classified {
+        self.rules.mark_local_keys(&mut request);
         let now = Time::now();
         let deadline = deadline::current().limited(self.rules.total_limit(&request), now);
         let mut ended = Classified::not_sent();

@@ -165,7 +165,7 @@ impl<'a, T: Transport> ClientCall<'a, T> {
         stays: bool,
     ) -> Result<Request<Body>, Error> {
         first_poll().await;
-        self.send_retry_to_endpoint(&mut progress.outgoing, &mut request, stays, progress.clock.now)?;
+        self.send_retry_to_endpoint(progress, &mut request, stays)?;
         let history = &progress.history;
         let hook = match self.rules.hooks.prepare_retry(request, history.attempt(), history.last_status()) {
             Prepared::Now(request) => return Ok(request),
