@@ -190,7 +190,10 @@ impl Verdict {
         self.wait
     }
 
-    /// The status code of the response, if there was one and the classifier has told it. The HTTP classifier does.
+    /// The status code of the response, if there was one and the classifier has told it.
+    ///
+    /// The HTTP classifier adds it last, so that a `classify_with` hook can still compare the verdict that it is shown
+    /// with `Verdict::success()`. In that hook, read `Outcome::status`.
     pub const fn status(&self) -> Option<u16> {
         self.status
     }

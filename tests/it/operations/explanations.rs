@@ -267,11 +267,11 @@ async fn a_route_with_no_breaker_still_says_how_it_is_failing() {
 #[tokio::test(start_paused = true)]
 async fn a_verdict_has_the_status_and_one_of_your_own_can_name_it() {
     let log = capture_log("warn");
-    let layer = client_layer("").classify_with(|outcome| {
-        assert_eq!(outcome.verdict().status(), Some(200));
-        outcome.verdict()
-    });
-    get(&layer, "http://api/200").await.unwrap();
+    let answer = seawall::Fallback::response(Response::new("later"));
+    let fallback = answer.when(|failed| failed.verdict().status() == Some(502));
+    let layer = client_layer("").fallback(fallback);
+    assert_eq!(get(&layer, "http://api/502").await.unwrap().status(), 200);
+    assert_eq!(get(&layer, "http://api/500").await.unwrap().status(), 500);
 
     let classify = |_: &Result<u16, Error>| seawall::Verdict::transient().with_status(451);
     let retry = seawall::RetryLayer::new(seawall::RetryConfig::default(), classify).unwrap();

@@ -10,7 +10,7 @@ async fn a_mistake_is_pointed_at() {
     let cases: &[(&str, &[&str])] = &[
         ("[client.a.retry]\nmax_atempts = 2", &["client.a.retry.max_atempts", r#"did you mean "max_attempts""#]),
         ("[client.a]\nfailure_rate = '5%'", &["client.a.failure_rate", "belongs at breaker.failure_rate"]),
-        ("[client.a]\ndead_letter.redrive.enabled = false", &["redrive.enabled", "unknown key"]),
+        ("[client.a]\ndead_letter.redrive.enabled = false", &["redrive.enabled", "unknown setting"]),
         ("[client.a]\n[client.a.braker]", &[r#"did you mean "breaker""#]),
         ("[clients.a]", &[r#"did you mean "client""#]),
         ("[client.a]\n[client.retry]", &["name is missing"]),
