@@ -274,7 +274,8 @@ async fn a_verdict_has_the_status_and_one_of_your_own_can_name_it() {
     assert_eq!(get(&layer, "http://api/500").await.unwrap().status(), 500);
 
     let classify = |_: &Result<u16, Error>| seawall::Verdict::transient().with_status(451);
-    let retry = seawall::RetryLayer::new(seawall::RetryConfig::default(), classify).unwrap();
+    // Layers with no name share one allowance of log lines with those of the other tests.
+    let retry = seawall::RetryLayer::new(seawall::RetryConfig::default(), classify).unwrap().named("own");
     retry.layer(service_fn(async |()| Ok::<u16, Infallible>(451))).oneshot(()).await.unwrap();
     assert_mentions(log.text(), &["gave up after status 451"]);
 }
