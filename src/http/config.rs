@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderName, Method};
 
 use super::server::{Caller, CallerWord};
-use crate::settings::codec::{Codec, Count, Flag, ListOf, Size, Text, TimeLimit, Word};
+use crate::settings::codec::{CheckedText, Codec, Count, Flag, ListOf, Size, TimeLimit, Word};
 use crate::settings::{ConfigError, Value, choice, schema, section};
 use crate::{
     BreakerConfig, BulkheadConfig, ChaosConfig, DeadLetterConfig, RateLimitConfig, RetryAfterConfig, RetryConfig,
@@ -249,23 +249,11 @@ impl Codec<Method> for MethodName {
 
 pub(crate) struct PathPattern;
 
-impl Codec<String> for PathPattern {
-    fn parse(value: &Value) -> Result<String, ConfigError> {
-        Text::parse(value)
-    }
-
-    fn print(path: &String) -> Value {
-        Text::print(path)
-    }
-
-    fn schema() -> Value {
-        Text::schema()
-    }
-
-    fn check(path: &String) -> Result<(), ConfigError> {
+impl CheckedText for PathPattern {
+    fn check_text(path: &str) -> Result<(), ConfigError> {
         if path.starts_with('/') && !path.strip_suffix('*').unwrap_or(path).contains(['*', '?']) {
             return Ok(());
         }
-        Err(Self::print(path).unexpected(r#"a path such as "/search", or a prefix such as "/shop.Catalog/*""#))
+        Err(Value::from(path).unexpected(r#"a path such as "/search", or a prefix such as "/shop.Catalog/*""#))
     }
 }

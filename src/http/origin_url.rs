@@ -8,8 +8,7 @@ use http::{HeaderValue, Request, Uri};
 
 use super::key::Key;
 use crate::ConfigError;
-use crate::settings::Value;
-use crate::settings::codec::{Codec, Text};
+use crate::settings::codec::CheckedText;
 
 #[derive(Clone)]
 pub(crate) struct OriginUrl(Arc<Parts>);
@@ -35,9 +34,9 @@ impl OriginUrl {
             return Err(wrong("this has a user or a password; give those with each request"));
         }
         let uri: Uri = text.trim().parse().map_err(|_| wrong(&format!("{text:?} is not a URL")))?;
-        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
-            return Err(wrong(&format!("{text:?} does not begin with http:// or https://")));
-        };
+        let has_no_scheme = || wrong(&format!("{text:?} does not begin with http:// or https://"));
+        let scheme = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https")).ok_or_else(has_no_scheme)?;
+        let authority = uri.authority().ok_or_else(has_no_scheme)?;
         if authority.host().is_empty() || (authority.port().is_none() && authority.as_str() != authority.host()) {
             return Err(wrong(&format!("the host or port of {text:?} is not valid")));
         }
@@ -78,20 +77,8 @@ impl OriginUrl {
 /// An origin in the settings.
 pub(crate) struct OriginText;
 
-impl Codec<String> for OriginText {
-    fn parse(value: &Value) -> Result<String, ConfigError> {
-        Text::parse(value)
-    }
-
-    fn print(origin: &String) -> Value {
-        Text::print(origin)
-    }
-
-    fn schema() -> Value {
-        Text::schema()
-    }
-
-    fn check(origin: &String) -> Result<(), ConfigError> {
+impl CheckedText for OriginText {
+    fn check_text(origin: &str) -> Result<(), ConfigError> {
         OriginUrl::parse(origin).map(drop)
     }
 }
@@ -99,20 +86,8 @@ impl Codec<String> for OriginText {
 /// A host's name in the settings, with no scheme or port.
 pub(crate) struct HostText;
 
-impl Codec<String> for HostText {
-    fn parse(value: &Value) -> Result<String, ConfigError> {
-        Text::parse(value)
-    }
-
-    fn print(host: &String) -> Value {
-        Text::print(host)
-    }
-
-    fn schema() -> Value {
-        Text::schema()
-    }
-
-    fn check(host: &String) -> Result<(), ConfigError> {
+impl CheckedText for HostText {
+    fn check_text(host: &str) -> Result<(), ConfigError> {
         if host.parse().is_ok_and(|authority: Authority| authority.host() == host) {
             return Ok(());
         }

@@ -11,10 +11,13 @@ use http::{Method, Uri};
 use seawall::policy::{FleetConfig, StoreConfig};
 use seawall::{ClientConfig, ServerConfig, Settings};
 use serde::{Deserialize, Serialize};
-use toml::Table;
+use toml::{Table, Value};
 
 use crate::advice;
 use crate::text::{plain, print, print_json};
+
+/// The keys of a client policy that describe its replicas.
+pub const ENDPOINT_KEYS: [&str; 4] = ["endpoints", "standby", "logical_name", "endpoints_share_keys"];
 
 #[derive(clap::Args)]
 pub struct InitArgs {
@@ -100,4 +103,11 @@ fn whole_url(text: &str) -> Result<Uri> {
 /// `Settings` only reads. It is `Policies` that would connect to a store or a fleet.
 pub fn load(path: &Path) -> Result<Settings> {
     Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(Settings::load(path))?)
+}
+
+/// Takes `retry.resume` out of `policy`, for a client that reads no response's body and has no client to resume with.
+pub fn remove_resume(policy: &mut Table) {
+    if let Some(retry) = policy.get_mut("retry").and_then(Value::as_table_mut) {
+        retry.remove("resume");
+    }
 }

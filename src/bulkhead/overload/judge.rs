@@ -36,13 +36,14 @@ impl Overload {
         }
         let has_waste = self.has_waste.load(Ordering::Relaxed);
         let profile = &route.profile;
-        if !(has_waste || profile.is_congested()) || !profile.is_slow(took) {
+        let is_congested = profile.is_congested();
+        if !(has_waste || is_congested) || !profile.is_slow(took) {
             return;
         }
         if has_waste {
             self.change(now, Gate::served_late);
         }
-        if is_limited || !profile.is_congested() {
+        if is_limited || !is_congested {
             return;
         }
         // Waste is no mark to wait for in a surge: work may go on for callers who have left, and a server with no CPU

@@ -6,7 +6,7 @@ use http::{HeaderName, Method, Request};
 
 use crate::http::config::{Header, PathPattern};
 use crate::http::{RequestHead, Rules, grpc};
-use crate::settings::codec::{Codec, ListOf, Text, Words};
+use crate::settings::codec::{CheckedText, ListOf, Words};
 use crate::settings::{ConfigError, Value, section};
 use crate::{Priority, digest};
 
@@ -122,27 +122,15 @@ fn whole_path<B>(request: &Request<B>) -> &str {
 
 struct RoutePattern;
 
-impl Codec<String> for RoutePattern {
-    fn parse(value: &Value) -> Result<String, ConfigError> {
-        Text::parse(value)
-    }
-
-    fn print(route: &String) -> Value {
-        Text::print(route)
-    }
-
-    fn schema() -> Value {
-        Text::schema()
-    }
-
-    fn check(route: &String) -> Result<(), ConfigError> {
+impl CheckedText for RoutePattern {
+    fn check_text(route: &str) -> Result<(), ConfigError> {
         let (method, path) = split_route(route);
         let is_method = |name: &str| name.parse::<Method>().is_ok() && name == name.to_ascii_uppercase();
         // axum writes a wildcard as `{*rest}`.
-        let is_path = !path.contains(' ') && PathPattern::check(&path.replace("{*", "{")).is_ok();
+        let is_path = !path.contains(' ') && PathPattern::check_text(&path.replace("{*", "{")).is_ok();
         if is_path && method.is_none_or(is_method) {
             return Ok(());
         }
-        Err(Self::print(route).unexpected(r#"a route such as "POST /checkout", "/orders/{id}" or "/reports/*""#))
+        Err(Value::from(route).unexpected(r#"a route such as "POST /checkout", "/orders/{id}" or "/reports/*""#))
     }
 }

@@ -1,6 +1,5 @@
 //! Giving a client policy the client that it resumes downloads with.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 
 use http::{Request, Response};
@@ -10,6 +9,7 @@ use tower_service::Service;
 use super::ClientLayer;
 use super::router::Router;
 use crate::http::ResumeClient;
+use crate::middleware::dispatch::Dispatch;
 use crate::{Body, BoxError};
 
 impl ClientLayer {
@@ -38,11 +38,9 @@ impl ClientLayer {
     {
         let client = self.layer(client);
         let resume_client: ResumeClient = Arc::new(move |request: Request<Body>| {
-            let mut client = client.clone();
-            Box::pin(async move {
-                poll_fn(|cx| Service::<Request<Body>>::poll_ready(&mut client, cx)).await?;
-                client.call(request).await
-            })
+            let client = client.clone();
+            // The call and its time limit start at the first poll.
+            Box::pin(async move { Dispatch::owned(client, request).await })
         });
         let router = Router { resume_client: Some(resume_client), ..Router::clone(&self.router) };
         Self { router: Arc::new(router), ..self }

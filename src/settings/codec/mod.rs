@@ -189,6 +189,29 @@ impl Codec<String> for Text {
     }
 }
 
+/// A codec for [`Text`] that must also pass a check.
+pub(crate) trait CheckedText {
+    fn check_text(text: &str) -> Result<(), ConfigError>;
+}
+
+impl<C: CheckedText> Codec<String> for C {
+    fn parse(value: &Value) -> Result<String, ConfigError> {
+        Text::parse(value)
+    }
+
+    fn print(text: &String) -> Value {
+        Text::print(text)
+    }
+
+    fn schema() -> Value {
+        Text::schema()
+    }
+
+    fn check(text: &String) -> Result<(), ConfigError> {
+        C::check_text(text)
+    }
+}
+
 /// An enum declared with [`choice!`](super::choice).
 pub(crate) trait Words: Copy + PartialEq + 'static {
     const WORDS: &[(&str, Self)];

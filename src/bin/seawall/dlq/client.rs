@@ -16,9 +16,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::sender::{self, Sender};
-
-/// A policy that a rule names keeps these of the queue's own, unless it has endpoints itself.
-const ENDPOINT_KEYS: [&str; 4] = ["endpoints", "standby", "logical_name", "endpoints_share_keys"];
+use crate::settings::{ENDPOINT_KEYS, remove_resume};
 
 #[derive(Clone)]
 pub struct QueueClient {
@@ -94,10 +92,8 @@ pub fn policy_table(settings: &Settings, name: &str) -> Result<Table> {
 
 fn config_for_sending(mut policy: Table, queue_policy: &Table) -> Result<ClientConfig> {
     policy.retain(|section, _| !["chaos", "dead_letter", "rule"].contains(&section));
-    // Nobody reads the body of the response.
-    if let Some(retry) = policy.get_mut("retry").and_then(Value::as_table_mut) {
-        retry.remove("resume");
-    }
+    remove_resume(&mut policy);
+    // A policy that a rule names keeps the queue's endpoints, unless it has its own.
     if !policy.contains_key("endpoints") {
         let endpoints = queue_policy.iter().filter(|(key, _)| ENDPOINT_KEYS.contains(&key.as_str()));
         policy.extend(endpoints.map(|(key, value)| (key.clone(), value.clone())));

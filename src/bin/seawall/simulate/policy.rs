@@ -7,11 +7,10 @@ use seawall::Settings;
 use toml::{Table, Value};
 
 use super::scenario::Side;
+use crate::settings::{ENDPOINT_KEYS, remove_resume};
 
 /// Sections that keep state outside the process. A simulation must leave that alone.
 const STORED: [&str; 2] = ["dead_letter", "idempotency"];
-/// A scenario has one upstream and one kind of request, so these have nothing to choose between.
-const ROUTING: [&str; 5] = ["rule", "endpoints", "standby", "logical_name", "endpoints_share_keys"];
 
 /// The options that choose a policy.
 #[derive(clap::Args)]
@@ -48,11 +47,10 @@ impl PolicyArgs {
 
         let mut written = Table::try_from(&settings)?.remove(side.key()).map_or(Ok(Table::new()), Value::try_into)?;
         for policy in written.iter_mut().filter_map(|(_, policy)| policy.as_table_mut()) {
-            policy.retain(|section, _| !STORED.contains(&section) && !ROUTING.contains(&section));
-            // Its responses have no body to resume.
-            if let Some(retry) = policy.get_mut("retry").and_then(Value::as_table_mut) {
-                retry.remove("resume");
-            }
+            policy.retain(|section, _| !STORED.contains(&section));
+            // A scenario has one upstream and one kind of request, so these have nothing to choose between.
+            policy.retain(|key, _| key != "rule" && !ENDPOINT_KEYS.contains(&key));
+            remove_resume(policy);
         }
         Ok(Policy { side, name: name.to_owned(), written })
     }
