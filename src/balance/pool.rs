@@ -15,6 +15,8 @@ const LEAST_PROBE_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(crate) struct Pool<A> {
     replicas: Vec<Replica<A>>,
+    /// The requests in flight to addresses that have left the list. One that comes back takes its count with it.
+    unlisted: Vec<(A, u32)>,
     /// The requests sent so far. Probes are spaced by it.
     calls: u64,
 }
@@ -57,7 +59,7 @@ struct Rank {
 
 impl<A: Clone + PartialEq> Pool<A> {
     pub(crate) fn new() -> Self {
-        Self { replicas: Vec::new(), calls: 0 }
+        Self { replicas: Vec::new(), unlisted: Vec::new(), calls: 0 }
     }
 
     pub(crate) fn replicas(&self) -> &[Replica<A>] {
@@ -76,6 +78,7 @@ impl<A: Clone + PartialEq> Pool<A> {
                 Some(index) => before.swap_remove(index),
                 None => {
                     let mut replica = Replica::new(address.clone(), now);
+                    replica.in_flight = self.take_unlisted(address);
                     if !is_first_list {
                         replica.ramp_up(Duration::MAX, now);
                     }
@@ -84,6 +87,9 @@ impl<A: Clone + PartialEq> Pool<A> {
             };
             replica.is_standby = !active.contains(address);
             self.replicas.push(replica);
+        }
+        for replica in before {
+            self.keep_unlisted(replica.address, replica.in_flight);
         }
     }
 
@@ -124,14 +130,23 @@ impl<A: Clone + PartialEq> Pool<A> {
     /// Notes that a request is on its way to the replica of `choice`.
     pub(crate) fn start(&mut self, choice: &Choice<A>, now: Time) {
         self.calls += 1;
-        if let Some(index) = self.position(&choice.address) {
-            self.replicas[index].start(choice.is_probe, self.calls, now);
+        match self.position(&choice.address) {
+            Some(index) => self.replicas[index].start(choice.is_probe, self.calls, now),
+            // The list has changed since the choice.
+            None => {
+                let in_flight = self.take_unlisted(&choice.address);
+                self.keep_unlisted(choice.address.clone(), in_flight + 1);
+            }
         }
     }
 
     /// Notes how that request ended.
     pub(crate) fn finish(&mut self, choice: &Choice<A>, answer: Answer, now: Time) -> Option<Change<A>> {
-        let index = self.position(&choice.address)?;
+        let Some(index) = self.position(&choice.address) else {
+            let in_flight = self.take_unlisted(&choice.address);
+            self.keep_unlisted(choice.address.clone(), in_flight.saturating_sub(1));
+            return None;
+        };
         let quickest = self.quickest(self.replicas[index].is_standby).and_then(Latency::usual);
         let replica = &mut self.replicas[index];
         replica.finish(answer, now);
@@ -179,6 +194,17 @@ impl<A: Clone + PartialEq> Pool<A> {
 
     fn position(&self, address: &A) -> Option<usize> {
         self.replicas.iter().position(|replica| replica.address == *address)
+    }
+
+    fn take_unlisted(&mut self, address: &A) -> u32 {
+        let index = self.unlisted.iter().position(|(unlisted, _)| unlisted == address);
+        index.map_or(0, |index| self.unlisted.swap_remove(index).1)
+    }
+
+    fn keep_unlisted(&mut self, address: A, in_flight: u32) {
+        if in_flight > 0 {
+            self.unlisted.push((address, in_flight));
+        }
     }
 
     /// A standby is compared only with other standbys, since it is probably further away and has little load.

@@ -183,7 +183,6 @@ impl<A> Replica<A> {
 
     pub(super) fn finish(&mut self, answer: Answer, now: Time) {
         self.update_silence(now);
-        // It may have left the list and come back while the request ran.
         self.in_flight = self.in_flight.saturating_sub(1);
         match answer {
             Answer::None => return,
