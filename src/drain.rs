@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::event::{EventKind, Reporter};
 use crate::middleware::macros::opaque_debug;
+use crate::sync::Mutex;
 
 /// Stops a process cleanly, in two steps that fit around axum's `with_graceful_shutdown`.
 ///
@@ -29,9 +30,16 @@ use crate::middleware::macros::opaque_debug;
 ///
 /// It covers everything that uses one store. Clones share everything.
 #[derive(Clone)]
-pub struct Drain(Arc<watch::Sender<State>>);
+pub struct Drain(Arc<Shared>);
 
 opaque_debug!(Drain);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    /// Notified after draining has begun, and after the last piece of work has ended.
+    changed: Notify,
+}
 
 #[derive(Default)]
 struct State {
@@ -73,18 +81,19 @@ impl DrainReport {
 
 impl Drain {
     pub(crate) fn new() -> Self {
-        Self(Arc::new(watch::Sender::new(State::default())))
+        Self(Arc::default())
     }
 
     /// The first step, for the signal to stop: [`is_ready`](Self::is_ready) turns false, and redrives take no more
     /// records. Requests are still served. It cannot be undone.
     pub fn begin(&self) {
-        self.0.send_modify(|state| state.has_begun = true);
+        self.0.state.lock().has_begun = true;
+        self.0.changed.notify_waiters();
     }
 
     /// What a readiness check should answer: true until draining begins.
     pub fn is_ready(&self) -> bool {
-        !self.0.borrow().has_begun
+        !self.0.state.lock().has_begun
     }
 
     /// The second step, for when the server has stopped: waits up to `limit` for the work under way. It begins draining
@@ -94,13 +103,12 @@ impl Drain {
     /// [event](EventKind::DrainOverrun).
     pub async fn finish(&self, limit: Duration) -> DrainReport {
         self.begin();
-        let mut changes = self.0.subscribe();
-        let is_idle = async { changes.wait_for(|state| state.work.is_empty()).await.is_ok() };
+        let is_idle = self.wait_until(|state| state.work.is_empty());
         if tokio::time::timeout(limit, is_idle).await.is_ok() {
             return DrainReport::default();
         }
         // Copied out, because a listener may use this drain.
-        let unfinished: Vec<_> = self.0.borrow().work.values().cloned().collect();
+        let unfinished: Vec<_> = self.0.state.lock().work.values().cloned().collect();
         let mut report = DrainReport::default();
         for (work, reporter) in unfinished {
             let (count, work) = match work {
@@ -117,19 +125,26 @@ impl Drain {
     /// Waits until draining begins.
     #[cfg(all(feature = "axum", feature = "config"))]
     pub(crate) async fn begun(&self) {
-        // It fails only once the sender is gone, and `self` is the sender.
-        _ = self.0.subscribe().wait_for(|state| state.has_begun).await;
+        self.wait_until(|state| state.has_begun).await;
+    }
+
+    async fn wait_until(&self, condition: fn(&State) -> bool) {
+        loop {
+            // Made before the check, so that it hears of any change after it.
+            let changed = self.0.changed.notified();
+            if condition(&self.0.state.lock()) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     /// Makes [`finish`](Self::finish) wait until the guard is dropped. Take it before the work's task is spawned.
     pub(crate) fn track(&self, work: Work, reporter: &Reporter) -> WorkGuard {
-        let mut number = 0;
-        self.0.send_if_modified(|state| {
-            state.started += 1;
-            number = state.started;
-            state.work.insert(number, (work, reporter.clone()));
-            false
-        });
+        let mut state = self.0.state.lock();
+        state.started += 1;
+        let number = state.started;
+        state.work.insert(number, (work, reporter.clone()));
         WorkGuard { drain: self.clone(), number }
     }
 
@@ -148,12 +163,14 @@ pub(crate) struct WorkGuard {
 
 impl Drop for WorkGuard {
     fn drop(&mut self) {
+        let mut state = self.drain.0.state.lock();
         // The reporter is dropped after the lock, since it may be the last owner of a listener.
-        let mut ended = None;
-        self.drain.0.send_if_modified(|state| {
-            ended = state.work.remove(&self.number);
-            state.work.is_empty()
-        });
+        let _ended = state.work.remove(&self.number);
+        let is_idle = state.work.is_empty();
+        drop(state);
+        if is_idle {
+            self.drain.0.changed.notify_waiters();
+        }
     }
 }
 

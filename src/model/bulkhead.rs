@@ -23,7 +23,6 @@ fn assert_idle(layer: &BulkheadLayer) {
     block_on(call(layer)).unwrap();
 }
 
-/// A lost wake-up shows as a deadlock, which loom reports.
 #[test]
 fn three_callers_run_one_at_a_time_and_all_finish() {
     check(|| {
