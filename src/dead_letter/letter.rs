@@ -189,7 +189,8 @@ pub struct QueueStats {
     pub parked: u64,
     /// The records of calls that are still running.
     pub in_flight: u64,
-    /// The age of the oldest pending record. Serialized as `oldest_age_ms`.
+    /// The age of the oldest pending record, from when it was stored, first due or requeued. It is zero if all of them
+    /// are enqueued for later. Serialized as `oldest_age_ms`.
     #[cfg_attr(feature = "config", serde(rename = "oldest_age_ms", serialize_with = "crate::time::as_millis"))]
     pub oldest_age: Option<Duration>,
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::conditions::{NEEDS_FORCE, matches};
+use super::conditions::{NEEDS_FORCE, has_status, matches};
 use super::{Binder, Engine, Row, Sql, columns};
 use crate::StoreError;
-use crate::dead_letter::Letter;
 use crate::dead_letter::storage::{Candidate, Due, DueRecords, Expired};
+use crate::dead_letter::{Letter, Status};
 use crate::lease::StoreFuture;
 
 /// These must read exactly as in the indexes.
@@ -22,6 +22,8 @@ const DUE: Index = Index {
 
 /// The most rows that one statement changes, so that live calls get their turns.
 const STEP: u32 = 500;
+/// How many records from the front of an index are looked at for the oldest.
+const AGE_SAMPLE: u32 = 100;
 /// A trigger ends it as soon as the record is no longer blocked.
 const BLOCKED_BACKOFF: Duration = Duration::from_secs(3600);
 
@@ -74,22 +76,9 @@ impl<E: Engine> DueRecords for Sql<E> {
 
     fn due_targets<'a>(&'a self, due: &'a Due) -> StoreFuture<'a, Vec<String>> {
         let rows = self.read(|bind| {
-            let Index { name, holds } = index(due);
-            let from = format!(
-                "FROM seawall_letters AS letter {} WHERE queue = {} AND {holds}",
-                E::DIALECT.indexed_by(name),
-                bind.label(due.filter.queue.as_deref())
-            );
-            // It jumps from each target to the next in the index, however many records lie between.
-            format!(
-                "WITH RECURSIVE found (name) AS (
-                     SELECT (SELECT target {from} ORDER BY target LIMIT 1)
-                     UNION ALL
-                     SELECT (SELECT target {from} AND target > found.name ORDER BY target LIMIT 1)
-                     FROM found WHERE name IS NOT NULL)
-                 SELECT name FROM found WHERE name IS NOT NULL
-                 ORDER BY (SELECT position {from} AND target >= found.name ORDER BY target, position LIMIT 1)"
-            )
+            let Targets { with_found, first_position } =
+                targets::<E>(index(due), &bind.label(due.filter.queue.as_deref()));
+            format!("{with_found} SELECT name FROM found WHERE name IS NOT NULL ORDER BY {first_position}")
         });
         Box::pin(async { rows.await?.iter().map(|row| row.text("name").map(Option::unwrap_or_default)).collect() })
     }
@@ -154,6 +143,63 @@ impl<E: Engine> DueRecords for Sql<E> {
                 DUE.holds
             )
         })
+    }
+}
+
+impl<E: Engine> Sql<E> {
+    /// The longest that a pending record has been due, or zero if none is due yet.
+    ///
+    /// No index is in that order, and a queue may hold a million records for later. So it looks only where such a record
+    /// stands: at the front of the queue, first for its target, or among the timers that no redrive has cleared.
+    pub(super) async fn oldest_age(&self, queue: &str) -> Result<Duration, StoreError> {
+        let rows = self.read(|bind| {
+            let now = bind.now();
+            let queue = bind.label(queue);
+            let pending = has_status(bind, Status::Pending);
+            let timers = E::DIALECT.indexed_by("seawall_letters_timers");
+            let Targets { with_found, first_position } = targets::<E>(SENDABLE, &queue);
+            format!(
+                "{with_found}, sample (position) AS (
+                     SELECT position FROM (
+                         SELECT position FROM seawall_letters WHERE queue = {queue} AND parked = 0
+                         ORDER BY position LIMIT {AGE_SAMPLE}) AS by_position
+                     UNION ALL
+                     SELECT {first_position} FROM found WHERE name IS NOT NULL
+                     UNION ALL
+                     SELECT position FROM (
+                         SELECT position FROM seawall_letters {timers} WHERE queue = {queue} AND {HAS_TIMER}
+                         ORDER BY {TIMER} LIMIT {AGE_SAMPLE}) AS by_timer)
+                 SELECT {now} - MIN((
+                     SELECT COALESCE((SELECT starts_at FROM seawall_schedules WHERE id = letter.id), created_at)
+                     FROM seawall_letters AS letter WHERE letter.position = sample.position AND {pending})) AS age
+                 FROM sample"
+            )
+        });
+        rows.await?.first().map_or(Ok(Duration::ZERO), |row| row.span("age"))
+    }
+}
+
+/// The parts of a query about each target that has records in an index.
+struct Targets {
+    /// Begins the query. `found` has a row with the `name` of each target, and one with null.
+    with_found: String,
+    /// The position of the first record for `found.name`.
+    first_position: String,
+}
+
+fn targets<E: Engine>(Index { name, holds }: Index, queue: &str) -> Targets {
+    let index = E::DIALECT.indexed_by(name);
+    let from = format!("FROM seawall_letters AS letter {index} WHERE queue = {queue} AND {holds}");
+    Targets {
+        // It jumps from each target to the next in the index, however many records lie between.
+        with_found: format!(
+            "WITH RECURSIVE found (name) AS (
+                 SELECT (SELECT target {from} ORDER BY target LIMIT 1)
+                 UNION ALL
+                 SELECT (SELECT target {from} AND target > found.name ORDER BY target LIMIT 1)
+                 FROM found WHERE name IS NOT NULL)"
+        ),
+        first_position: format!("(SELECT position {from} AND target >= found.name ORDER BY target, position LIMIT 1)"),
     }
 }
 

@@ -105,17 +105,31 @@ impl<E: Engine> Records for Sql<E> {
             let in_flight = has_status(bind, Status::InFlight);
             let pending = has_status(bind, Status::Pending);
             let now = bind.now();
+            let first_pending =
+                format!("FROM seawall_letters WHERE queue = depth.queue AND {pending} ORDER BY position LIMIT 1");
             let wanted = queue.map_or("1 = 1".into(), |queue| format!("queue = {}", bind.label(queue)));
             format!(
                 "SELECT queue, CAST(SUM(unparked) AS BIGINT) AS unparked, CAST(SUM(parked) AS BIGINT) AS parked,
                      (SELECT COUNT(*) FROM seawall_letters WHERE queue = depth.queue AND {in_flight}) AS in_flight,
-                     (SELECT {now} - created_at FROM seawall_letters WHERE queue = depth.queue AND {pending}
-                      ORDER BY position LIMIT 1) AS oldest_age
+                     (SELECT {now} - created_at {first_pending}) AS oldest_age,
+                     (SELECT starts_at - created_at FROM (SELECT id, created_at {first_pending}) AS letter
+                      JOIN seawall_schedules USING (id)) AS first_delay
                  FROM seawall_depths AS depth WHERE {wanted}
                  GROUP BY queue HAVING SUM(unparked) + SUM(parked) > 0 ORDER BY queue"
             )
         });
-        Box::pin(async { rows.await?.iter().map(|row| queue_stats(&**row)).collect() })
+        Box::pin(async {
+            let mut all = Vec::new();
+            for row in rows.await? {
+                let mut stats = queue_stats(&*row)?;
+                // The first record is the oldest, unless its age counts from later than it was stored.
+                if row.flag("first_delay")? {
+                    stats.oldest_age = Some(self.oldest_age(&stats.queue).await?);
+                }
+                all.push(stats);
+            }
+            Ok(all)
+        })
     }
 }
 

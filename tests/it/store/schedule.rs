@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall::dead_letter::{Fate, Status};
+use seawall::dead_letter::{Batch, Fate, Status};
 use seawall::event::EventKind;
 use seawall::{Control, Settings};
 
@@ -13,6 +13,8 @@ on_both_stores!(
     the_rate_comes_from_the_settings_and_a_reload_changes_it,
     a_greatest_age_replaces_the_count_and_requeueing_starts_it_anew,
     records_that_only_get_a_401_or_a_refusal_are_parked_in_the_end,
+    the_oldest_age_counts_from_when_a_record_is_due,
+    records_for_later_hide_no_old_one,
     listeners_hear_the_last_answer,
     stopping_lets_quick_requests_end_and_gives_slow_ones_back,
 );
@@ -109,6 +111,32 @@ async fn records_that_only_get_a_401_or_a_refusal_are_parked_in_the_end(db: Db) 
     unlimited.layer.control(Control::ForceOpen);
     assert_eq!(redrive(&unlimited).run().await.unwrap().parked, 0);
     assert_eq!(redrive(&client).run().await.unwrap().parked, 4);
+}
+
+async fn oldest_age_in_hours(db: &Db) -> u64 {
+    db.open().await.stats().await.unwrap()[0].oldest_age.unwrap().as_secs().saturating_add(60) / 3600
+}
+
+async fn the_oldest_age_counts_from_when_a_record_is_due(db: Db) {
+    let client = db.caller(HYPER, "").await;
+    client.layer.enqueue(put("http://later.invalid")).delay(DAY * 2).await.unwrap();
+    jump(DAY).await;
+    assert_eq!(db.open().await.stats().await.unwrap()[0].oldest_age, Some(Duration::ZERO));
+    jump(DAY + secs(3 * 3600)).await;
+    assert_eq!(oldest_age_in_hours(&db).await, 3);
+}
+
+async fn records_for_later_hide_no_old_one(db: Db) {
+    let server = upstream(|_, _| status(500)).await;
+    let client = db.caller(HYPER, "dead_letter.redrive.delays = '20d'").await;
+    let later = (0..150).map(|_| client.layer.enqueue(put(&server.url)).delay(DAY * 10));
+    later.fold(Batch::new(), Batch::with).commit().await.unwrap();
+    client.layer.enqueue(put(&server.url)).delay(DAY).await.unwrap();
+    jump(DAY + secs(2 * 3600)).await;
+    assert_eq!(oldest_age_in_hours(&db).await, 2, "no redrive has seen it");
+    assert_eq!(redrive(&client).run().await.unwrap().failed, 1);
+    jump(secs(3600)).await;
+    assert_eq!(oldest_age_in_hours(&db).await, 3, "it is tried again after all the others");
 }
 
 async fn listeners_hear_the_last_answer(db: Db) {
