@@ -89,7 +89,7 @@ impl Enqueue {
         self
     }
 
-    /// It is not sent before `time`, by the database's clock. This replaces [`delay`](Self::delay).
+    /// It is not sent before `time`, by the store's clock. This replaces [`delay`](Self::delay).
     pub fn not_before(mut self, time: SystemTime) -> Self {
         self.state.not_before = Some(time);
         self
@@ -284,7 +284,7 @@ impl Arrival {
     fn announce(self, stored_id: String) -> Enqueued {
         let is_duplicate = stored_id != self.id;
         if !is_duplicate {
-            wake_redrives(&self.queue.name, self.due_target.as_deref());
+            wake_redrives(&self.queue, self.due_target.as_deref());
         }
         Enqueued { id: stored_id, is_duplicate }
     }

@@ -35,6 +35,7 @@ mod config;
 mod enqueue;
 mod filter;
 mod future;
+mod in_memory;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 mod json;
 mod layer;
@@ -54,6 +55,7 @@ pub use self::config::{DeadLetterConfig, RedriveConfig};
 pub use self::enqueue::{Batch, Enqueue, Enqueued, Withdraw};
 pub use self::filter::Filter;
 pub use self::future::ResponseFuture;
+pub(crate) use self::in_memory::InMemory;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 pub use self::json::Json;
 pub use self::layer::{DeadLetterHandle, DeadLetterLayer};

@@ -128,7 +128,8 @@ impl PendingRecord {
                 None
             }
             Ending::Failed { parked, wait } => {
-                let state = State { parked, wait, history: self.journal.history(), ..State::default() };
+                let history = self.queue.history(&self.journal, &[]);
+                let state = State { parked, wait, history, ..State::default() };
                 let stored = self.keep(state, Time::now().plus(self.settings.store_timeout)).await;
                 self.is_closed = true;
                 self.outlives_call = may_be_kept(&stored);
@@ -206,7 +207,7 @@ impl PendingRecord {
             return;
         }
         self.journal.push(Attempt::new("the caller dropped the call", self.is_sent));
-        let state = State { history: self.journal.history(), ..State::default() };
+        let state = State { history: self.queue.history(&self.journal, &[]), ..State::default() };
         let permit =
             if self.is_written_ahead { None } else { self.queue.waiting_bytes.try_acquire(record.content.size()) };
         let insert = permit.map(|permit| Insert { record: Arc::clone(&record), _permit: permit });

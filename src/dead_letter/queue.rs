@@ -1,14 +1,17 @@
 //! One queue in a store, and the settings of the layer that fills it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use tokio::time::{sleep, timeout};
 
 use super::storage::Letters;
 use super::watchdog::Watchdog;
-use super::{DeadLetterSettings, QueueStats};
+use super::{Attempt, DeadLetterSettings, InMemory, QueueStats};
 use crate::StoreError;
 use crate::byte_budget::ByteBudget;
+use crate::context::journal::{History, Journal};
 use crate::event::{EventKind, Reporter};
 use crate::middleware::macros::opaque_debug;
 use crate::sync::{AtomicBool, Ordering};
@@ -56,6 +59,16 @@ impl SharedQueue {
         Ok(stats.unwrap_or_else(|| QueueStats { queue: self.name.to_string(), ..QueueStats::default() }))
     }
 
+    /// What `journal` holds, by the store's clock. It was begun with the attempts `stored`, and its call has just ended.
+    pub(super) fn history(&self, journal: &Journal, stored: &[Attempt]) -> History {
+        let mut history = journal.history();
+        if let Some(in_memory) = self.letters.in_memory() {
+            let first_new = history.attempts.iter().take_while(|attempt| stored.contains(attempt)).count();
+            in_memory.date(&mut history.attempts[first_new..]);
+        }
+        history
+    }
+
     /// Reports `error`, and returns it.
     pub(super) fn report(&self, error: StoreError) -> StoreError {
         self.reporter.emit(EventKind::StoreFailed { error: error.clone() });
@@ -77,13 +90,19 @@ impl SharedQueue {
 
 /// It reads the store, and so counts what other processes and earlier runs have left there too.
 async fn keep_gauges(queue: std::sync::Weak<SharedQueue>) {
-    const INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);
+    const INTERVAL: Duration = Duration::from_secs(10);
+    /// For a store in memory that nobody writes to, so that days on a paused clock take few queries.
+    const IDLE_INTERVAL: Duration = Duration::from_secs(600);
 
     while let Some(queue) = queue.upgrade() {
+        let writes = queue.letters.in_memory().map(InMemory::writes);
         if let Ok(stats) = queue.stats().await {
             queue.reporter.set_queue_gauges(stats.pending, stats.parked, stats.oldest_age.unwrap_or_default());
         }
         drop(queue);
-        tokio::time::sleep(INTERVAL).await;
+        sleep(INTERVAL).await;
+        if let Some(mut writes) = writes {
+            _ = timeout(IDLE_INTERVAL - INTERVAL, writes.changed()).await;
+        }
     }
 }

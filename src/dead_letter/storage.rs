@@ -2,13 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Content, Filter, Letter, QueueStats};
+use super::{Content, Filter, InMemory, Letter, QueueStats};
 use crate::StoreError;
 use crate::context::journal::{History, Protocol};
 use crate::drain::Drains;
 use crate::lease::StoreFuture;
 
-pub(crate) trait Letters: Records + DueRecords + Batches + Drains + Send + Sync {}
+pub(crate) trait Letters: Records + DueRecords + Batches + Drains + Send + Sync {
+    /// `None` if others may share the database.
+    fn in_memory(&self) -> Option<&InMemory>;
+}
 
 /// Making, leasing, reading and removing records.
 pub(crate) trait Records {

@@ -34,10 +34,10 @@ trait Backend: Letters + Keys {
 /// | URL | Feature | |
 /// |---|---|---|
 /// | `sqlite://seawall.db` | `sqlite` | A file that only its owner can read. Processes on one machine can share it. |
-/// | `sqlite::memory:` | `sqlite` | For tests: it is gone when the process ends. |
+/// | `sqlite::memory:` | `sqlite` | For tests. It goes by Tokio's clock, which may be paused, and is gone when its last user is dropped. |
 /// | `postgres://user:password@host/database` | `postgres` or `postgres-ring` | For many machines. Its tables begin with `seawall_`. |
 ///
-/// Opening it brings its tables up to date. A store of a format that this version cannot use is refused. A SQLite store
+/// Opening it brings its tables up to date. A store of a format that this version cannot use is refused. A SQLite file
 /// works for as long as the Tokio runtime that opened it.
 #[derive(Clone)]
 pub struct Store(Arc<dyn Backend>);
@@ -60,6 +60,10 @@ impl Store {
     pub(crate) fn unopened(url: &str, create: bool) -> Result<Self, StoreError> {
         let bad_url = |why: &str| Err(StoreError::new(StoreErrorKind::BadUrl, why));
         match url.split_once(':').map(|(scheme, _)| scheme) {
+            #[cfg(feature = "sqlite")]
+            Some("sqlite") if sqlite::Memory::serves(url) => {
+                Ok(Self(Arc::new(sql::Sql::new(sqlite::Memory::new(url, create)?))))
+            }
             #[cfg(feature = "sqlite")]
             Some("sqlite") => Ok(Self(Arc::new(sql::Sql::new(sqlite::Sqlite::new(url, create)?)))),
             #[cfg(not(feature = "sqlite"))]

@@ -122,7 +122,7 @@ async fn lease_and_record<Req>(
         journal.push(Attempt::new("the redrive was cancelled", true));
         Sent { verdict: Verdict::deferred(), refused: false }
     });
-    let history = journal.history();
+    let history = queue.history(&journal, letter.attempts());
     letter.history.attempts = history.attempts;
 
     let delivery = if sent.verdict.is_success() {
@@ -215,7 +215,11 @@ async fn record_failure<Req>(
 /// For a record that was parked because an attempt that nobody recorded may have run.
 pub(super) fn announce_unfinished(queue: &SharedQueue, letter: &mut Letter) {
     if letter.is_abandoned {
-        letter.history.attempts.push(Attempt::new(UNFINISHED, true));
+        let mut attempt = Attempt::new(UNFINISHED, true);
+        if let Some(in_memory) = queue.letters.in_memory() {
+            in_memory.date(std::slice::from_mut(&mut attempt));
+        }
+        letter.history.attempts.push(attempt);
     }
     announce_parked(queue, letter);
 }

@@ -8,6 +8,7 @@ use tokio::sync::mpsc::{UnboundedSender, WeakUnboundedSender};
 use super::delivery::Delivery;
 use super::origins::Slot;
 use crate::StoreError;
+use crate::dead_letter::queue::SharedQueue;
 
 pub(super) enum Message {
     /// `None` if another process had been quicker.
@@ -21,20 +22,36 @@ pub(super) enum Message {
     },
 }
 
-/// The background redrives of this process, by the name of their queue. It goes by name alone so that it also works
-/// across two `Store`s of one database. A redrive that is woken for another database's queue only finds nothing.
-static REDRIVES: Mutex<Vec<(Arc<str>, WeakUnboundedSender<Message>)>> = Mutex::new(Vec::new());
+/// The background redrives of this process, by their queue.
+static REDRIVES: Mutex<Vec<(QueueId, WeakUnboundedSender<Message>)>> = Mutex::new(Vec::new());
 
-pub(super) fn subscribe(queue: &Arc<str>, inbox: &UnboundedSender<Message>) {
+/// It leaves out which database the queue is in, so that it is the same across two `Store`s of one database. A redrive
+/// that is woken for another database's queue only finds nothing.
+#[derive(PartialEq)]
+struct QueueId {
+    name: Arc<str>,
+    /// The address of a store in memory, so that tests which run side by side do not wake each other's redrives.
+    in_memory: Option<usize>,
+}
+
+impl QueueId {
+    fn of(queue: &SharedQueue) -> Self {
+        let in_memory = queue.letters.in_memory().map(|store| std::ptr::from_ref(store).addr());
+        Self { name: Arc::clone(&queue.name), in_memory }
+    }
+}
+
+pub(super) fn subscribe(queue: &SharedQueue, inbox: &UnboundedSender<Message>) {
     let mut redrives = REDRIVES.lock().unwrap_or_else(PoisonError::into_inner);
     redrives.retain(|(_, inbox)| inbox.strong_count() > 0);
-    redrives.push((Arc::clone(queue), inbox.downgrade()));
+    redrives.push((QueueId::of(queue), inbox.downgrade()));
 }
 
 /// Tells of a new record in `queue`: one that is due for `due_target`, or else one that has a timer.
-pub(in crate::dead_letter) fn wake_redrives(queue: &str, due_target: Option<&str>) {
+pub(in crate::dead_letter) fn wake_redrives(queue: &SharedQueue, due_target: Option<&str>) {
+    let queue = QueueId::of(queue);
     let redrives = REDRIVES.lock().unwrap_or_else(PoisonError::into_inner);
-    let inboxes = redrives.iter().filter(|(name, _)| **name == *queue).filter_map(|(_, inbox)| inbox.upgrade());
+    let inboxes = redrives.iter().filter(|(id, _)| *id == queue).filter_map(|(_, inbox)| inbox.upgrade());
     for inbox in inboxes {
         _ = inbox.send(due_target.map_or(Message::TimerSet, |target| Message::Due(target.to_owned())));
     }

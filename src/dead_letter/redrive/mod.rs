@@ -3,6 +3,7 @@
 mod delivery;
 mod inbox;
 mod origins;
+mod polls;
 mod schedule;
 mod scheduler;
 
@@ -186,7 +187,7 @@ impl<Req: Send + 'static> Redrive<Req> {
     ///
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> RedriveTask {
-        let queue = Arc::clone(&self.queue.name);
+        let queue = Arc::clone(&self.queue);
         let scheduler = Scheduler::new(self, true);
         let inbox = scheduler.sender.clone();
         inbox::subscribe(&queue, &inbox);

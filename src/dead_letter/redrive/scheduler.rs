@@ -4,7 +4,10 @@
 //! itself. Other processes may take any record that it has read: the lease decides.
 
 use std::collections::HashSet;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -14,11 +17,12 @@ use tokio::time::timeout_at;
 use super::delivery::{self, Delivery, is_stale};
 use super::inbox::Message;
 use super::origins::{Origins, Slot};
+use super::polls::Polls;
 use super::schedule::Schedule;
 use super::{Fate, Redrive, RedriveReport};
 use crate::StoreError;
 use crate::dead_letter::storage::{Candidate, Due, Letters};
-use crate::dead_letter::{Letter, Status};
+use crate::dead_letter::{InMemory, Letter, Status};
 use crate::drain::Work;
 use crate::time::Time;
 
@@ -46,7 +50,7 @@ pub(super) struct Scheduler<Req> {
     inbox: UnboundedReceiver<Message>,
     pub(super) sender: UnboundedSender<Message>,
     next_send: Time,
-    next_poll: Time,
+    polls: Polls,
     next_timer: Time,
     report: RedriveReport,
 }
@@ -74,7 +78,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
             inbox,
             sender,
             next_send: Time::now(),
-            next_poll: Time::PAST,
+            polls: Polls::new(),
             next_timer: Time::PAST,
             report: RedriveReport::default(),
         }
@@ -132,24 +136,43 @@ impl<Req: Send + 'static> Scheduler<Req> {
     /// Does what is due in the background, and returns when more may be.
     async fn work(&mut self) -> Result<Time, StoreError> {
         let now = Time::now();
-        let polls = now >= self.next_poll;
-        if polls || now >= self.next_timer {
-            self.expire_timers().await?;
-        }
-        if polls {
+        if self.polls.resume(now) {
+            // As the polls that were left out would have done.
             self.origins.forget_idle(now);
-            self.find_origins().await?;
-            self.next_poll = Time::now().plus(self.schedule().poll_interval);
+        }
+        if now >= self.polls.next() {
+            self.poll(now).await?;
+        } else if now >= self.next_timer {
+            self.expire_timers().await?;
         }
         let next_hold_ends = self.origins.end_holds(now);
         let next_turn = self.take_turn().await?;
-        Ok(next_turn.min(next_hold_ends).min(self.next_poll).min(self.next_timer))
+        if self.is_waiting_for_timers_only() {
+            self.polls.suspend_if_unchanged();
+        }
+        Ok(next_turn.min(next_hold_ends).min(self.polls.next()).min(self.next_timer))
+    }
+
+    /// Looks for records that nobody has told of.
+    async fn poll(&mut self, now: Time) -> Result<(), StoreError> {
+        let writes = self.letters.in_memory().map(InMemory::writes);
+        self.expire_timers().await?;
+        self.origins.forget_idle(now);
+        self.find_origins().await?;
+        self.polls.finish(Time::now(), self.schedule().poll_interval, writes);
+        Ok(())
+    }
+
+    /// Whether, short of a write, only a time that this loop knows of can give it more to do. A record that grows old
+    /// enough for the filter has no timer, and nor has a reload that makes room beside the deliveries under way.
+    fn is_waiting_for_timers_only(&self) -> bool {
+        self.by_target && self.due.filter.older_than.is_none() && self.origins.running() == 0
     }
 
     /// Reports `error`, and returns when to go on.
     fn after_failure(&mut self, error: StoreError) -> Time {
         self.redrive.queue.report(error);
-        self.next_poll = Time::PAST;
+        self.polls = Polls::new();
         Time::now().plus(self.schedule().poll_interval)
     }
 
@@ -173,15 +196,24 @@ impl<Req: Send + 'static> Scheduler<Req> {
         self.report
     }
 
-    /// `None` if no message has come by `deadline`.
+    /// `None` if no message has come by `deadline`, or if suspended polls must go on.
     async fn receive(&mut self, deadline: Time) -> Option<Message> {
         if deadline == Time::NEVER {
-            self.inbox.recv().await
+            self.next_message().await
         } else if deadline <= Time::now() {
             self.inbox.try_recv().ok()
         } else {
-            timeout_at(deadline.instant(), self.inbox.recv()).await.ok().flatten()
+            timeout_at(deadline.instant(), self.next_message()).await.ok().flatten()
         }
+    }
+
+    async fn next_message(&mut self) -> Option<Message> {
+        let mut written = pin!(self.polls.written_while_suspended());
+        poll_fn(|cx| match self.inbox.poll_recv(cx) {
+            Poll::Pending => written.as_mut().poll(cx).map(|()| None),
+            received => received,
+        })
+        .await
     }
 
     /// Clears some of the timers that have ended, and finds out when to come back.

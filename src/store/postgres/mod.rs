@@ -129,7 +129,7 @@ impl Fetch for PgConnection {
 
 impl Engine for Postgres {
     const DIALECT: Dialect = Dialect::Postgres;
-    const NOW: &str = "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)";
+    const NOW: Option<&str> = Some("CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)");
 
     fn ready(&self) -> StoreFuture<'_, ()> {
         Box::pin(async { self.open().await.map(drop) })

@@ -38,9 +38,8 @@ pub(super) fn of_content(bind: &Binder, id: &str, queue: &str, content: &Content
 
 pub(super) fn of_state(bind: &Binder, state: &State) -> Columns {
     // Zero and not the time now, so that a clock which is set back holds nothing up.
-    // The clock counts whole milliseconds, so one is added to keep a wait from ending early.
     let until = |wait: Duration| {
-        if wait.is_zero() { "0".to_owned() } else { bind.after(wait.saturating_add(Duration::from_millis(1))) }
+        if wait.is_zero() { "0".to_owned() } else { bind.after_at_least(wait) }
     };
     let wait_until = match state.not_before {
         Some(time) => bind.time(time),

@@ -21,6 +21,7 @@ pub(super) use self::statement::{MAX_LABEL, Statement};
 use self::transaction::Step;
 pub(super) use self::transaction::{Fetch, Returned, Steps, run_steps};
 use super::Backend;
+use crate::dead_letter::InMemory;
 use crate::dead_letter::storage::Letters;
 use crate::drain::{Drain, Drains};
 use crate::lease::{StoreFuture, within};
@@ -35,8 +36,13 @@ pub(super) type Rows = Vec<Box<dyn Row>>;
 /// What differs between the databases.
 pub(super) trait Engine: Send + Sync + 'static {
     /// An expression for the time in Unix milliseconds. Leases go by the database's clock, which all processes share.
-    const NOW: &str;
+    /// `None` if the engine gives each statement the time, with [`Statement::query_at`].
+    const NOW: Option<&str>;
     const DIALECT: Dialect;
+
+    fn in_memory(&self) -> Option<&InMemory> {
+        None
+    }
 
     fn ready(&self) -> StoreFuture<'_, ()>;
 
@@ -94,7 +100,11 @@ impl<E: Engine> Sql<E> {
     }
 }
 
-impl<E: Engine> Letters for Sql<E> {}
+impl<E: Engine> Letters for Sql<E> {
+    fn in_memory(&self) -> Option<&InMemory> {
+        self.engine.in_memory()
+    }
+}
 
 impl<E: Engine> Backend for Sql<E> {
     fn ready(&self) -> StoreFuture<'_, ()> {

@@ -12,6 +12,8 @@ use sqlx::{AssertSqlSafe, Database, Encode, Type};
 pub(in crate::store) const MAX_LABEL: usize = 512;
 /// Stands for "never", and cannot overflow.
 const MAX_MILLIS: u128 = 1 << 50;
+/// Added to a time that is then cut to whole milliseconds, it rounds that time up.
+const ROUND_UP: Duration = Duration::from_nanos(999_999);
 
 pub(in crate::store) struct Statement {
     text: Arc<str>,
@@ -20,18 +22,32 @@ pub(in crate::store) struct Statement {
 
 enum Parameter {
     Integer(i64),
+    /// Unix milliseconds, this long after the time at which the statement runs.
+    After(Duration),
+    Before(Duration),
     Text(Option<String>),
     Bytes(Option<Bytes>),
 }
 
 impl Statement {
-    pub(super) fn new(now: &'static str, text: impl FnOnce(&Binder) -> String) -> Self {
+    pub(super) fn new(now: Option<&'static str>, text: impl FnOnce(&Binder) -> String) -> Self {
         let binder = Binder { now, ahead: tokio_clock_lead(), parameters: RefCell::new(Vec::new()) };
         let text = text(&binder).into();
         Self { text, parameters: binder.parameters.into_inner() }
     }
 
+    /// For a database that has its own clock, and so needs to be told no time.
     pub(in crate::store) fn query<'q, DB: Database>(&'q self) -> Query<'q, DB, DB::Arguments>
+    where
+        i64: Encode<'q, DB> + Type<DB>,
+        Option<&'q str>: Encode<'q, DB> + Type<DB>,
+        Option<&'q [u8]>: Encode<'q, DB> + Type<DB>,
+    {
+        self.query_at(Duration::ZERO)
+    }
+
+    /// `now` counts from the Unix epoch.
+    pub(in crate::store) fn query_at<'q, DB: Database>(&'q self, now: Duration) -> Query<'q, DB, DB::Arguments>
     where
         i64: Encode<'q, DB> + Type<DB>,
         Option<&'q str>: Encode<'q, DB> + Type<DB>,
@@ -40,6 +56,8 @@ impl Statement {
         let query = sqlx::query(AssertSqlSafe(Arc::clone(&self.text)));
         self.parameters.iter().fold(query, |query, parameter| match parameter {
             Parameter::Integer(number) => query.bind(*number),
+            Parameter::After(wait) => query.bind(millis(now.saturating_add(*wait))),
+            Parameter::Before(age) => query.bind(millis(now) - millis(*age)),
             Parameter::Text(text) => query.bind(text.as_deref()),
             Parameter::Bytes(bytes) => query.bind(bytes.as_deref()),
         })
@@ -48,7 +66,7 @@ impl Statement {
 
 /// Each method adds a parameter, and returns what to write in its place.
 pub(super) struct Binder {
-    now: &'static str,
+    now: Option<&'static str>,
     ahead: Duration,
     parameters: RefCell<Vec<Parameter>>,
 }
@@ -89,7 +107,7 @@ impl Binder {
     /// Rounded up, so that nothing is sent early.
     pub(super) fn time(&self, time: SystemTime) -> String {
         let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        self.integer(millis(since_epoch.saturating_add(Duration::from_nanos(999_999))))
+        self.integer(millis(since_epoch.saturating_add(ROUND_UP)))
     }
 
     pub(super) fn now(&self) -> String {
@@ -97,11 +115,24 @@ impl Binder {
     }
 
     pub(super) fn after(&self, wait: Duration) -> String {
-        format!("({} + {})", self.now, self.integer(millis(self.ahead) + millis(wait)))
+        match self.now {
+            Some(now) => format!("({now} + {})", self.integer(millis(self.ahead) + millis(wait))),
+            None => self.bind(Parameter::After(wait)),
+        }
+    }
+
+    /// Like `after`, but rounded up, so that a wait does not end early.
+    pub(super) fn after_at_least(&self, wait: Duration) -> String {
+        // A database's clock has already dropped its fraction of a millisecond.
+        let margin = if self.now.is_some() { Duration::from_millis(1) } else { ROUND_UP };
+        self.after(wait.saturating_add(margin))
     }
 
     pub(super) fn before(&self, age: Duration) -> String {
-        format!("({} + {})", self.now, self.integer(millis(self.ahead) - millis(age)))
+        match self.now {
+            Some(now) => format!("({now} + {})", self.integer(millis(self.ahead) - millis(age))),
+            None => self.bind(Parameter::Before(age)),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The store in a SQLite file.
 
+mod memory;
 mod writer;
 
 use std::fs::OpenOptions;
@@ -9,6 +10,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSyn
 use sqlx::{ConnectOptions, Connection, SqliteConnection, SqlitePool};
 use tokio::sync::OnceCell;
 
+pub(super) use self::memory::Memory;
 use self::writer::Writer;
 use super::sql::schema::{self, Scripts};
 use super::sql::{Dialect, Engine, Fetch, Returned, Rows, Statement, Steps, failed};
@@ -22,6 +24,7 @@ const READERS: u32 = 4;
 
 pub(super) struct Sqlite {
     options: SqliteConnectOptions,
+    /// It has a name, as in `sqlite://name?mode=memory`, so other connections may share it as they would a file.
     in_memory: bool,
     create: bool,
     open: OnceCell<Open>,
@@ -36,7 +39,7 @@ struct Open {
 impl Sqlite {
     pub(super) fn new(url: &str, create: bool) -> Result<Self, StoreError> {
         let bad_url = |why: &dyn std::fmt::Display| StoreError::new(StoreErrorKind::BadUrl, why);
-        let options: SqliteConnectOptions = url.parse().map_err(|error| bad_url(&error))?;
+        let options = parse(url)?;
         if options.get_filename().as_os_str().is_empty() {
             return Err(bad_url(&"the URL names no file; write one, as in sqlite://seawall.db"));
         }
@@ -45,7 +48,7 @@ impl Sqlite {
         // Readers connect later, when the working directory may have changed.
         let path = std::path::absolute(options.get_filename()).map_err(|error| bad_url(&error))?;
         let options = if in_memory { options } else { options.filename(path) };
-        Ok(Self { options: options.disable_statement_logging(), in_memory, create, open: OnceCell::new() })
+        Ok(Self { options, in_memory, create, open: OnceCell::new() })
     }
 
     async fn connect(&self) -> Result<Open, StoreError> {
@@ -86,6 +89,11 @@ impl Sqlite {
     }
 }
 
+fn parse(url: &str) -> Result<SqliteConnectOptions, StoreError> {
+    let options: SqliteConnectOptions = url.parse().map_err(|error| StoreError::new(StoreErrorKind::BadUrl, error))?;
+    Ok(options.disable_statement_logging())
+}
+
 /// sqlx knows, but does not say.
 fn is_in_memory(url: &str) -> bool {
     let (database, parameters) = url.split_once('?').unwrap_or((url, ""));
@@ -111,7 +119,7 @@ impl Fetch for SqliteConnection {
 
 impl Engine for Sqlite {
     const DIALECT: Dialect = Dialect::Sqlite;
-    const NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
+    const NOW: Option<&str> = Some("CAST(unixepoch('subsec') * 1000 AS INTEGER)");
 
     fn ready(&self) -> StoreFuture<'_, ()> {
         Box::pin(async { self.open().await.map(drop) })

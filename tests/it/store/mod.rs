@@ -36,6 +36,7 @@ mod keys;
 mod leases;
 mod messages;
 mod nested;
+mod paused;
 mod processes;
 mod readiness;
 mod redrive;
