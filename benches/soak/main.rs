@@ -1,128 +1,153 @@
-//! Runs both presets over real sockets through resets, stalls, slow readers, dropped calls and reloads, and checks that
-//! memory and descriptors stay flat and that every call is accounted for. Linux only.
+//! Runs both presets over real sockets through resets, stalls, throttling, slow readers, dropped calls and reloads, with
+//! priorities and changing endpoints, and ends with a drain. It checks that memory and descriptors stay flat and that
+//! every call is accounted for. Linux only.
 //!
-//!     SOAK_SECONDS=300 cargo bench --bench soak --features axum
+//!     SOAK_SECONDS=300 cargo bench --bench soak --features axum,sqlite
 
-mod faults;
+mod callers;
 mod process;
+mod proxy;
+mod replicas;
+mod servers;
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http_body_util::BodyExt;
-use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use seawall::event::EventKind;
-use seawall::{Body, BoxError, Policies, Settings};
+use seawall::policy::Snapshot;
+use seawall::{BoxError, Policies, Settings};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
-use tower::{Layer, ServiceExt};
+use tokio::time::{Instant, sleep};
+use tower::Layer;
 
-const CALLERS: u64 = 64;
+use self::callers::{Ledger, keep_calling};
+use self::replicas::{Effects, Replica};
+use self::servers::Servers;
 
-type Protected = seawall::Client<Client<HttpConnector, Body>>;
-
-#[derive(Default)]
-struct Ledger {
-    started: AtomicU64,
-    /// Calls that the client policy reported as finished.
-    reported: AtomicU64,
-    endings: Mutex<BTreeMap<&'static str, u64>>,
-}
+const CALLERS: usize = 64;
+const REPLICAS: usize = 3;
+const SHORT_QUEUE: usize = 12;
+/// Few enough for each pool to stay full, so that the count of descriptors does not follow the changing endpoints.
+const IDLE_CONNECTIONS: usize = 12;
 
 /// Settings that differ from one reload to the next.
-fn settings() -> Settings {
+fn settings(folder: &Path, replicas: &[Arc<Replica>]) -> Result<Settings, BoxError> {
     let pick = |choices: &[&'static str]| choices[fastrand::usize(..choices.len())];
-    let [client_limit, server_limit] = [(); 2].map(|()| pick(&["8", "24", "100"]));
-    let (hold, window) = (pick(&["head", "body"]), pick(&["1s", "50 calls"]));
+    let client_limit = pick(&["4", "24", "100"]);
+    let server_limit = pick(&["8", "24", "100"]);
+    let queue = if fastrand::bool() { SHORT_QUEUE } else { 1000 };
+    let hold = pick(&["head", "body"]);
+    let window = pick(&["1s", "50 calls"]);
+    let batch = fastrand::u8(..8) == 0;
+    let mut endpoints: Vec<_> = replicas.iter().map(|replica| format!("http://{}", replica.address)).collect();
+    fastrand::shuffle(&mut endpoints);
+    endpoints.truncate(fastrand::usize(1..=replicas.len()));
+    let folder = folder.display();
     let text = format!(
-        "[client.soak]
+        "store.url = 'sqlite://{folder}/soak.db'
+        [client.soak]
+        logical_name = 'service'
+        endpoints = {endpoints:?}
+        endpoints_share_keys = true
+        batch = {batch}
         timeout = {{ total = '900ms', body_idle = '300ms', deadline_header = 'x-time-left' }}
         retry.base_delay = '5ms'
         breaker = {{ window = '{window}', failure_rate = '25%', open_for = '50ms', max_open_for = '200ms' }}
-        bulkhead = {{ max_concurrent = {client_limit}, hold = '{hold}' }}
+        bulkhead = {{ max_concurrent = {client_limit}, max_queue = {queue}, hold = '{hold}' }}
         [server.soak]
         timeout = {{ total = '250ms', deadline_header = 'x-time-left' }}
         breaker = {{ window = '{window}', open_for = '50ms', max_open_for = '200ms' }}
-        bulkhead = {{ max_concurrent = {server_limit}, max_wait = '100ms', hold = '{hold}' }}"
+        bulkhead = {{ max_concurrent = {server_limit}, max_queue = {queue}, max_wait = '100ms', hold = '{hold}' }}
+        priority.header = 'x-priority'
+        idempotency = {{ caller = 'all', ttl = '60s' }}
+        [server.slow]
+        idempotency.caller = 'all'"
     );
-    Settings::from_toml(&text).expect("the settings are valid")
+    Ok(Settings::from_toml(&text)?)
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let length = Duration::from_secs(std::env::var("SOAK_SECONDS").map_or(Ok(300), |seconds| seconds.parse())?);
-    let (policies, ledger, end) = (Policies::new(settings())?, Arc::new(Ledger::default()), Instant::now() + length);
-    let (server, repeated_posts) = faults::serve(policies.server("soak")?).await?;
-    let url = format!("http://{}", faults::proxy(server).await?);
+    let folder = tempfile::tempdir()?;
+    let effects = Arc::new(Effects::default());
+    let mut listeners = Vec::new();
+    let mut replicas = Vec::new();
+    for _ in 0..REPLICAS {
+        let (listener, address) = servers::listen().await?;
+        listeners.push(listener);
+        replicas.push(Replica::new(proxy::start(address).await?, &effects));
+    }
+    let policies = Policies::new(settings(folder.path(), &replicas)?)?;
+    let mut servers = Servers::default();
+    for (listener, replica) in listeners.into_iter().zip(&replicas) {
+        servers.serve(listener, replica.router(policies.server("soak")?));
+    }
 
+    let ledger = Arc::new(Ledger::default());
     let reported = Arc::clone(&ledger);
     let layer = policies.client("soak")?.on_event(move |event| {
         reported.reported.fetch_add(matches!(event.kind(), EventKind::Finished { .. }).into(), Relaxed);
     });
-    let clients =
-        [false, true].map(|h2| layer.layer(Client::builder(TokioExecutor::new()).http2_only(h2).build_http()));
+    let clients = [false, true].map(|h2| {
+        layer.layer(
+            Client::builder(TokioExecutor::new()).http2_only(h2).pool_max_idle_per_host(IDLE_CONNECTIONS).build_http(),
+        )
+    });
+    let end = Instant::now() + length;
     let callers: JoinSet<_> = (0..CALLERS)
-        .map(|caller| keep_calling(clients[caller as usize % 2].clone(), url.clone(), Arc::clone(&ledger), end))
+        .map(|caller| keep_calling(caller, clients[caller % 2].clone(), Arc::clone(&ledger), end))
         .collect();
 
-    let (mut samples, mut reloads) = (Vec::new(), 0);
+    let mut samples = Vec::new();
+    let mut longest_line = 0;
     while Instant::now() < end {
         sleep(Duration::from_millis(500)).await;
-        policies.apply(settings())?;
-        reloads += 1;
+        policies.apply(settings(folder.path(), &replicas)?)?;
         samples.push(process::sample()?);
+        longest_line = layer.snapshot().origins.values().map(|origin| origin.throttled).fold(longest_line, u32::max);
     }
     callers.join_all().await;
+    servers.drain(&policies).await?;
     // Long enough for every stall to end.
     sleep(Duration::from_secs(2)).await;
 
-    let (endings, started) = (ledger.endings.lock().unwrap(), ledger.started.load(Relaxed));
-    println!("{started} calls and {reloads} reloads: {endings:?}");
-    assert_eq!(endings.values().sum::<u64>(), started, "a call never ended");
-    assert_eq!(ledger.reported.load(Relaxed), started - endings["dropped"], "calls and events differ");
-    assert_eq!(repeated_posts.load(Relaxed), 0, "a POST ran twice");
-    let snapshot = policies.snapshot();
-    let origins = || snapshot.client["soak"].origins.values();
-    for bulkhead in origins().map(|origin| &origin.bulkhead).chain([&snapshot.server["soak"].bulkhead]) {
-        assert_eq!((bulkhead.running, bulkhead.queued), (0, 0), "a permit or a place leaked");
-    }
-    assert!(origins().all(|origin| origin.pause.waiting == 0), "a paused call leaked");
+    let requests: Vec<_> = replicas.iter().map(|replica| replica.requests.load(Relaxed)).collect();
+    println!("{} reloads; requests at each replica: {requests:?}; longest line: {longest_line}", samples.len());
+    assert!(!requests.contains(&0), "a replica was never used");
+    assert!(longest_line > 0, "no call was seen in line");
+    check_accounts(&ledger);
+    assert_eq!(effects.repeated_posts.load(Relaxed), 0, "a POST ran twice");
+    // Only an endpoint that is listed shows its count.
+    layer.set_endpoints(replicas.iter().map(|replica| format!("http://{}", replica.address)))?;
+    check_nothing_leaked(&policies.snapshot());
     process::check_flat(&samples);
     Ok(())
 }
 
-async fn keep_calling(client: Protected, url: String, ledger: Arc<Ledger>, end: Instant) {
-    while Instant::now() < end {
-        let number = ledger.started.fetch_add(1, Relaxed);
-        let request = http::Request::builder().method(["GET", "PUT", "POST"][number as usize % 3]);
-        let request = request.uri(format!("{url}/{number}")).body("x".repeat(fastrand::usize(..4096))).unwrap();
-        let patience = Duration::from_millis(if fastrand::u8(..20) == 0 { fastrand::u64(..10) } else { 60_000 });
-        let ending = match timeout(patience, client.clone().oneshot(request)).await {
-            Err(_) if patience.as_secs() > 0 => panic!("a call outlived its deadline"),
-            Err(_) => "dropped",
-            Ok(Err(error)) => error.kind().as_str(),
-            Ok(Ok(response)) if !response.status().is_success() => "error status",
-            Ok(Ok(response)) => read(response.into_body()).await,
-        };
-        *ledger.endings.lock().unwrap().entry(ending).or_default() += 1;
-        sleep(Duration::from_millis(fastrand::u64(..20))).await;
-    }
+fn check_accounts(ledger: &Ledger) {
+    let endings = ledger.endings.lock().unwrap();
+    let started = ledger.started.load(Relaxed);
+    println!("{started} calls: {endings:?}");
+    assert_eq!(endings.values().sum::<u64>(), started, "a call never ended");
+    assert_eq!(ledger.reported.load(Relaxed), started - endings["dropped"], "calls and events differ");
+    let [critical, normal, sheddable] = *ledger.shed.lock().unwrap();
+    println!("shed by the client: {critical} critical, {normal} normal, {sheddable} sheddable");
+    assert_eq!(critical, 0, "a critical call was shed");
+    assert!(sheddable > 0, "no queue was ever full");
 }
 
-async fn read(mut body: Body) -> &'static str {
-    let (style, mut size) = (fastrand::u8(..20), 0);
-    while let Some(frame) = body.frame().await {
-        let Ok(frame) = frame else { return "body broken" };
-        size += frame.data_ref().map_or(0, |data| data.len());
-        match style {
-            0 => return "body abandoned",
-            1 => sleep(Duration::from_millis(30)).await,
-            _ => {}
-        }
+fn check_nothing_leaked(snapshot: &Snapshot) {
+    let client = &snapshot.client["soak"];
+    let servers = snapshot.server.values().map(|server| &server.bulkhead);
+    for bulkhead in client.origins.values().map(|origin| &origin.bulkhead).chain(servers) {
+        assert_eq!((bulkhead.running, bulkhead.queued), (0, 0), "a permit or a place leaked");
     }
-    assert_eq!(size, faults::BODY_SIZE, "a short body passed for a whole one");
-    "success"
+    assert!(client.origins.values().all(|origin| origin.pause.waiting == 0), "a paused call leaked");
+    assert!(client.origins.values().all(|origin| origin.throttled == 0), "a place in line leaked");
+    assert!(client.endpoints.iter().all(|endpoint| endpoint.in_flight == 0), "an endpoint's count leaked");
 }
