@@ -55,7 +55,8 @@ impl Worker {
     async fn work(mut self, request: Request<Body>) -> Result<Response<Body>, http::Error> {
         let number = request.uri().path()[1..].parse().unwrap();
         let is_held = self.random.lock().unwrap().u8(..self.holds_one_in) == 0;
-        let length = ms(self.random.lock().unwrap().u64(..6));
+        // Now and then one piece of work outlasts all the others.
+        let length = ms(self.random.lock().unwrap().choice([0, 0, 1, 1, 2, 3, 4, 5, 40]).unwrap());
         self.seen.lock().unwrap().started.push(number);
         if is_held {
             self.seen.lock().unwrap().held += 1;
@@ -131,7 +132,8 @@ async fn run(seed: u64) -> DrainReport {
     // Every caller leaves, so that only the drain waits for the work that is left.
     callers.shutdown().await;
     released.send_replace(true);
-    let last_report = timeout(secs(20), drain.finish(secs(3600))).await.expect("the drain missed the end of the work");
+    let last_report = timeout(secs(20), drain.finish(secs(3600))).await;
+    let last_report = last_report.unwrap_or_else(|_| panic!("seed {seed}: the drain missed the end of the work"));
     assert!(last_report.is_complete(), "seed {seed}: {last_report:?}");
 
     let [handled, sent, delivered] = [&handler, &failing_peer, &recovered_peer].map(Worker::seen);

@@ -49,7 +49,7 @@ impl Run {
         Self { scenario, random, policies, layer, network, has_discovered: false }
     }
 
-    fn new_call(&mut self) -> impl Future<Output = ()> + use<> {
+    fn new_call(&mut self, seed: u64) -> impl Future<Output = ()> + use<> {
         let random = &mut self.random;
         let kind = random.choice([Kind::Get, Kind::Put, Kind::Post, Kind::KeyedPost]).unwrap();
         let (priority, priority_name) = random.choice(PRIORITIES).unwrap();
@@ -72,7 +72,7 @@ impl Run {
             }
 
             let result = timeout(STUCK_AFTER, drop_after(polls, client.oneshot(request))).await;
-            let result = result.expect("a call is stuck");
+            let result = result.unwrap_or_else(|_| panic!("seed {seed}: call {number} is stuck"));
             let response = result.and_then(Result::ok).filter(|response| response.status() == 200);
             network.audit().call_ended(number, response.is_some());
             if let Some(response) = response.filter(|_| reads_body) {
@@ -161,7 +161,7 @@ async fn run(scenario: Scenario, seed: u64) -> Tally {
     while calls.len() < CALLS {
         let is_burst = scenario.has_quotas && run.random.u8(..50) == 0;
         for _ in 0..if is_burst { 20 } else { 1 } {
-            calls.spawn(run.new_call());
+            calls.spawn(run.new_call(seed));
         }
         run.disturb();
         sleep(ms(run.random.u64(..80))).await;

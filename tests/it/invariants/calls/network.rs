@@ -20,6 +20,8 @@ use crate::support::*;
 
 pub const PEERS: usize = 3;
 const QUOTA_BURST: u32 = 4;
+/// Where there are quotas, one call in this many is throttled every time, so that it uses up its attempts.
+const ALWAYS_THROTTLED: usize = 20;
 
 pub fn server_name(peer: usize) -> String {
     format!("peer{peer}")
@@ -49,8 +51,11 @@ struct Faults {
 }
 
 impl Faults {
-    fn exceeds_quota(&mut self, peer: usize) -> bool {
+    fn throttles(&mut self, number: usize, peer: usize) -> bool {
         let Some(interval) = self.quota_interval else { return false };
+        if number.is_multiple_of(ALWAYS_THROTTLED) {
+            return true;
+        }
         let refilled = self.quota_refilled[peer].max(Instant::now()) + interval;
         let exceeds = refilled > Instant::now() + interval * QUOTA_BURST;
         if !exceeds {
@@ -105,7 +110,7 @@ impl Network {
         if fate == 0 {
             return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
         }
-        if self.faults().exceeds_quota(peer) {
+        if self.faults().throttles(number, peer) {
             sleep(ms(5)).await;
             return Ok(Response::builder().status(429).body(Body::empty())?);
         }
