@@ -21,7 +21,7 @@ async fn twenty_thousand_calls_to_an_unannounced_quota_all_succeed_and_use_it_we
         assert_eq!(peer.client(Some(&batch(""))).at_once(times(20_000, "http://peer/")).await, 20_000);
 
         let used = 20_000.0 / quota.per_second() / start.elapsed().as_secs_f64();
-        let requests = peer.requests.len() as f64 / 20_000.0;
+        let requests = peer.requests().len() as f64 / 20_000.0;
         println!("{quota:?}, {status}: {used:.3} of the quota, {requests:.3} requests a call");
         assert!(used >= 0.9 && requests <= 1.15, "{quota:?}: {used} of the quota, {requests} requests a call");
     }
@@ -33,7 +33,7 @@ async fn a_rate_limit_is_waited_for() {
     for (layer, calls) in [(client_layer(rate), 100), (batch(rate), 100), (batch(rate), 2000)] {
         let peer = Peer::new(|_, _| (reply(200, &[]), ms(10)));
         assert_eq!(peer.client(Some(&layer)).at_once(times(calls, "http://peer/")).await, calls);
-        assert!(peer.requests.all().windows(21).all(|window| window[20].1 - window[0].1 >= secs(1)));
+        assert!(peer.requests().windows(21).all(|window| window[20].1 - window[0].1 >= secs(1)));
     }
 }
 
@@ -61,7 +61,7 @@ async fn an_outage_is_waited_out() {
         });
         let client = peer.client(Some(&batch("bulkhead.max_concurrent = 20")));
         assert_eq!(client.at_once(times(3000, "http://peer/")).await, 3000, "{status}");
-        assert!(peer.requests.len() < 5000, "{status}: {} requests", peer.requests.len());
+        assert!(peer.requests().len() < 5000, "{status}: {} requests", peer.requests().len());
     }
 }
 
@@ -73,7 +73,7 @@ async fn a_peer_that_never_comes_back_ends_the_whole_batch_at_the_stated_limit()
         let start = Instant::now();
         assert_eq!(client.at_once(times(3000, "http://peer/")).await, 0);
         assert!((secs(60)..secs(100)).contains(&start.elapsed()), "{status}: {:?}", start.elapsed());
-        assert!(peer.requests.len() < 3500, "{status}: {} requests", peer.requests.len());
+        assert!(peer.requests().len() < 3500, "{status}: {} requests", peer.requests().len());
     }
 }
 

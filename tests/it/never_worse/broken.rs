@@ -2,6 +2,7 @@
 
 use seawall::BreakerState;
 
+use super::cases::Fault;
 use super::*;
 
 #[tokio::test]
@@ -14,19 +15,18 @@ async fn a_few_calls_to_a_broken_path_do_not_shut_out_the_others() {
     .await;
 }
 
-/// Three calls in ten go to a path that always fails, and that answers much sooner than the others.
 #[tokio::test(start_paused = true)]
 async fn a_path_that_takes_a_third_of_the_calls_and_fails_them_harms_no_other() {
-    let urls = || (0..3000).map(|n| format!("http://peer/{}", if n % 10 < 3 { "broken" } else { "good" }));
-    for gap in [ms(1), ms(20), ms(400)] {
-        let mixed = async |layer: Option<&ClientLayer>| {
-            let peer = Peer::new(|request, _| match request.uri().path() {
-                "/broken" => (reply(500, &[]), ms(1)),
-                _ => (reply(200, &[]), ms(500)),
-            });
-            peer.client(layer).steadily(gap, urls()).await.into_iter().filter(|&succeeded| succeeded).count()
-        };
-        assert_eq!(side_by_side(mixed).await, (2100, 2100), "a call every {gap:?}");
+    for gap in cases::BROKEN_PATH_GAPS {
+        assert_eq!(modelled(|| cases::broken_path(gap)).await, (2100, 2100), "a call every {gap:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_fails_up_to_three_requests_in_ten_loses_no_more_calls() {
+    for share in [0.1, 0.3] {
+        seawall::seed_jitter(0);
+        modelled(|| cases::flaky(share, 3)).await;
     }
 }
 
@@ -62,47 +62,36 @@ async fn a_host_that_refuses_reqwests_connections_on_many_routes_is_shut_out_on_
 
 #[tokio::test(start_paused = true)]
 async fn a_passing_failure_of_a_cdn_or_an_overloaded_api_is_retried() {
-    for status in [421, 425, 520, 521, 522, 523, 524, 529] {
+    for status in cases::PASSING_STATUSES {
         for method in [Method::GET, Method::POST] {
-            let mut statuses = [status, 200].into_iter();
-            let peer = Peer::new(move |_, _| (reply(statuses.next().unwrap(), &[]), ms(1)));
             let is_safe = method == Method::GET || status < 500;
-            let succeeded =
-                peer.client(Some(&ClientLayer::default())).succeeds(request(method, "http://peer/", "")).await;
-            assert_eq!(succeeded, is_safe, "{status}");
+            let outcome = cases::passing_failure(method, status).with_defaults().await;
+            assert_eq!(outcome.successes() == 1, is_safe, "{status}");
         }
     }
 }
 
-/// Down from the tenth second to the seventieth, in the way that `down` says.
-fn outage(down: fn() -> (Response<Body>, Duration)) -> Peer {
-    Peer::new(move |_, now| if (secs(10)..secs(70)).contains(&now) { down() } else { (reply(200, &[]), ms(20)) })
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_is_back_is_used_within_three_seconds() {
-    let kinds: [fn() -> _; 3] =
-        [|| (reply(500, &[]), ms(1)), || (reply(503, &[]), ms(1)), || (reply(200, &[]), secs(3600))];
-    for (kind, down) in kinds.into_iter().enumerate() {
-        seawall::seed_jitter(kind as u64);
-        let peer = outage(down);
-        let outcomes = peer.client(Some(&ClientLayer::default())).steadily(ms(20), times(5500, "http://peer/")).await;
-        assert!(outcomes[73 * 50..].iter().all(|&succeeded| succeeded), "kind {kind}");
-        let while_open = peer.requests.all().iter().filter(|(_, at)| (secs(50)..secs(70)).contains(at)).count();
-        assert!(while_open <= 100, "kind {kind}: {while_open} requests for 1000 calls");
+    for (seed, fault) in [Fault::Status(500), Fault::Status(503), Fault::Hang].into_iter().enumerate() {
+        seawall::seed_jitter(seed as u64);
+        let Outcome { calls, peer, .. } = cases::outage(fault, secs(60)).with_defaults().await;
+        assert!(calls[73 * 50..].iter().all(|call| call.succeeded()), "{fault:?}");
+        let while_open = peer.requests().iter().filter(|(_, at)| (secs(50)..secs(70)).contains(at)).count();
+        assert!(while_open <= 100, "{fault:?}: {while_open} requests for 1000 calls");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_after_an_outage_that_ended_unseen_all_succeeds() {
     let later = async |layer: Option<&ClientLayer>| {
-        let client = outage(|| (reply(500, &[]), ms(1))).client(layer);
-        sleep(secs(60)).await;
-        client.at_once(times(50, "http://peer/")).await;
-        let state = layer.map(|layer| layer.snapshot().origins["http://peer"].breaker.state);
+        let between_the_bursts = async {
+            sleep(secs(61)).await;
+            layer.map(|layer| layer.snapshot().origins["http://peer"].breaker.state)
+        };
+        let (outcome, state) = tokio::join!(cases::bursts_in_and_after_an_outage().through(layer), between_the_bursts);
         assert_ne!(state, Some(BreakerState::Closed));
-        sleep(secs(20)).await;
-        client.at_once(times(100, "http://peer/")).await
+        outcome.calls[50..].iter().filter(|call| call.succeeded()).count()
     };
     assert_eq!(side_by_side(later).await, (100, 100));
 }

@@ -74,7 +74,7 @@ async fn no_second_request_is_sent_beside_one_that_must_go_alone() {
     for (layer, method) in cases {
         let peer = Peer::new(|_, _| (reply(200, &[]), secs(25)));
         assert!(peer.client(Some(&layer)).succeeds(request(method, "http://peer/", "")).await);
-        assert_eq!(peer.requests.len(), 1);
+        assert_eq!(peer.requests().len(), 1);
     }
 }
 
@@ -154,20 +154,12 @@ async fn one_call_tells_both_kinds_of_timeout_from_other_errors() {
 
 #[tokio::test(start_paused = true)]
 async fn twelve_thousand_quick_calls_at_once_all_succeed() {
-    let burst = async |layer: Option<&ClientLayer>| {
-        Peer::new(|_, _| (reply(200, &[]), ms(5))).client(layer).at_once(times(12_000, "http://peer/")).await
-    };
-    assert_eq!(side_by_side(burst).await, (12_000, 12_000));
+    assert_eq!(modelled(cases::quick_burst).await, (12_000, 12_000));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_link_that_works_only_once_is_not_lost_to_the_refusal_of_its_copy() {
-    let once = async |layer: Option<&ClientLayer>| {
-        let mut answers = [(200, secs(12)), (410, ms(1))].into_iter();
-        let peer = Peer::new(move |_, _| answers.next().map(|(status, delay)| (reply(status, &[]), delay)).unwrap());
-        peer.client(layer).in_turn(["http://peer/"]).await
-    };
-    assert_eq!(side_by_side(once).await, (1, 1));
+    assert_eq!(modelled(cases::slow_link_that_works_once).await, (1, 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,25 @@
+//! Modelled peers and the traffic that is sent to them, for the paused clock.
+//!
+//! `benches/peers` includes this folder to run the same cases on other libraries, so it uses nothing else of the tests.
+
+mod case;
+pub mod cases;
+mod peer;
+mod quota;
+mod sender;
+pub mod suite;
+
+use std::time::Duration;
+
+pub use self::case::{Case, Outcome};
+pub use self::peer::{Peer, reply};
+pub use self::quota::Quota;
+pub use self::sender::Sender;
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
