@@ -175,9 +175,11 @@ impl Audit {
 
     fn faults_of_request(&self, call: &Call, peer: usize) -> impl Iterator<Item = &'static str> + use<> {
         let now = Instant::now();
-        // A request gets its endpoint before it waits, and in a batch its permit too.
+        // A request gets its endpoint before it waits.
         let waits_since = if call.kind.is_post() { call.idle_since } else { call.started };
-        let has_permit_since = if call.limits.is_batch { waits_since } else { now - ADMISSION_LAG };
+        // A batch takes its permit before it waits, and a rate limit spaces requests again once they have theirs.
+        let is_spaced = self.limits.since(waits_since).any(|limits| limits.has_rate_limit);
+        let has_permit_since = if call.limits.is_batch || is_spaced { waits_since } else { now - ADMISSION_LAG };
 
         let requests = self.peers[peer].requests;
         let is_over_limit = self.limits.since(has_permit_since).all(|limits| requests > limits.client_concurrency);

@@ -12,9 +12,8 @@ pub const TOTAL: Duration = secs(4);
 pub const DEADLINE_HEADER: &str = "x-time-left";
 pub const LOGICAL_NAME: &str = "orders";
 
-const CLIENT_OPTIONS: [&str; 9] = [
+const CLIENT_OPTIONS: [&str; 8] = [
     "hedge.after = '80ms'",
-    "rate_limit = { rate = '40/s', burst = 5 }",
     "bulkhead.hold = 'body'",
     "bulkhead.adaptive = true",
     "bulkhead.max_queue = 3",
@@ -51,6 +50,7 @@ pub struct Limits {
     pub server_concurrency: u32,
     pub max_attempts: usize,
     pub is_batch: bool,
+    pub has_rate_limit: bool,
 }
 
 impl Scenario {
@@ -62,6 +62,7 @@ impl Scenario {
             server_concurrency: random.u32(1..=6),
             max_attempts: if has_few_attempts { 6 } else { 10 },
             is_batch: self.may_batch && random.bool(),
+            has_rate_limit: random.bool(),
         };
 
         let mut text = format!(
@@ -75,6 +76,9 @@ impl Scenario {
             bulkhead.max_concurrent = {}\n",
             limits.is_batch, limits.client_concurrency
         );
+        if limits.has_rate_limit {
+            text += "rate_limit = { rate = '40/s', burst = 5 }\n";
+        }
         text += &some_of(&CLIENT_OPTIONS, random);
         if has_few_attempts {
             text += &format!("retry.max_attempts = {}\n", limits.max_attempts);
