@@ -1,17 +1,18 @@
 //! A call that a preset's breaker has let through.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::ticket::Entry;
-use super::{Breaker, Pass, Recorded};
+use super::{Breaker, ClosedPass, Pass, Recorded};
 use crate::context::deadline::Deadline;
 use crate::time::Time;
 use crate::{Error, Health, Verdict};
 
 /// Frees the call's probe slot if it is dropped with no result.
 pub(crate) struct Admitted<'a> {
-    breaker: &'a Arc<Breaker>,
+    breaker: Cow<'a, Arc<Breaker>>,
     /// `None` if the result is not to be counted.
     pass: Option<Pass>,
 }
@@ -21,12 +22,25 @@ impl<'a> Admitted<'a> {
     #[inline]
     pub(crate) fn by(breaker: &'a Arc<Breaker>, deadline: &Deadline) -> Result<Self, Error> {
         let pass = breaker.admit(|| *deadline)?;
-        Ok(Self { breaker, pass })
+        Ok(Self { breaker: Cow::Borrowed(breaker), pass })
+    }
+
+    /// A call that `breaker` let through while it was closed.
+    #[inline]
+    pub(crate) fn while_closed(breaker: &'a Arc<Breaker>, ClosedPass(pass): ClosedPass) -> Self {
+        Self { breaker: Cow::Borrowed(breaker), pass }
+    }
+
+    /// The same without a borrow, or `None` if the breaker does not want the call's result.
+    #[inline]
+    pub(crate) fn into_counted(mut self) -> Option<Admitted<'static>> {
+        let pass = self.pass.take()?;
+        Some(Admitted { breaker: Cow::Owned(Arc::clone(&self.breaker)), pass: Some(pass) })
     }
 
     /// A call that goes round `breaker`.
     pub(crate) fn uncounted(breaker: &'a Arc<Breaker>) -> Self {
-        Self { breaker, pass: None }
+        Self { breaker: Cow::Borrowed(breaker), pass: None }
     }
 
     #[inline]
@@ -44,7 +58,7 @@ impl<'a> Admitted<'a> {
 
     /// Whether the breaker wants to know the call's result.
     #[inline]
-    pub(crate) fn is_counted(&self) -> bool {
+    fn is_counted(&self) -> bool {
         self.pass.is_some()
     }
 
@@ -70,7 +84,7 @@ impl<'a> Admitted<'a> {
     #[inline]
     fn follow_body(&self, verdict: &Verdict, has_body: bool, entry: Option<Entry>) -> Option<Recorded> {
         let may_yet_fail = has_body && verdict.health() == Health::Success;
-        may_yet_fail.then(|| Recorded { breaker: Arc::clone(self.breaker), entry })
+        may_yet_fail.then(|| Recorded { breaker: Arc::clone(&self.breaker), entry })
     }
 }
 

@@ -55,6 +55,15 @@ pub(crate) struct Pass {
     pub(super) unanswered: Option<u32>,
 }
 
+struct Refusal {
+    setting: &'static str,
+    retry_after: Option<Duration>,
+}
+
+/// What a closed breaker gives a call. It holds no probe slot, so it needs no guard.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ClosedPass(pub(super) Option<Pass>);
+
 impl Pass {
     /// Whether the call's duration matters.
     #[inline]
@@ -128,23 +137,32 @@ impl Breaker {
         matches!(self.locked.lock().machine.state(), BreakerState::Open | BreakerState::HalfOpen)
     }
 
-    /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
+    /// Lets a call through if that needs no decision. It changes nothing, so the call may still go another way.
     #[inline]
-    pub(super) fn admit(&self, deadline: impl FnOnce() -> Deadline) -> Result<Option<Pass>, Error> {
+    pub(crate) fn admit_if_closed(&self) -> Option<ClosedPass> {
         match self.gate() {
-            (generation, COUNT) => return Ok(Some(self.pass(Ticket { generation, probe: None }))),
-            (_, BYPASS) => return Ok(None),
-            _ => {}
-        }
-        let now = Time::now();
-        match self.open_until.load() {
-            until if now < until => Err(self.refuse("breaker.open_for", Some(until.since(now)))),
-            _ => self.ask(now, deadline()),
+            (generation, COUNT) => Some(ClosedPass(Some(self.pass(Ticket { generation, probe: None })))),
+            (_, BYPASS) => Some(ClosedPass(None)),
+            _ => None,
         }
     }
 
+    /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
+    #[inline(always)]
+    pub(super) fn admit(&self, deadline: impl FnOnce() -> Deadline) -> Result<Option<Pass>, Error> {
+        if let Some(ClosedPass(pass)) = self.admit_if_closed() {
+            return Ok(pass);
+        }
+        let now = Time::now();
+        let asked = match self.open_until.load() {
+            until if now < until => Err(Refusal { setting: "breaker.open_for", retry_after: Some(until.since(now)) }),
+            _ => self.ask(now, deadline()),
+        };
+        asked.map_err(|Refusal { setting, retry_after }| self.refuse(setting, retry_after))
+    }
+
     #[cold]
-    fn ask(&self, now: Time, deadline: Deadline) -> Result<Option<Pass>, Error> {
+    fn ask(&self, now: Time, deadline: Deadline) -> Result<Option<Pass>, Refusal> {
         let (admission, shadow) = self.at(now, |machine| {
             let admission = machine.admit(now, deadline.at, deadline.is_callers());
             (admission, machine.settings().shadow)
@@ -157,14 +175,17 @@ impl Breaker {
                 self.reporter.emit(EventKind::Refused { reason: ErrorKind::BreakerOpen, retry_after, shadow, cause });
                 Ok(None)
             }
-            Admission::Refused { retry_after, setting } => Err(self.refuse(setting, retry_after)),
+            Admission::Refused { retry_after, setting } => Err(Refusal { setting, retry_after }),
         }
     }
 
-    #[inline]
+    /// An open breaker refuses every call, so the error is made once and in place.
+    #[inline(always)]
     pub(super) fn refuse(&self, setting: &'static str, retry_after: Option<Duration>) -> Error {
-        self.reporter
-            .refuse(Error::refusal(ErrorKind::BreakerOpen, setting, retry_after).with_packed_cause(self.cause()))
+        let cause = self.cause();
+        self.reporter.report_refusal(ErrorKind::BreakerOpen, retry_after, cause);
+        let refusal = Error::refusal(ErrorKind::BreakerOpen, setting, retry_after);
+        refusal.with_packed_cause(cause).reported_by(&self.reporter)
     }
 
     #[inline]

@@ -119,12 +119,17 @@ impl Permits {
     /// Takes a permit, or a place in the queue that is given up at `deadline` at the latest.
     #[inline]
     pub(crate) fn enter(self: &Arc<Self>, priority: Priority, deadline: Time) -> Entrance {
-        // With `QUEUED` set, the word is above any limit.
-        if self.take_if(|running| running < self.limit()) {
-            Entrance::Now(self.permit())
-        } else {
-            self.join_queue(priority, deadline)
+        match self.take_free() {
+            Some(permit) => Entrance::Now(permit),
+            None => self.join_queue(priority, deadline),
         }
+    }
+
+    /// Takes a permit, if one is free and nobody waits.
+    #[inline]
+    pub(crate) fn take_free(self: &Arc<Self>) -> Option<Permit> {
+        // With `QUEUED` set, the word is above any limit.
+        self.take_if(|running| running < self.limit()).then(|| self.permit())
     }
 
     #[cold]

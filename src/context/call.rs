@@ -71,33 +71,19 @@ impl Call {
     /// Runs `work` with this as the current call.
     #[inline]
     pub(crate) fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        /// Holds the outer call in the place of the one that was entered.
-        struct Leave<'a> {
-            place: &'a mut Call,
-            had_outer: bool,
-        }
+        let _current = self.make_current();
+        work()
+    }
 
-        impl Drop for Leave<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                AMBIENT.with(|ambient| {
-                    mem::swap(&mut *ambient.call.borrow_mut(), self.place);
-                    ambient.has_call.set(self.had_outer);
-                });
-                self.place.exchange_flags();
-                if self.place.exhausted || self.place.retry_at != Time::PAST {
-                    self.place.pass_up();
-                }
-            }
-        }
-
+    /// Makes this the current call until the guard is dropped.
+    #[inline]
+    pub(crate) fn make_current(&mut self) -> Current<'_> {
         // Swapped and not cloned, which would cost two atomic operations on each poll.
         let had_outer = AMBIENT.with(|ambient| {
             mem::swap(&mut *ambient.call.borrow_mut(), self);
             ambient.has_call.replace(true)
         });
-        let _leave = Leave { place: self, had_outer };
-        work()
+        Current { place: self, had_outer }
     }
 
     #[inline]
@@ -105,6 +91,26 @@ impl Call {
         if let Some(shared) = &self.shared {
             self.exhausted |= shared.exhausted.fetch_or(self.exhausted, Ordering::AcqRel);
             self.dead_lettered |= shared.dead_lettered.fetch_or(self.dead_lettered, Ordering::AcqRel);
+        }
+    }
+}
+
+/// Holds the outer call in the place of the one that is current.
+pub(crate) struct Current<'a> {
+    place: &'a mut Call,
+    had_outer: bool,
+}
+
+impl Drop for Current<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        AMBIENT.with(|ambient| {
+            mem::swap(&mut *ambient.call.borrow_mut(), self.place);
+            ambient.has_call.set(self.had_outer);
+        });
+        self.place.exchange_flags();
+        if self.place.exhausted || self.place.retry_at != Time::PAST {
+            self.place.pass_up();
         }
     }
 }

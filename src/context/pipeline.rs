@@ -1,15 +1,13 @@
-//! A preset's pipeline as a future, and the context that it is polled in.
+//! A preset's pipeline as a future, and the scope that it is polled in.
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 
-use super::call::{self, Call};
-use super::deadline;
-use super::scope::Scope;
+use super::scope::{self, Scope};
+use super::{call, deadline};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::time::Time;
@@ -18,7 +16,7 @@ use crate::time::alarm::Alarm;
 /// A pipeline, or what it ended with if it did not get past its service's `call`.
 pub(crate) enum Pipeline<T> {
     Running(BoxFuture<'static, T>),
-    Ended(Option<T>),
+    Ended(Option<Box<T>>),
 }
 
 impl<T> Pipeline<T> {
@@ -27,11 +25,11 @@ impl<T> Pipeline<T> {
         Self::Running(Box::pin(pipeline))
     }
 
-    /// Runs it as far as it goes inside [`PipelineContext::start`].
+    /// Runs it as far as it goes inside [`PipelineScope::start`].
     #[inline]
     pub(crate) fn start(&mut self, cx: &mut Context<'_>) {
         if let Poll::Ready(output) = self.poll(cx) {
-            *self = Self::Ended(Some(output));
+            *self = Self::Ended(Some(Box::new(output)));
         }
     }
 
@@ -39,15 +37,14 @@ impl<T> Pipeline<T> {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<T> {
         match self {
             Self::Running(pipeline) => pipeline.as_mut().poll(cx),
-            Self::Ended(output) => Poll::Ready(output.take().expect(POLLED_AGAIN)),
+            Self::Ended(output) => Poll::Ready(*output.take().expect(POLLED_AGAIN)),
         }
     }
 }
 
 pin_project! {
-    /// Makes a call the ambient one while its pipeline is polled, and owns the one timer that all its waits share.
-    pub(crate) struct PipelineContext {
-        call: Call,
+    /// Owns the one timer that all the waits of a pipeline share.
+    pub(crate) struct PipelineScope {
         // Holds the deadline that the call inherited. The pipeline enforces it, not this.
         scope: Scope,
         #[pin]
@@ -55,30 +52,23 @@ pin_project! {
     }
 }
 
-impl PipelineContext {
-    /// A call that starts now, inside whatever call is ambient.
+impl PipelineScope {
+    /// For a call that starts `now`, under whatever deadline is ambient.
     #[inline]
-    pub(crate) fn new(request_id: Option<Arc<str>>) -> Self {
-        let call = Call::new(request_id);
-        let scope = Scope::new(deadline::current(), call.started);
-        Self { call, scope, alarm: Alarm::default() }
+    pub(crate) fn new(now: Time) -> Self {
+        Self { scope: Scope::new(deadline::current(), now), alarm: Alarm::default() }
     }
 
-    #[inline]
-    pub(crate) fn started(&self) -> Time {
-        self.call.started
-    }
-
-    /// Polls the pipeline from a service's `call`, so that it takes its permit and calls the inner service there.
+    /// Polls the current call's pipeline from a service's `call`, so that it takes its permit and calls the inner
+    /// service there.
     ///
     /// There is no task to wake yet. Nothing is lost, because the first real poll registers every wait again.
-    #[inline]
     pub(crate) fn start<R>(&mut self, poll: impl FnOnce(&mut Context<'_>) -> R) -> R {
         let mut cx = Context::from_waker(Waker::noop());
         let _entered = self.scope.enter_for_poll(cx.waker());
-        self.call.is_starting = true;
-        let polled = self.call.enter(|| poll(&mut cx));
-        self.call.is_starting = false;
+        call::with(|call| call.is_starting = true);
+        let polled = poll(&mut cx);
+        call::with(|call| call.is_starting = false);
         polled
     }
 
@@ -91,7 +81,7 @@ impl PipelineContext {
         let mut this = self.project();
         loop {
             let entered = this.scope.enter_for_poll(cx.waker());
-            let polled = this.call.enter(|| poll(cx));
+            let polled = poll(cx);
             drop(entered);
             if polled.is_ready() {
                 return polled;
@@ -103,7 +93,13 @@ impl PipelineContext {
     }
 }
 
-/// Suspends a pipeline that [`PipelineContext::start`] is polling, until its future is polled.
+/// Waits until `at` on the timer of the [`PipelineScope`] that is being polled.
+#[inline]
+pub(crate) fn pipeline_timer(at: Time, cx: &Context<'_>) -> Poll<()> {
+    scope::share_timer(at, cx.waker()).expect("it is polled inside that scope")
+}
+
+/// Suspends a pipeline that [`PipelineScope::start`] is polling, until its future is polled.
 ///
 /// The user's futures and the store are polled only after this: they may need a runtime, and must not run for a call
 /// that is never awaited. At any other time, this returns at once.

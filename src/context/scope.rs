@@ -175,8 +175,8 @@ impl<F> Timed<F> {
     }
 
     /// Its deadline, with the waits that the future has booked against it.
-    pub(crate) fn deadline(&self) -> Deadline {
-        self.scope.deadline
+    pub(crate) fn deadline(&self) -> &Deadline {
+        &self.scope.deadline
     }
 }
 

@@ -302,6 +302,12 @@ impl Error {
         self
     }
 
+    /// Names `reporter` as the source, which has emitted the event for it.
+    #[inline]
+    pub(crate) fn reported_by(self, reporter: &Reporter) -> Self {
+        Self { reporter: reporter.if_distinct(), reported: true, ..self }
+    }
+
     /// Names `reporter` as the source, unless a layer has done so already. Returns whether this was the first.
     #[inline]
     pub(crate) fn claim(&mut self, reporter: &Reporter) -> bool {

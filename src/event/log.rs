@@ -50,7 +50,8 @@ enum Flood {
 
 const FLOODS: usize = Flood::Closed as usize + 1;
 
-#[inline]
+/// Inlined, so that a caller which knows the kind is left with one comparison.
+#[inline(always)]
 fn level(kind: &EventKind) -> (Level, Option<Flood>) {
     match kind {
         EventKind::Finished { .. } => (Level::TRACE, None),
@@ -96,7 +97,7 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
 }
 
 /// Whether any subscriber or logger could want this event.
-#[inline]
+#[inline(always)]
 pub(super) fn is_heard(kind: &EventKind) -> bool {
     let level = level(kind).0;
     level <= tracing::level_filters::LevelFilter::current() || is_heard_by_logger(level)

@@ -11,6 +11,7 @@ use super::failures::Failures;
 use super::log::{self, Throttle};
 use super::meter::{self, LabelTable};
 use super::{Event, EventKind, Failing};
+use crate::cause::PackedCause;
 use crate::context::call;
 use crate::event::FleetUpdate;
 use crate::time::Time;
@@ -136,7 +137,7 @@ impl Reporter {
     }
 
     /// Whether anything would take note of such an event.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_heard(&self, kind: &EventKind) -> bool {
         // A `CallMeter` counts the end of a call.
         let is_metered = meter::ENABLED && !matches!(kind, EventKind::Finished { .. });
@@ -158,9 +159,17 @@ impl Reporter {
         if reason == ErrorKind::BulkheadFull && self.0.failures.exist() {
             refusal = refusal.with_cause(self.failing().map(|failing| failing.cause));
         }
-        let cause = refusal.known_cause();
-        self.emit(EventKind::Refused { reason, retry_after: refusal.retry_after(), shadow: false, cause });
+        self.report_refusal(reason, refusal.retry_after(), PackedCause::new(refusal.known_cause()));
         refusal
+    }
+
+    /// The event is made only if something would take note of it.
+    #[inline]
+    pub(crate) fn report_refusal(&self, reason: ErrorKind, retry_after: Option<Duration>, cause: PackedCause) {
+        if self.is_heard(&EventKind::Refused { reason, retry_after: None, shadow: false, cause: None }) {
+            let retry_after = retry_after.filter(|wait| *wait != Duration::MAX);
+            self.deliver(None, EventKind::Refused { reason, retry_after, shadow: false, cause: cause.get() });
+        }
     }
 
     /// Notes how an attempt ended. Call it before a breaker is told, so that one which opens can name the cause.

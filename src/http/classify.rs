@@ -34,6 +34,11 @@ struct Remembered {
 
 impl Note {
     pub(crate) const NONE: Self = Self(None);
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
 }
 
 /// A response without its body.

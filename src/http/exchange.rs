@@ -43,6 +43,15 @@ impl Exchanged {
     /// Puts the body limits on `response`. If its body is to be read first, it is taken out to do that.
     #[inline]
     pub(crate) fn receive(self, response: &mut Incoming) -> Option<Box<WholeResponse>> {
+        let buffer_up_to = self.buffer_up_to;
+        self.limit_body(response);
+        let limit = buffer_up_to.filter(|_| may_buffer(response.head()))?;
+        Some(Box::new(WholeResponse::new(response.take_http(), limit)))
+    }
+
+    /// The same where no body is read first.
+    #[inline]
+    pub(crate) fn limit_body(self, response: &mut Incoming) {
         // A server in this process vouches only for its own handler, not for whoever passes its response on.
         response.extensions_mut().remove::<NeverRan>();
         if let Some(deadline) = self.deadline {
@@ -51,8 +60,6 @@ impl Exchanged {
         if let Some(limits) = self.limits {
             *response = response.take_http().map(|body| limits.apply(body)).into();
         }
-        let limit = self.buffer_up_to.filter(|_| may_buffer(response.head()))?;
-        Some(Box::new(WholeResponse::new(response.take_http(), limit)))
     }
 }
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 
-use super::{CallDeadline, hints};
+use super::{CallDeadline, hints, rare_header};
 use crate::context::deadline;
 use crate::time::{Time, ceil_millis};
 use crate::{Health, Verdict};
 
-pub(super) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(super) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(super) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
-const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 const OK: u16 = 0;
 pub(crate) const CANCELLED: u16 = 1;
@@ -27,14 +27,16 @@ pub(super) const INTERNAL: u16 = 13;
 pub(crate) const UNAVAILABLE: u16 = 14;
 const DATA_LOSS: u16 = 15;
 
+#[inline]
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+    static NAME: HeaderName = CONTENT_TYPE;
+    rare_header(headers, &NAME).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// The status of a call that failed, from its headers or trailers.
 #[inline]
 pub(crate) fn failure(headers: &HeaderMap) -> Option<u16> {
-    headers.get(STATUS)?.to_str().ok()?.parse().ok().filter(|&status| status != OK)
+    rare_header(headers, &STATUS)?.to_str().ok()?.parse().ok().filter(|&status| status != OK)
 }
 
 pub(super) fn health(status: u16) -> Health {
@@ -63,7 +65,7 @@ pub(super) fn verdict(status: u16, headers: &HeaderMap, pauses: bool) -> Verdict
 /// Reads `grpc-timeout`: up to eight digits, and a unit.
 #[inline]
 pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(TIMEOUT)?.to_str().ok()?;
+    let text = rare_header(headers, &TIMEOUT)?.to_str().ok()?;
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let unit = match unit {
         "H" => Duration::from_secs(3600),
@@ -109,6 +111,6 @@ pub(super) fn write_timeout<B>(request: &mut Request<B>) -> Option<CallDeadline>
         _ if millis.div_ceil(1000) <= MOST => format!("{}S", millis.div_ceil(1000)),
         _ => format!("{}H", millis.div_ceil(3_600_000).min(MOST)),
     };
-    request.headers_mut().insert(TIMEOUT, HeaderValue::try_from(text).expect("digits and a letter"));
+    request.headers_mut().insert(&TIMEOUT, HeaderValue::try_from(text).expect("digits and a letter"));
     Some(CallDeadline(at))
 }

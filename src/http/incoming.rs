@@ -94,12 +94,13 @@ impl Incoming {
     #[inline]
     #[cfg_attr(not(feature = "reqwest"), expect(clippy::infallible_destructuring_match))]
     pub(crate) fn into_http(self) -> Response<Body> {
-        let response = match self.response {
+        let mut response = match self.response {
             Form::Http(response) => response,
             #[cfg(feature = "reqwest")]
             Form::Reqwest(response) => with_reqwest::to_http(response),
         };
-        self.guards.attach(response)
+        self.guards.attach(&mut response);
+        response
     }
 }
 
@@ -133,11 +134,13 @@ mod with_reqwest {
                 // reqwest has no way to wrap a response's body in place.
                 Form::Reqwest(response) => {
                     let url = response.url().clone();
-                    let guarded = self.guards.around(Response::from(response));
-                    with_url(guarded.map(reqwest::Body::wrap), url)
+                    let mut response = Response::from(response);
+                    let body = mem::take(response.body_mut());
+                    *response.body_mut() = reqwest::Body::wrap(self.guards.around(body, response.extensions()));
+                    with_url(response, url)
                 }
-                Form::Http(response) => {
-                    let mut response = self.guards.attach(response);
+                Form::Http(mut response) => {
+                    self.guards.attach(&mut response);
                     let reached = response.extensions_mut().remove().map(|FinalUrl(url)| url);
                     match reached.or_else(|| requested.as_str().parse().ok()) {
                         Some(url) => with_url(response.map(Body::into_reqwest), url),

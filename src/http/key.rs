@@ -1,6 +1,5 @@
 //! Which breaker, and which quota, a request belongs to.
 
-use std::fmt::{self, Write};
 use std::hash::{Hash, Hasher};
 
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
@@ -19,33 +18,50 @@ const INLINE_LENGTH: usize = 64;
 const DEFAULT: &str = "default";
 
 /// Text that is short enough, nearly always, to be made for each call without allocating.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Key(SmallVec<[u8; INLINE_LENGTH]>);
 
 impl Key {
+    #[inline]
     pub(crate) fn new(text: &str) -> Self {
-        if text.len() <= MAX_LENGTH {
-            return Self::joined([text]);
-        }
+        if text.len() <= MAX_LENGTH { Self::joined([text]) } else { Self::shortened(text) }
+    }
+
+    #[cold]
+    fn shortened(text: &str) -> Self {
         let hash = format!("#{:016x}", digest::of_text(text));
         Self::joined([truncated(text, MAX_LENGTH - hash.len()), &hash])
     }
 
     /// Scheme, host and port, as a browser writes an origin: in lower case, with no userinfo and no default port.
+    #[inline]
     pub(crate) fn origin(uri: &Uri) -> Self {
-        Self::origin_of(uri.scheme_str().unwrap_or("http"), uri.host(), uri.port_u16())
+        match uri.authority() {
+            Some(authority) => Self::origin_of(uri.scheme_str().unwrap_or("http"), authority.as_str()),
+            None => Self::new(DEFAULT),
+        }
     }
 
     #[inline]
-    pub(super) fn origin_of(scheme: &str, host: Option<&str>, port: Option<u16>) -> Self {
-        let Some(host) = host else { return Self::new(DEFAULT) };
-        let mut key = Self::joined([scheme, "://", host]);
-        match (scheme, port) {
-            (_, None) | ("http", Some(80)) | ("https", Some(443)) => {}
-            (_, Some(port)) => write!(key, ":{port}").expect("writing to memory cannot fail"),
-        }
+    fn origin_of(scheme: &str, authority: &str) -> Self {
+        let mut key = match (scheme, split_port(authority)) {
+            (_, (host, "")) | ("http", (host, ":80")) | ("https", (host, ":443")) => {
+                Self::joined([scheme, "://", host])
+            }
+            (_, (host, port)) if is_canonical(port) => Self::joined([scheme, "://", host, port]),
+            (_, (host, port)) => return Self::with_odd_port(scheme, host, port),
+        };
         key.0.make_ascii_lowercase();
         if key.0.len() > MAX_LENGTH { Self::new(key.as_str()) } else { key }
+    }
+
+    /// A port such as `:080` is written the usual way, and one that is no number is left out.
+    #[cold]
+    fn with_odd_port(scheme: &str, host: &str, port: &str) -> Self {
+        match port[1..].parse::<u16>() {
+            Ok(number) => Self::origin_of(scheme, &format!("{host}:{number}")),
+            Err(_) => Self::new(&format!("{scheme}://{host}").to_ascii_lowercase()),
+        }
     }
 
     /// Quicker than pushing each part, which matters since every call makes a key.
@@ -74,14 +90,36 @@ impl AsRef<str> for Key {
     }
 }
 
-impl Write for Key {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.extend_from_slice(text.as_bytes());
-        Ok(())
+/// One write is quicker to hash than a length and then the text.
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.0);
     }
 }
 
+/// The host of `authority` without its userinfo, and its port with the colon.
+///
+/// `Uri::host` and `Uri::port` each search the text anew, which would be a fifth of the cost of a call.
+#[inline]
+fn split_port(authority: &str) -> (&str, &str) {
+    let after_userinfo = authority.bytes().rposition(|byte| byte == b'@').map_or(0, |at| at + 1);
+    let host_and_port = &authority[after_userinfo..];
+    // The colons of an IPv6 address stand before a bracket.
+    match host_and_port.bytes().rposition(|byte| matches!(byte, b':' | b']')) {
+        Some(at) if host_and_port.as_bytes()[at] == b':' => host_and_port.split_at(at),
+        _ => (host_and_port, ""),
+    }
+}
+
+/// Whether `port`, with its colon, is written as its number would be.
+#[inline]
+fn is_canonical(port: &str) -> bool {
+    port == ":0" || (matches!(port.as_bytes().get(1), Some(b'1'..=b'9')) && port[1..].parse::<u16>().is_ok())
+}
+
 impl Rules {
+    #[inline]
     fn chosen_key<B>(&self, request: &Request<B>) -> Option<Key> {
         let from_hook = || self.hooks.key.as_ref()?(&RequestHead::of(request)).map(|key| Key::new(&key));
         CallOptions::of(request).key.as_deref().map(Key::new).or_else(from_hook)
@@ -166,6 +204,23 @@ impl<B> Quota<Request<B>> for Http {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_origin_has_the_host_and_port_that_the_uri_reports() {
+        let hosts = ["API.example.com", "user:pass@host", "a@b@host", "[::1]", "user:1@[2001:DB8::80]", "10.0.0.1"];
+        let ports = ["", ":", ":0", ":00", ":80", ":080", ":+443", ":443", ":8080", ":65535", ":65536", ":8x"];
+        for scheme in ["http", "https", "ws"] {
+            for (host, port) in hosts.into_iter().flat_map(|host| ports.map(|port| (host, port))) {
+                let uri: Uri = format!("{scheme}://{host}{port}/").parse().unwrap();
+                let port = match (scheme, uri.port_u16()) {
+                    (_, None) | ("http", Some(80)) | ("https", Some(443)) => String::new(),
+                    (_, Some(port)) => format!(":{port}"),
+                };
+                let expected = format!("{scheme}://{}{port}", uri.host().unwrap()).to_lowercase();
+                assert_eq!(Key::origin(&uri).as_str(), expected, "{uri}");
+            }
+        }
+    }
 
     /// These are what version 0.1.0 tells its fleet on x86-64.
     #[test]

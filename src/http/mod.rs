@@ -115,7 +115,14 @@ use std::sync::Arc;
 const MAX_REQUEST_ID: usize = 128;
 
 /// The request's `x-request-id`, if it is short and printable.
+#[inline]
 pub(crate) fn request_id(headers: &http::HeaderMap) -> Option<Arc<str>> {
-    const NAME: http::HeaderName = http::HeaderName::from_static("x-request-id");
-    headers.get(NAME).filter(|id| id.len() <= MAX_REQUEST_ID)?.to_str().ok().map(Arc::from)
+    static NAME: http::HeaderName = http::HeaderName::from_static("x-request-id");
+    rare_header(headers, &NAME).filter(|id| id.len() <= MAX_REQUEST_ID)?.to_str().ok().map(Arc::from)
+}
+
+/// A header that every message is asked for, and few have. Looking through the names is quicker than hashing one.
+#[inline]
+fn rare_header<'a>(headers: &'a http::HeaderMap, name: &http::HeaderName) -> Option<&'a http::HeaderValue> {
+    if headers.keys().any(|present| present == name) { headers.get(name) } else { None }
 }

@@ -24,16 +24,27 @@ pub(crate) struct SavedHead {
 impl SavedHead {
     #[inline]
     pub(crate) fn of<B>(request: &Request<B>) -> Self {
-        let mut headers = SmallVec::with_capacity(request.headers().len());
-        for (name, value) in request.headers() {
-            headers.push((name.clone(), value.clone()));
-        }
+        let mut head = Self::without_headers(request);
+        head.copy_headers(request);
+        head
+    }
+
+    #[inline(always)]
+    fn without_headers<B>(request: &Request<B>) -> Self {
         Self {
             method: request.method().clone(),
             uri: request.uri().clone(),
             version: request.version(),
-            headers,
+            headers: SmallVec::new(),
             extensions: request.extensions().clone(),
+        }
+    }
+
+    #[inline]
+    fn copy_headers<B>(&mut self, request: &Request<B>) {
+        self.headers.reserve_exact(request.headers().len());
+        for (name, value) in request.headers() {
+            self.headers.push((name.clone(), value.clone()));
         }
     }
 
@@ -75,6 +86,19 @@ impl SavedRequest {
     /// whether its path is one of `repeatable_paths`.
     #[inline]
     pub(crate) fn new(rules: &Rules, request: &mut Request<Body>, listed: bool) -> Self {
+        let mut saved = None;
+        Self::write(&mut saved, rules, request, listed);
+        saved.expect("just written")
+    }
+
+    /// The same, but it is written where it is to stay, since it is large.
+    #[inline]
+    pub(crate) fn write<'a>(
+        place: &'a mut Option<Self>,
+        rules: &Rules,
+        request: &mut Request<Body>,
+        listed: bool,
+    ) -> &'a Self {
         rules.add_idempotency_key(request);
         watch_upload(request);
         let too_large = known_length(request) > rules.retry.max_replay_body as u64;
@@ -93,13 +117,24 @@ impl SavedRequest {
         };
         let repeatable = rules.is_repeatable_if(request, listed);
         let keyed = !request.method().is_safe() && rules.has_idempotency_key(request);
-        Self { head: SavedHead::of(request), body, repeatable, keyed, too_large, one_attempt: rules.one_attempt }
+        let head = SavedHead::without_headers(request);
+        let saved = place.insert(Self { head, body, repeatable, keyed, too_large, one_attempt: rules.one_attempt });
+        saved.head.copy_headers(request);
+        saved
     }
 
     /// Whether it can be sent again even after an attempt that may have run.
     #[inline]
     pub(crate) fn is_always_resendable(&self) -> bool {
         self.repeatable && self.body.is_ok() && !self.too_large && !self.one_attempt
+    }
+
+    /// Its body, if that was in memory and has been kept.
+    pub(crate) fn body_in_memory(&self) -> Option<&Bytes> {
+        match &self.body {
+            Ok(SavedBody::InMemory(bytes)) => Some(bytes),
+            _ => None,
+        }
     }
 
     /// Whether it may be sent again after an attempt that ended with `verdict`.

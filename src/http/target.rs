@@ -21,7 +21,7 @@ impl<'a> Target<'a> {
         match self {
             Self::Uri(uri) => Key::origin(uri),
             #[cfg(feature = "reqwest")]
-            Self::Url(url) => url.origin.clone(),
+            Self::Url(url) => url.origin(),
         }
     }
 
@@ -59,7 +59,8 @@ impl<'a> Target<'a> {
 pub(crate) struct SavedUrl {
     text: smallvec::SmallVec<[u8; 128]>,
     path: std::ops::Range<usize>,
-    origin: Key,
+    /// Whether the text before the path is the origin as a [`Key`] writes it.
+    starts_with_origin: bool,
 }
 
 #[cfg(feature = "reqwest")]
@@ -71,7 +72,18 @@ impl SavedUrl {
         Self {
             text: smallvec::SmallVec::from_slice(url.as_str().as_bytes()),
             path: path_end - url.path().len()..path_end,
-            origin: Key::origin_of(url.scheme(), url.host_str(), url.port()),
+            starts_with_origin: matches!(url.scheme(), "http" | "https")
+                && url.username().is_empty()
+                && url.password().is_none(),
+        }
+    }
+
+    #[inline]
+    fn origin(&self) -> Key {
+        let before_path = str::from_utf8(&self.text[..self.path.start]).expect("a path starts between characters");
+        match before_path {
+            origin if self.starts_with_origin => Key::new(origin),
+            other => Key::origin(&other.parse().unwrap_or_default()),
         }
     }
 

@@ -78,21 +78,32 @@ impl<K: Hash + Eq, L> Table<K, L> {
 
     #[inline]
     pub(crate) fn get_or_make(&self, key: K) -> Result<Arc<Entry<L>>, Error> {
-        self.get(&key).map_or_else(|| self.insert(key), Ok)
+        self.get_or_make_if_room(key).unwrap_or_else(|| Err(self.refuse_key()))
     }
 
-    fn insert(&self, key: K) -> Result<Arc<Entry<L>>, Error> {
+    /// The same, but if the table is full, it returns `None` and reports nothing.
+    #[inline]
+    pub(crate) fn get_or_make_if_room(&self, key: K) -> Option<Result<Arc<Entry<L>>, Error>> {
+        self.get(&key).map_or_else(|| self.insert(key), |entry| Some(Ok(entry)))
+    }
+
+    #[cold]
+    fn refuse_key(&self) -> Error {
+        self.reporter.refuse(Error::refusal(ErrorKind::TooManyKeys, self.setting, None))
+    }
+
+    #[cold]
+    fn insert(&self, key: K) -> Option<Result<Arc<Entry<L>>, Error>> {
         let hash = self.hasher.hash_one(&key);
         let mut entries = self.write();
         if let Some(raced) = entries.get(hash, &key) {
-            return Ok(raced);
+            return Some(Ok(raced));
         }
         if !entries.make_room(self.max_keys.load(Ordering::Relaxed) as usize, Time::now()) {
-            drop(entries);
-            return Err(self.reporter.refuse(Error::refusal(ErrorKind::TooManyKeys, self.setting, None)));
+            return None;
         }
         let (layer, state) = eviction::collect(|| (self.make)(&key));
-        let layer = layer.map_err(|error| Error::new(error).unsent())?;
-        Ok(entries.insert(hash, key, layer, state))
+        let layer = layer.map_err(|error| Error::new(error).unsent());
+        Some(layer.map(|layer| entries.insert(hash, key, layer, state)))
     }
 }

@@ -15,6 +15,7 @@ mod routes;
 mod visit;
 
 use std::mem;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -108,17 +109,17 @@ impl Overload {
     /// Starts to watch a request, unless the server is all but idle. `running` is how many the bulkhead has admitted.
     #[inline]
     pub(crate) fn watch(
-        &self,
+        self: &Arc<Self>,
         route_hash: impl FnOnce() -> u64,
         priority: Priority,
         running: u32,
         now: Time,
-    ) -> Option<Visit<'_>> {
+    ) -> Option<Box<Visit>> {
         let is_resting = running < FEW && now < self.rests_until.load();
         if is_resting || !self.is_enabled.load(Ordering::Relaxed) {
             return None;
         }
-        Some(Visit::new(self, self.routes.get(route_hash()), priority, now))
+        Some(Box::new(Visit::new(Arc::clone(self), self.routes.find(route_hash()), priority, now)))
     }
 
     /// Applies `change` to the gate, makes the decisions that are due, and acts on them with the lock released.

@@ -27,6 +27,10 @@ pub(super) struct Route {
 /// A route and its hash, once the slot is taken.
 type Slot = OnceLock<Box<(u64, Route)>>;
 
+/// The number of a route's slot, unless it is one of those that are left over.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RouteId(Option<usize>);
+
 /// A hash table that only grows, to a fixed size. A route allocates once, with its first request.
 #[derive(Debug)]
 pub(super) struct Routes {
@@ -40,14 +44,13 @@ impl Routes {
     }
 
     #[inline]
-    pub(super) fn get(&self, hash: u64) -> &Route {
-        for step in 0..PROBES {
-            let slot = &self.slots[(hash as usize).wrapping_add(step) % SLOTS];
-            let (owner, route) = &**slot.get_or_init(|| Box::new((hash, Route::default())));
-            if *owner == hash {
-                return route;
-            }
-        }
-        &self.left_over
+    pub(super) fn find(&self, hash: u64) -> RouteId {
+        let is_own = |&index: &usize| self.slots[index].get_or_init(|| Box::new((hash, Route::default()))).0 == hash;
+        RouteId((0..PROBES).map(|step| (hash as usize).wrapping_add(step) % SLOTS).find(is_own))
+    }
+
+    #[inline]
+    pub(super) fn get(&self, RouteId(index): RouteId) -> &Route {
+        index.and_then(|index| self.slots[index].get()).map_or(&self.left_over, |slot| &slot.1)
     }
 }

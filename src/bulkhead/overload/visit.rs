@@ -1,11 +1,12 @@
 //! One request, from its arrival to its end.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::gate::{Decision, Slot};
 use super::profile::InFlight;
-use super::routes::Route;
+use super::routes::{Route, RouteId};
 use super::{FEW, Overload, QUICK};
 use crate::bulkhead::queue::Ticket;
 use crate::bulkhead::round::Ending;
@@ -19,9 +20,9 @@ const TICK: Duration = Duration::from_millis(250);
 
 /// A request that is being watched. If it is dropped before it has ended, it counts as wasted.
 #[derive(Debug)]
-pub(crate) struct Visit<'a> {
-    overload: &'a Overload,
-    route: &'a Route,
+pub(crate) struct Visit {
+    overload: Arc<Overload>,
+    route: RouteId,
     priority: Priority,
     /// Its place among its route's arrivals.
     number: u32,
@@ -46,27 +47,33 @@ struct Running {
     slot: Option<Slot>,
 }
 
-impl<'a> Visit<'a> {
+impl Visit {
     #[inline]
-    pub(super) fn new(overload: &'a Overload, route: &'a Route, priority: Priority, now: Time) -> Self {
+    pub(super) fn new(overload: Arc<Overload>, id: RouteId, priority: Priority, now: Time) -> Self {
+        let route = overload.routes.get(id);
         let number = route.arrivals.add();
         if let Some(stall) = route.arrivals.stall(number, now) {
             overload.judge_stall(route, stall, now);
         }
-        let mut visit = Self { overload, route, priority, number, arrived: now, stage: Stage::Ended };
+        let mut visit = Self { overload, route: id, priority, number, arrived: now, stage: Stage::Ended };
         visit.start(None, now);
         visit
+    }
+
+    #[inline]
+    fn route(&self) -> &Route {
+        self.overload.routes.get(self.route)
     }
 
     /// Whether its route is under a limit in which it has no place yet.
     #[inline]
     pub(crate) fn must_wait(&self) -> bool {
-        self.overload.limits(self.route) && matches!(self.stage, Stage::Running(Running { slot: None, .. }))
+        self.overload.limits(self.route()) && matches!(self.stage, Stage::Running(Running { slot: None, .. }))
     }
 
     /// Waits for a place under the limit, until `deadline` at the latest.
     pub(crate) async fn wait(&mut self, deadline: Time) -> Result<(), Error> {
-        let overload = self.overload;
+        let overload = Arc::clone(&self.overload);
         let mut now = Time::now();
         self.dismiss();
         let ticket = overload.change(now, |gate| gate.enter(self.priority, now));
@@ -93,7 +100,7 @@ impl<'a> Visit<'a> {
     /// Whether the handler is likely to keep its thread until it has answered.
     #[inline]
     pub(crate) fn blocks_thread(&self) -> bool {
-        self.route.profile.blocks_thread()
+        self.route().profile.blocks_thread()
     }
 
     /// Ends it in a way that says nothing about load: it was refused, or was the caller's mistake.
@@ -120,14 +127,14 @@ impl<'a> Visit<'a> {
         let now = Time::now();
         let took = now.since(running.since);
         let in_flight = self.stop(running);
-        self.route.profile.handler_ended(blocked_since.map(|started| now.since(started)));
-        self.route.profile.answered(running.at_start, took);
-        self.route.arrivals.answered();
+        self.route().profile.handler_ended(blocked_since.map(|started| now.since(started)));
+        self.route().profile.answered(running.at_start, took);
+        self.route().arrivals.answered();
         if running.slot.is_some() {
-            self.route.answered_under_limit.store(now);
+            self.route().answered_under_limit.store(now);
             self.release(running.slot, Ending::Answer, now);
         } else if took >= QUICK {
-            self.overload.judge_answer(self.route, self.number, in_flight, took, now);
+            self.overload.judge_answer(self.route(), self.number, in_flight, took, now);
         } else if running.at_start.server < FEW {
             self.overload.rests_until.store(now.plus(QUICK));
         }
@@ -135,8 +142,8 @@ impl<'a> Visit<'a> {
 
     #[inline]
     fn start(&mut self, slot: Option<Slot>, now: Time) {
-        let is_long = self.route.profile.is_long();
-        let route = self.route.in_flight.fetch_add(1, Ordering::Relaxed) + 1;
+        let is_long = self.route().profile.is_long();
+        let route = self.route().in_flight.fetch_add(1, Ordering::Relaxed) + 1;
         let server = if is_long { route } else { self.overload.in_flight.fetch_add(1, Ordering::Relaxed) + 1 };
         self.stage = Stage::Running(Running { since: now, at_start: InFlight { route, server }, is_long, slot });
     }
@@ -144,7 +151,7 @@ impl<'a> Visit<'a> {
     /// Undoes the counts of `start`. Returns them as they were with this request.
     #[inline]
     fn stop(&self, running: Running) -> InFlight {
-        let route = self.route.in_flight.fetch_sub(1, Ordering::Relaxed);
+        let route = self.route().in_flight.fetch_sub(1, Ordering::Relaxed);
         let server = if running.is_long { route } else { self.overload.in_flight.fetch_sub(1, Ordering::Relaxed) };
         InFlight { route, server }
     }
@@ -161,8 +168,8 @@ impl<'a> Visit<'a> {
                 gate.lost_to_the_wait(self.priority, lasted, at_end.server, now);
                 gate.release(slot, Ending::Error, now);
             }),
-            Some(slot) => self.overload.judge_waste_under_limit(self.route, slot, took, now),
-            None => self.overload.judge_waste(self.route, running.at_start, at_end, took, now),
+            Some(slot) => self.overload.judge_waste_under_limit(self.route(), slot, took, now),
+            None => self.overload.judge_waste(self.route(), running.at_start, at_end, took, now),
         }
     }
 
@@ -173,7 +180,7 @@ impl<'a> Visit<'a> {
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for Visit {
     #[inline]
     fn drop(&mut self) {
         match self.stage {

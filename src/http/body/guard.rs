@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::Response;
+use http::{Extensions, Response};
 
 use super::{Body, NextFrame, forward_size};
 use crate::breaker::Recorded;
@@ -52,18 +52,19 @@ impl Guards {
 
     /// Gives them to the body of `response`, unless that has ended already.
     #[inline]
-    pub(crate) fn attach(self, response: Response<Body>) -> Response<Body> {
+    pub(crate) fn attach(self, response: &mut Response<Body>) {
         if self.is_empty() || response.body().in_memory().is_some() {
-            return response;
+            return;
         }
-        self.around(response).map(Body::streaming)
+        let body = mem::take(response.body_mut());
+        *response.body_mut() = Body::streaming(self.around(body, response.extensions()));
     }
 
     /// They go in the body and not the extensions, which reqwest drops when it streams a response.
     #[inline]
-    pub(crate) fn around<B>(self, response: Response<B>) -> Response<Guarded<B>> {
-        let excused_from = response.extensions().get().map_or(Time::NEVER, |&CallDeadline(at)| at);
-        response.map(|body| Guarded { body, guards: self, excused_from })
+    pub(crate) fn around<B>(self, body: B, extensions: &Extensions) -> Guarded<B> {
+        let excused_from = extensions.get().map_or(Time::NEVER, |&CallDeadline(at)| at);
+        Guarded { body, guards: self, excused_from }
     }
 }
 
@@ -76,11 +77,11 @@ where
 
     #[inline]
     fn attach(self, response: Response<B>, guard: impl FnOnce() -> Option<G>) -> Response<Body> {
-        let response = response.map(Body::new);
-        if response.body().in_memory().is_some() {
-            return response;
+        let mut response = response.map(Body::new);
+        if response.body().in_memory().is_none() {
+            guard().map(Into::into).unwrap_or_default().attach(&mut response);
         }
-        guard().map(Into::into).unwrap_or_default().attach(response)
+        response
     }
 
     fn reports_error(response: &Response<Body>) -> bool {

@@ -1,5 +1,6 @@
 //! What became of the caller's own request body, so that the peer is not blamed for it.
 
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -31,17 +32,32 @@ struct Progress {
 }
 
 impl Upload {
+    /// Whether `body` is in memory, and so small that its progress is not worth following.
+    #[inline]
+    pub(crate) fn is_sent_at_once(body: &Body) -> bool {
+        body.in_memory().is_some_and(|bytes| bytes.len() <= 4 * PIECE)
+    }
+
     /// The progress of the body of `request`, unless that is so small that it is sent at once.
     #[inline]
     pub(crate) fn follow(request: &mut Request<Body>) -> Option<Self> {
         let bytes = match request.body().in_memory() {
             None => return request.extensions().get().cloned(),
-            Some(bytes) if bytes.len() <= 4 * PIECE => return None,
+            Some(_) if Self::is_sent_at_once(request.body()) => return None,
             Some(bytes) => bytes.clone(),
         };
         let upload = Self::default();
         *request.body_mut() = Body(Kind::InPieces(Box::new(Pieces { bytes, upload: upload.clone() })));
         Some(upload)
+    }
+
+    /// Like [`watch_upload`], for a body that has been taken out of the request with `extensions`.
+    pub(crate) fn watch(body: &mut Body, extensions: &mut Extensions) {
+        if body.in_memory().is_none() {
+            let upload = Self::default();
+            extensions.insert(upload.clone());
+            *body = Body::streaming(Watched { body: mem::take(body), upload });
+        }
     }
 
     pub(crate) fn last_progress(&self) -> Time {
@@ -76,11 +92,12 @@ impl Progress {
 }
 
 /// Starts to watch the body of `request`, unless it is in memory and so can neither stall nor fail.
+#[inline]
 pub(crate) fn watch_upload(request: &mut Request<Body>) {
     if request.body().in_memory().is_none() {
-        let upload = Upload::default();
-        request.extensions_mut().insert(upload.clone());
-        *request.body_mut() = Body::streaming(Watched { body: std::mem::take(request.body_mut()), upload });
+        let mut body = mem::take(request.body_mut());
+        Upload::watch(&mut body, request.extensions_mut());
+        *request.body_mut() = body;
     }
 }
 

@@ -18,7 +18,7 @@ section! {
         caller: Caller as CallerWord,
         /// The request header that carries the key. Default: idempotency-key.
         header: HeaderName as Header = IDEMPOTENCY_KEY,
-        /// Answer a POST or PATCH that has no key with 400. Default: false.
+        /// Answer 400 if a POST, a PATCH or another method that is not idempotent has no key. Default: false.
         required: bool as Flag = false,
         /// How long a response is kept for duplicates. Default: 24h.
         ttl: Duration as TimeLimit = Duration::from_secs(24 * 3600),

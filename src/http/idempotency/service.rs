@@ -68,7 +68,7 @@ impl Shared {
         };
         let mut values = request.headers().get_all(&settings.header).iter();
         let Some(value) = values.next() else {
-            let needs_key = settings.required && (method == Method::POST || method == Method::PATCH);
+            let needs_key = settings.required && !method.is_idempotent();
             return if needs_key { Err(self.reject(StatusCode::BAD_REQUEST, missing)) } else { Ok(None) };
         };
         let key = unquote(value.as_bytes().trim_ascii());

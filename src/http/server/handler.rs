@@ -1,27 +1,27 @@
 //! The edges of a protected handler: the request body on the way in, and its errors on the way out.
 
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 
-use crate::http::body::watch_upload;
-use crate::http::{Body, CallOptions, FromBody, Rules};
+use crate::http::{Body, CallOptions, FromBody, Rules, Upload};
 use crate::{BoxError, Error, ErrorKind};
 
 /// Puts the body limits on `request`, and lets a breaker see whether the caller stalled it.
 #[inline]
-pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: Request<B>) -> Request<B> {
+pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: &mut Request<B>) {
     if request.body().is_end_stream() {
-        return request;
+        return;
     }
-    let mut request = match rules.body_limits(CallOptions::of(&request)) {
-        Some(limits) => request.map(|body| limits.apply(Body::new(body))),
-        None => request.map(Body::new),
-    };
-    watch_upload(&mut request);
-    request.map(B::from_body)
+    let mut body = Body::new(mem::replace(request.body_mut(), B::from_body(Body::empty())));
+    if let Some(limits) = rules.body_limits(CallOptions::of(request)) {
+        body = limits.apply(body);
+    }
+    Upload::watch(&mut body, request.extensions_mut());
+    *request.body_mut() = B::from_body(body);
 }
 
 /// Marks a refusal or a timeout that comes out of the handler as the handler's own failure: the handler has run.

@@ -184,7 +184,7 @@ pub(crate) fn respond(
         let success = meter.finish(&finished);
         // A handler's body that knows its length is nearly always in memory, and not worth the wrapping.
         if !success.is_empty() && (is_grpc || response.body().size_hint().exact().is_none()) {
-            response = Guards { success, ..Guards::default() }.attach(response);
+            Guards { success, ..Guards::default() }.attach(&mut response);
         }
         rules.reporter.emit(finished);
     }

@@ -9,16 +9,15 @@
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use http::{Request, Response, Uri};
+use http::Request;
 use smallvec::SmallVec;
 use tracing::Span;
 
 use super::span;
-use super::transport::Transport;
+use super::transport::{Library, Transport};
 use crate::context::scope::Scope;
-use crate::http::{Incoming, Target};
+use crate::http::Incoming;
 use crate::sync::Mutex;
 use crate::{Body, Error};
 
@@ -31,7 +30,7 @@ enum Slot {
     Free,
     Posted(Request<Body>, Scope, Span),
     InFlight,
-    Answered(Result<Response<Body>, Error>),
+    Answered(Result<Incoming, Error>),
     /// The pipeline has stopped waiting for a request that is in flight.
     Abandoned,
 }
@@ -44,6 +43,16 @@ pub(super) enum Instruction {
 }
 
 impl Mailbox {
+    /// For a call whose first request has been sent already. It has `answer`, or is still in flight.
+    pub(super) fn with_first(answer: Option<Result<Incoming, Error>>) -> Self {
+        Self(Mutex::new([answer.map_or(Slot::InFlight, Slot::Answered)].into()))
+    }
+
+    /// The answer to that request.
+    pub(super) fn first_answer(&self) -> impl Future<Output = Result<Incoming, Error>> + Send {
+        AwaitedAnswer { mailbox: self, number: 0, stage: Stage::Waiting }
+    }
+
     /// The next thing to do, and the number of its slot.
     #[inline]
     pub(super) fn next_instruction(&self) -> Option<(usize, Instruction)> {
@@ -59,23 +68,15 @@ impl Mailbox {
     }
 
     #[inline]
-    pub(super) fn answer(&self, number: usize, result: Result<Response<Body>, Error>) {
+    pub(super) fn answer(&self, number: usize, result: Result<Incoming, Error>) {
         self.0.lock()[number] = Slot::Answered(result);
     }
 }
 
 impl Transport for Mailbox {
-    const SHOWS_PROGRESS: bool = true;
-    const FOLLOWS_REDIRECTS: bool = false;
-
     #[inline]
-    fn own_timeout(&self) -> Option<Duration> {
-        None
-    }
-
-    #[inline]
-    fn target<'a>(&'a self, uri: &'a Uri) -> Target<'a> {
-        Target::Uri(uri)
+    fn library(&self) -> Library<'_> {
+        Library::TOWER
     }
 
     #[inline]
@@ -118,7 +119,7 @@ impl Future for AwaitedAnswer<'_> {
         }
         let Slot::Answered(result) = mem::replace(slot, Slot::Free) else { unreachable!("checked above") };
         self.stage = Stage::Taken;
-        Poll::Ready(result.map(Incoming::from))
+        Poll::Ready(result)
     }
 }
 

@@ -9,6 +9,7 @@ mod grpc_status;
 mod layer;
 mod mailbox;
 mod origin;
+mod piped;
 mod pipeline;
 mod policy;
 #[cfg(feature = "reqwest")]

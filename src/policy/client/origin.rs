@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock};
 
 use super::suspects::Suspects;
-use crate::BulkheadLayer;
 use crate::breaker::{Breaker, BreakerHandle, BreakerSettings, Order};
 use crate::budget::{Budget, BudgetSettings};
 use crate::event::Reporter;
@@ -18,6 +17,7 @@ use crate::rate_limit::{Limiter, RateLimitHandle, RateLimitSettings};
 use crate::settings::Section;
 use crate::throttling::{Lines, Successes};
 use crate::time::Time;
+use crate::{BulkheadLayer, Health, Verdict};
 
 /// A client policy's settings, with the sections that each origin takes resolved once for all of them.
 pub(in crate::policy) struct OriginSettings {
@@ -124,6 +124,14 @@ impl Origin {
     #[inline]
     pub(super) fn limiter(&self) -> Option<&Arc<Limiter>> {
         self.limiter.get().filter(|limiter| limiter.is_enabled())
+    }
+
+    /// Credits the retry budget for a round that found the peer healthy.
+    #[inline]
+    pub(super) fn refill_budget(&self, verdict: &Verdict) {
+        if verdict.health() == Health::Success {
+            self.budget.deposit();
+        }
     }
 
     pub(super) fn snapshot(&self) -> OriginSnapshot {

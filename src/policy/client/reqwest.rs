@@ -1,6 +1,6 @@
 //! [`ClientLayer`] as a reqwest middleware.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,9 +13,12 @@ use reqwest::Url;
 use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
 use tower_service::Service;
 
-use super::transport::Transport;
-use super::{ClientLayer, pipeline};
-use crate::context::pipeline::PipelineContext;
+use super::ClientLayer;
+use super::pipeline::{self, CallSetup, DirectCall};
+use super::router::Router;
+use super::transport::{Library, Transport};
+use crate::context::call::Call;
+use crate::context::pipeline::{PipelineScope, pipeline_timer};
 use crate::context::scope::{Scope, Timed};
 use crate::dead_letter::Redrive;
 use crate::http::{CallDeadline, Incoming, Redirected, SavedUrl, Target, request_id};
@@ -65,11 +68,14 @@ impl Middleware for ClientLayer {
         let mut request = take_request(&mut original, extensions);
         let mut chain = Chain::new(next, original, had_body);
 
-        let result = {
-            let mut context = pin!(PipelineContext::new(request_id(request.headers())));
-            let mut call = pin!(pipeline::run(&self.router, &chain, &mut request, context.started()));
-            poll_fn(|cx| context.as_mut().poll(cx, |cx| call.as_mut().poll(cx))).await
-        };
+        let mut result = None;
+        {
+            let mut call = Call::new(request_id(request.headers()));
+            let mut scope = pin!(PipelineScope::new(call.started));
+            let mut sending = pin!(chain.call(&self.router, &mut request, call.started, &mut result));
+            poll_fn(|cx| call.enter(|| scope.as_mut().poll(cx, |cx| sending.as_mut().poll(cx)))).await;
+        }
+        let result = result.expect("the call has ended");
 
         if let Some(handle) = extensions.get::<AttemptsHandle>() {
             let attempts =
@@ -123,6 +129,39 @@ impl<'a> Chain<'a> {
         }
     }
 
+    /// Makes the call, and writes its result into `ended`. The pipeline is boxed, so that a call which goes the direct way is small.
+    async fn call(
+        &self,
+        router: &Router,
+        request: &mut Request<Body>,
+        started: Time,
+        ended: &mut Option<Result<Incoming, Error>>,
+    ) {
+        let mut direct = DirectCall::new(CallSetup::new(router, self.library(), request));
+        let Some(scope) = direct.admit(router, self.library(), request, started) else {
+            *ended = Some(Box::pin(pipeline::run(&mut direct.setup, router, self, request, started)).await);
+            return;
+        };
+
+        let mut answer = pin!(self.send(request, scope));
+        let answered_or_slow = poll_fn(|cx| match answer.as_mut().poll(cx) {
+            Poll::Ready(result) => Poll::Ready(*ended = Some(result)),
+            Poll::Pending => pipeline_timer(direct.slow_at(), cx),
+        });
+        answered_or_slow.await;
+        if ended.as_mut().is_some_and(|result| direct.try_finish(router, self.library(), result)) {
+            return;
+        }
+
+        let rest = async {
+            match ended.take() {
+                Some(result) => direct.hand_over(router, self, pin!(ready(result))).await,
+                None => direct.hand_over(router, self, answer).await,
+            }
+        };
+        *ended = Some(Box::pin(rest).await);
+    }
+
     /// Moves the parts of `request` into reqwest's request for one attempt.
     #[inline]
     fn build(&self, request: &mut Request<Body>) -> Result<reqwest::Request, Error> {
@@ -173,17 +212,10 @@ impl<'a> Chain<'a> {
 }
 
 impl Transport for Chain<'_> {
-    const SHOWS_PROGRESS: bool = false;
-    const FOLLOWS_REDIRECTS: bool = true;
-
     #[inline]
-    fn own_timeout(&self) -> Option<Duration> {
-        self.timeout
-    }
-
-    #[inline]
-    fn target<'a>(&'a self, uri: &'a Uri) -> Target<'a> {
-        if uri.scheme().is_some() { Target::Uri(uri) } else { Target::Url(&self.url) }
+    fn library(&self) -> Library<'_> {
+        let url = Some(Target::Url(&self.url));
+        Library { shows_progress: false, follows_redirects: true, own_timeout: self.timeout, url }
     }
 
     async fn send(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {

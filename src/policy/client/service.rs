@@ -1,6 +1,7 @@
 //! The client preset as a Tower service.
 
 use std::marker::PhantomData;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -8,16 +9,16 @@ use std::task::{Context, Poll, ready};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
-use tracing::instrument::Instrumented;
-use tracing::{Instrument, Span};
+use tracing::Span;
 
-use super::mailbox::{Instruction, Mailbox};
-use super::pipeline;
+use super::piped::{InFlight, Piped, poll_in_flight, send};
+use super::pipeline::{CallSetup, DirectCall};
 use super::router::Router;
-use crate::context::pipeline::{Pipeline, PipelineContext};
-use crate::context::scope::{Scope, Timed};
+use super::transport::Library;
+use crate::context::call::Call;
+use crate::context::pipeline::{PipelineScope, pipeline_timer};
 use crate::http::{Incoming, request_id};
-use crate::middleware::dispatch::Dispatch;
+use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{Body, BoxError, Error};
 
@@ -56,48 +57,24 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut context = PipelineContext::new(request_id(request.headers()));
-        let mailbox = Arc::new(Mailbox::default());
-        let mut pipeline = new_pipeline(&self.router, &mailbox, request.map(Body::new), &context);
-        let mut inner = self.inner.clone();
-        let first = context.start(|cx| {
-            pipeline.start(cx);
-            match mailbox.next_instruction()? {
-                (_, Instruction::Send(request, scope, span)) => Some(send(&mut inner, request, scope, span)),
-                (_, Instruction::Cancel) => None,
+        let mut request = request.map(Body::new);
+        let mut call = Call::new(request_id(request.headers()));
+        let started = call.started;
+        let mut scope = PipelineScope::new(started);
+        let router = Arc::clone(&self.router);
+
+        let current = call.make_current();
+        let mut direct = DirectCall::boxed(CallSetup::new(&router, Library::TOWER, &mut request));
+        let (first, stage) = match direct.admit(&router, Library::TOWER, &mut request, started) {
+            Some(scope) => (Some(send(&mut self.inner, request, scope, Span::none())), Stage::Direct(direct, router)),
+            None => {
+                let mut piped = Piped::new(direct.setup, router, request, started);
+                (scope.start(|cx| piped.start(&mut self.inner, cx)), Stage::Piped(piped))
             }
-        });
-        ClientFuture { first, copies: Vec::new(), pipeline, mailbox, inner, context, body: PhantomData }
+        };
+        drop(current);
+        ClientFuture { first, stage, inner: self.inner.clone(), call, scope, body: PhantomData }
     }
-}
-
-/// Not generic, so that the pipeline is compiled once, in this crate.
-fn new_pipeline(
-    router: &Arc<Router>,
-    mailbox: &Arc<Mailbox>,
-    mut request: Request<Body>,
-    context: &PipelineContext,
-) -> Pipeline<Result<Response<Body>, Error>> {
-    let router = Arc::clone(router);
-    let mailbox = Arc::clone(mailbox);
-    let started = context.started();
-    Pipeline::new(
-        async move { pipeline::run(&router, &*mailbox, &mut request, started).await.map(Incoming::into_http) },
-    )
-}
-
-/// One request to the inner service, under its deadline and in its attempt's span.
-type InFlight<S> = Instrumented<Timed<Dispatch<S, Request<Body>>>>;
-
-#[inline]
-fn send<S>(inner: &mut S, request: Request<Body>, mut scope: Scope, span: Span) -> InFlight<S>
-where
-    S: Service<Request<Body>, Error: Into<BoxError> + 'static> + Clone,
-{
-    let entered = scope.enter_without_timer();
-    let sent = span.in_scope(|| Dispatch::shared(inner, request));
-    drop(entered);
-    Timed::new(scope, sent).instrument(span)
 }
 
 pin_project! {
@@ -113,18 +90,24 @@ pin_project! {
         R: 'static,
         R::Error: Into<BoxError>,
     {
-        // The request of the mailbox's first slot, and those of the others. They are dropped before the pipeline, which
-        // holds their permits.
+        // The call's first request, and later whichever has the mailbox's first slot. It is dropped before the stage,
+        // which holds its permit.
         #[pin]
         first: Option<InFlight<S>>,
-        copies: Vec<Option<Pin<Box<InFlight<S>>>>>,
-        pipeline: Pipeline<Result<Response<Body>, Error>>,
-        mailbox: Arc<Mailbox>,
+        stage: Stage<S>,
         inner: S,
+        call: Call,
         #[pin]
-        context: PipelineContext,
+        scope: PipelineScope,
         body: PhantomData<fn() -> R>,
     }
+}
+
+enum Stage<S: Service<Request<Body>>> {
+    /// It is boxed, since a future is moved several times on its way to being polled.
+    Direct(Box<DirectCall>, Arc<Router>),
+    Piped(Piped<S>),
+    Ended,
 }
 
 opaque_debug!(ClientFuture<S, R> where
@@ -143,76 +126,44 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let mut requests = Requests { first: this.first, copies: this.copies, mailbox: this.mailbox };
-        let result = ready!(this.context.poll(cx, |cx| {
+        let mut this = self.project();
+        let _current = this.call.make_current();
+        this.scope.poll(cx, |cx| {
             loop {
-                requests.post_answers(cx);
-                let poll = this.pipeline.poll(cx);
-                if poll.is_ready() || !requests.follow_instructions(this.inner) {
-                    return poll;
+                let (direct, router) = match this.stage {
+                    Stage::Direct(direct, router) => (direct, router),
+                    Stage::Piped(piped) => return piped.poll(this.first.as_mut(), this.inner, cx),
+                    Stage::Ended => panic!("{POLLED_AGAIN}"),
+                };
+                match poll_in_flight(this.first.as_mut().as_pin_mut().expect(POLLED_AGAIN), cx) {
+                    Poll::Ready(mut result) => {
+                        this.first.set(None);
+                        if direct.try_finish(router, Library::TOWER, &mut result) {
+                            *this.stage = Stage::Ended;
+                            return Poll::Ready(result.map(Incoming::into_http));
+                        }
+                        this.stage.hand_over(Some(result));
+                    }
+                    Poll::Pending => {
+                        ready!(pipeline_timer(direct.slow_at(), cx));
+                        this.stage.hand_over(None);
+                    }
                 }
             }
-        }));
-        // A copy that lost is cancelled now, however long the caller keeps this future.
-        requests.first.set(None);
-        requests.copies.clear();
-        Poll::Ready(result)
+        })
     }
 }
 
-/// The requests in flight, each under the number of its slot in the mailbox.
-struct Requests<'a, S: Service<Request<Body>>> {
-    first: Pin<&'a mut Option<InFlight<S>>>,
-    copies: &'a mut Vec<Option<Pin<Box<InFlight<S>>>>>,
-    mailbox: &'a Mailbox,
-}
-
-impl<S, R> Requests<'_, S>
+impl<S, R> Stage<S>
 where
     S: Service<Request<Body>, Response = Response<R>, Error: Into<BoxError> + 'static> + Clone,
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    /// Polls each request, and hands the pipeline the answers of those that have ended.
-    #[inline]
-    fn post_answers(&mut self, cx: &mut Context<'_>) {
-        for number in 0..=self.copies.len() {
-            let in_flight = match number {
-                0 => self.first.as_mut().as_pin_mut(),
-                _ => self.copies[number - 1].as_mut().map(Pin::as_mut),
-            };
-            if let Some(Poll::Ready(result)) = in_flight.map(|in_flight| in_flight.poll(cx)) {
-                self.replace(number, None);
-                self.mailbox.answer(number, result.map(|response| response.map(Body::new)));
-            }
+    /// Gives the pipeline a direct call whose request has `answer`, or else is still in flight.
+    #[cold]
+    fn hand_over(&mut self, answer: Option<Result<Incoming, Error>>) {
+        if let Self::Direct(direct, router) = mem::replace(self, Self::Ended) {
+            *self = Self::Piped(Piped::take_over(direct, router, answer));
         }
-    }
-
-    /// Sends and cancels what the pipeline has asked for. Returns whether there is a new request to poll.
-    #[inline]
-    fn follow_instructions(&mut self, inner: &mut S) -> bool {
-        let mut has_sent = false;
-        while let Some((number, instruction)) = self.mailbox.next_instruction() {
-            match instruction {
-                Instruction::Cancel => self.replace(number, None),
-                Instruction::Send(request, scope, span) => {
-                    self.replace(number, Some(send(inner, request, scope, span)));
-                    has_sent = true;
-                }
-            }
-        }
-        has_sent
-    }
-
-    #[inline]
-    fn replace(&mut self, number: usize, request: Option<InFlight<S>>) {
-        if number == 0 {
-            self.first.set(request);
-            return;
-        }
-        if self.copies.len() < number {
-            self.copies.resize_with(number, || None);
-        }
-        self.copies[number - 1] = request.map(Box::pin);
     }
 }

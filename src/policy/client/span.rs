@@ -10,7 +10,7 @@ use tracing::field::Empty;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 
-use super::transport::Transport;
+use super::transport::Library;
 use crate::event::Reporter;
 use crate::http::{Incoming, Target};
 use crate::{Body, Cause, Error, Verdict};
@@ -27,8 +27,8 @@ pub(super) struct AttemptSpans {
 
 impl AttemptSpans {
     #[inline]
-    pub(super) fn start(&self, reporter: &Reporter, request: &Request<Body>, transport: &impl Transport) -> Span {
-        if is_heard() { self.make(reporter, request.method(), transport.target(request.uri())) } else { Span::none() }
+    pub(super) fn start(&self, reporter: &Reporter, request: &Request<Body>, library: &Library<'_>) -> Span {
+        if is_heard() { self.make(reporter, request.method(), library.target(request.uri())) } else { Span::none() }
     }
 
     #[inline(never)]
@@ -90,8 +90,9 @@ fn record(span: &Span, result: &Result<Incoming, Error>, verdict: &Verdict) {
     };
 }
 
+/// Whether a subscriber may want the spans.
 #[inline]
-fn is_heard() -> bool {
+pub(super) fn is_heard() -> bool {
     LEVEL <= LevelFilter::current()
 }
 

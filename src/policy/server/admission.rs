@@ -1,48 +1,94 @@
-//! What holds a request to a server back: the limit of an overload, and the bulkhead.
+//! What holds a request to a server back: its time limit, its route's breaker, the limit of an overload, and the bulkhead.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use http::Request;
 
 use super::policy::ServerPolicy;
+use super::route::Route;
+use crate::breaker::Admitted;
 use crate::bulkhead::overload::Visit;
 use crate::bulkhead::{Entrance, Permit};
+use crate::context::deadline;
 use crate::context::pipeline::first_poll;
 use crate::http::server::route_hash;
-use crate::http::{ResponseHead, Rules};
+use crate::http::{Note, Rules};
+use crate::keyed::Entry;
 use crate::time::Time;
 use crate::time::clock::CallClock;
 use crate::{Error, Priority};
 
-/// One request on its way to the handler, and what its end tells the protection from overload.
-pub(super) struct Admission<'a> {
-    policy: &'a ServerPolicy,
+/// One request on its way to the handler.
+pub(super) struct Admission {
+    pub(super) watchers: Watchers,
+    pub(super) clock: CallClock,
     priority: Priority,
-    /// `None` while nothing is watched.
-    visit: Option<Visit<'a>>,
 }
 
-impl<'a> Admission<'a> {
+/// Those who are to learn how a request ends. They are boxed, since most requests have only a route.
+pub(super) struct Watchers {
+    /// `None` while the protection from overload watches nothing.
+    pub(super) visit: Option<Box<Visit>>,
+    /// `None` if its route has no breaker.
+    pub(super) counted: Option<Box<Counted>>,
+    pub(super) route: Arc<Entry<Route>>,
+}
+
+/// What a route's breaker needs in order to count a request.
+pub(super) struct Counted {
+    pub(super) breaker: Admitted<'static>,
+    pub(super) note: Note,
+    /// The waits that were booked against the deadline before the request came.
+    pub(super) waited_before: Duration,
+}
+
+impl Admission {
+    /// Starts the time limit and asks the breaker.
     #[inline]
-    pub(super) fn new<B>(policy: &'a ServerPolicy, rules: &Rules, request: &Request<B>, clock: &CallClock) -> Self {
+    pub(super) fn new<B>(policy: &ServerPolicy, rules: &Rules, request: &Request<B>, now: Time) -> Result<Self, Error> {
+        // The limit covers the wait in the queue. It starts inside idempotency, so it bounds a handler whose client has left.
+        let clock = CallClock::new(now, deadline::current().limited(rules.total_limit(request), now));
+        if now >= clock.deadline.at {
+            return Err(policy.reporter.note_timeout(clock.deadline.error().unsent()));
+        }
+
+        // Before the bulkhead, so that a refusal does not queue.
+        let route = policy.routes.table.get_or_make(rules.route_key(request))?;
+        let breaker = Admitted::by(&route.layer.breaker, &clock.deadline)?.into_counted();
+        let waited_before = clock.deadline.waited();
+        let counted = breaker.map(|breaker| Box::new(Counted { breaker, note: rules.note(request), waited_before }));
+
         let priority = rules.priority_of(request);
         let running = policy.bulkhead.permits.running();
-        let visit = policy.overload.watch(|| route_hash(request), priority, running, clock.now);
-        Self { policy, priority, visit }
+        let visit = policy.overload.watch(|| route_hash(request), priority, running, now);
+        Ok(Self { watchers: Watchers { visit, counted, route }, clock, priority })
+    }
+
+    /// The permit, if [`wait`](Self::wait) would have nothing to wait for.
+    #[inline]
+    pub(super) fn without_waiting(&self, policy: &ServerPolicy) -> Option<Permit> {
+        if self.watchers.visit.as_ref().is_some_and(|visit| visit.must_wait() || visit.blocks_thread()) {
+            return None;
+        }
+        policy.bulkhead.permits.take_free()
     }
 
     /// Waits until the handler may run, or refuses the request.
-    pub(super) async fn admit(&mut self, clock: &mut CallClock) -> Result<Permit, Error> {
+    pub(super) async fn wait(&mut self, policy: &ServerPolicy) -> Result<Permit, Error> {
+        let clock = &mut self.clock;
         loop {
             // Before the bulkhead, so that the routes in trouble hold no permits while they wait.
-            if let Some(visit) = self.visit.as_mut().filter(|visit| visit.must_wait()) {
+            if let Some(visit) = self.watchers.visit.as_mut().filter(|visit| visit.must_wait()) {
                 let deadline = clock.deadline.at;
                 Box::pin(clock.wait_for(visit.wait(deadline))).await?;
             }
-            let permit = match self.policy.bulkhead.permits.enter(self.priority, clock.deadline.at) {
+            let permit = match policy.bulkhead.permits.enter(self.priority, clock.deadline.at) {
                 Entrance::Now(permit) => Ok(permit),
                 Entrance::Refused(refusal) => Err(refusal),
                 Entrance::Queued(queued) => Box::pin(clock.wait_for(queued)).await,
             };
-            let Some(visit) = &mut self.visit else { return permit };
+            let Some(visit) = &mut self.watchers.visit else { return permit };
             if permit.is_err() {
                 visit.dismiss();
                 return permit;
@@ -58,19 +104,6 @@ impl<'a> Admission<'a> {
                 Box::pin(clock.wait_for(tokio::task::yield_now())).await;
             }
             return permit;
-        }
-    }
-
-    /// The handler started at `started`, and was polled `polls` times.
-    #[inline]
-    pub(super) fn finish(self, response: Option<ResponseHead<'_>>, started: Time, polls: u32) {
-        let Some(mut visit) = self.visit else { return };
-        match response {
-            // A caller's mistake is often answered without the route's usual work.
-            Some(head) if head.status.is_client_error() => visit.dismiss(),
-            Some(head) if !head.reports_error() => visit.answered((polls == 1).then_some(started)),
-            // Dropping it counts it as wasted.
-            _ => drop(visit),
         }
     }
 }

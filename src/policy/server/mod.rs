@@ -1,6 +1,7 @@
 //! The server preset.
 
 mod admission;
+mod handling;
 mod layer;
 mod pipeline;
 mod policy;

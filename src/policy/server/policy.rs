@@ -25,7 +25,7 @@ pub(super) struct ServerPolicy {
     pub(super) routes: Arc<Keys<Route>>,
     /// One for all routes, since they share one machine.
     pub(super) bulkhead: BulkheadLayer<UntilBodyEnds>,
-    pub(super) overload: Overload,
+    pub(super) overload: Arc<Overload>,
     pub(super) reporter: Reporter,
 }
 
@@ -38,13 +38,19 @@ impl ServerPolicy {
             rate_limit: RateLimitLayer::with_settings(&rate_limit, http.clone()),
             idempotency: storage.map(|storage| OncePerKeyLayer::new(storage.keys, idempotency, http.clone())),
             bulkhead: BulkheadLayer::with_settings(&settings.bulkhead.resolve(), reporter.clone()),
-            overload: Overload::new(reporter.clone()),
+            overload: Arc::new(Overload::new(reporter.clone())),
             routes: Keys::new(RouteSettings::new(settings), MAX_ROUTES, "routes", &reporter),
             http,
             reporter,
         };
         policy.refresh();
         policy
+    }
+
+    /// The idempotency layer, if it is on.
+    #[inline]
+    pub(super) fn idempotency(&self) -> Option<&OncePerKeyLayer> {
+        self.idempotency.as_ref().filter(|idempotency| idempotency.is_enabled())
     }
 
     /// Puts the settings that were staged last in force.

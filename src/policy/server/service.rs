@@ -4,16 +4,19 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::pipeline;
+use super::pipeline::{self, Stage, StageProjection};
 use super::policy::ServerPolicy;
-use crate::context::pipeline::{Pipeline, PipelineContext};
-use crate::http::{FromBody, request_id};
+use crate::context::call::Call;
+use crate::event::CallMeter;
+use crate::http::server::respond;
+use crate::http::{FromBody, Rules, grpc, request_id};
+use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{Body, BoxError};
 
@@ -50,11 +53,16 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut context = PipelineContext::new(request_id(request.headers()));
-        let policy = Arc::clone(&self.policy);
-        let mut pipeline = Pipeline::new(pipeline::run(policy, self.inner.clone(), request, context.started()));
-        context.start(|cx| pipeline.start(cx));
-        ServerFuture { pipeline, context, types: PhantomData }
+        let mut call = Call::new(request_id(request.headers()));
+        let arrived = call.started;
+        let policy = &self.policy;
+        let rules = policy.http.load();
+        let meter = Some(CallMeter::start(&policy.reporter, || rules.route_key(&request)));
+        let is_grpc = grpc::is_grpc(request.headers());
+        let current = call.make_current();
+        let stage = pipeline::start(policy, &rules, &mut self.inner, request, arrived);
+        drop(current);
+        ServerFuture { stage, call, rules, meter, is_grpc, body: PhantomData }
     }
 }
 
@@ -75,10 +83,13 @@ pin_project! {
         R: 'static,
         R::Error: Into<BoxError>,
     {
-        pipeline: Pipeline<Response<Body>>,
         #[pin]
-        context: PipelineContext,
-        types: PhantomData<fn(S, B) -> R>,
+        stage: Stage<S, B>,
+        call: Call,
+        rules: Arc<Rules>,
+        meter: Option<CallMeter>,
+        is_grpc: bool,
+        body: PhantomData<fn() -> R>,
     }
 }
 
@@ -100,7 +111,16 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        this.context.poll(cx, |cx| this.pipeline.poll(cx)).map(Ok)
+        let mut this = self.project();
+        let _current = this.call.make_current();
+        let result = match this.stage.as_mut().project() {
+            StageProjection::Handling { handling } => ready!(handling.poll(this.rules, cx)),
+            StageProjection::Boxed { pipeline, scope } => ready!(scope.poll(cx, |cx| pipeline.poll(cx))),
+            StageProjection::Ended { refusal } => Err(refusal.take().expect(POLLED_AGAIN)),
+        };
+        // A handler that has timed out is cancelled now, however long the caller keeps this future.
+        this.stage.set(Stage::Ended { refusal: None });
+        let meter = this.meter.take().expect(POLLED_AGAIN);
+        Poll::Ready(Ok(respond(this.rules, result, *this.is_grpc, meter)))
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::destination::Destination;
 use crate::breaker::Admitted;
 use crate::bulkhead::{Entrance, Observer, Permit};
-use crate::policy::client::transport::Transport;
 use crate::rate_limit::Limiter;
 use crate::throttling::Turn;
 use crate::time::Time;
@@ -27,7 +26,7 @@ pub(super) struct Admission<'a> {
     pub(super) at: Time,
 }
 
-impl<'a, T: Transport> Destination<'a, T> {
+impl<'a> Destination<'a> {
     /// Waits until the attempt may be sent, or refuses it.
     pub(super) async fn admit(&self, mut turn: Option<Turn>, clock: &mut CallClock) -> Result<Admission<'a>, Error> {
         if self.call.rules.batch.is_some() {

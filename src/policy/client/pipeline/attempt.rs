@@ -1,12 +1,13 @@
 //! One attempt: one request out, one response head back, and its verdict.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::{Poll, ready};
 
 use http::Request;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
+use super::admission::Admission;
 use super::destination::Destination;
 use super::failover::answer_of;
 use super::outgoing::Outgoing;
@@ -15,7 +16,7 @@ use crate::chaos::{ChaosStage, Fault};
 use crate::classify::judge_with;
 use crate::context::deadline::Limit;
 use crate::context::scope::{Scope, Timed};
-use crate::http::{CallOptions, Exchanged, Incoming, Upload};
+use crate::http::{CallOptions, Exchanged, Incoming, Note, Upload};
 use crate::policy::client::span;
 use crate::policy::client::transport::Transport;
 use crate::throttling::Turn;
@@ -24,10 +25,27 @@ use crate::time::clock::CallClock;
 use crate::time::{AtomicTime, Time};
 use crate::{Body, Error};
 
+/// Where an attempt stands when the pipeline begins to run it.
+pub(super) enum Start<'a> {
+    /// It has its turn in the line of throttled calls, if it has waited there.
+    Unsent(Option<Turn>),
+    Sent(Box<Sent<'a>>),
+}
+
+/// A request that was sent [directly](super::direct).
+pub(super) struct Sent<'a> {
+    pub(super) answer: Answer<'a>,
+    pub(super) admission: Admission<'a>,
+    pub(super) exchanged: Exchanged,
+}
+
+pub(in crate::policy::client) type Answer<'a> = Pin<&'a mut (dyn Future<Output = Result<Incoming, Error>> + Send)>;
+
 /// What an attempt and its copies share.
 pub(super) struct Attempt<'a, T> {
-    pub(super) call: &'a ClientCall<'a, T>,
-    pub(super) to: Destination<'a, T>,
+    pub(super) call: &'a ClientCall<'a>,
+    pub(super) transport: &'a T,
+    pub(super) to: Destination<'a>,
     pub(super) outgoing: &'a Outgoing<'a>,
     /// When it left our queues, or `Time::NEVER`.
     pub(super) sent: AtomicTime,
@@ -35,12 +53,25 @@ pub(super) struct Attempt<'a, T> {
 
 impl<'a, T: Transport> Attempt<'a, T> {
     #[inline]
-    pub(super) fn new(call: &'a ClientCall<'a, T>, outgoing: &'a Outgoing<'a>) -> Self {
-        Self { call, to: call.destination(outgoing), outgoing, sent: AtomicTime::new(Time::NEVER) }
+    pub(super) fn new(call: &'a ClientCall<'a>, transport: &'a T, outgoing: &'a Outgoing<'a>) -> Self {
+        Self { call, transport, to: call.destination(outgoing), outgoing, sent: AtomicTime::new(Time::NEVER) }
     }
 
-    /// Waits until `request` may go, sends it, and tells its origin how that ended. `turn` is its turn in the line of
-    /// throttled calls, if it has had one.
+    /// Runs the attempt from `start` to its end.
+    pub(super) async fn run_from(
+        &self,
+        request: &mut Request<Body>,
+        start: Start<'_>,
+        clock: &mut CallClock,
+        ended: &mut Classified,
+    ) {
+        match start {
+            Start::Unsent(turn) => self.run(request, turn, clock, ended).await,
+            Start::Sent(sent) => Box::pin(self.await_answer(*sent, clock, ended)).await,
+        }
+    }
+
+    /// Waits until `request` may go, sends it, and tells its origin how that ended.
     pub(super) async fn run(
         &self,
         request: &mut Request<Body>,
@@ -71,7 +102,7 @@ impl<'a, T: Transport> Attempt<'a, T> {
         let scope = Scope::new(clock.deadline.limited(limit, clock.now), clock.now);
         let note = rules.note(request);
         let upload = if clock.is_movable() { rules.upload_to_follow(request) } else { None };
-        let span = self.call.spans.start(&self.call.policy.reporter, request, self.call.transport);
+        let span = self.call.spans.start(&self.call.policy.reporter, request, &self.call.library);
         pin!(async {
             ended.result = match upload {
                 _ if scope.has_expired() => Err(scope.deadline.error().unsent()),
@@ -82,10 +113,33 @@ impl<'a, T: Transport> Attempt<'a, T> {
         })
         .instrument(span.clone())
         .await;
-        clock.now = Time::now();
+        self.conclude(admission, &note, span, clock, ended);
+    }
 
+    async fn await_answer(&self, sent: Sent<'_>, clock: &mut CallClock, ended: &mut Classified) {
+        let Sent { answer, admission, exchanged } = sent;
+        self.sent.store(admission.at);
+        ended.is_admitted = true;
+        ended.result = answer.await;
+        if let Ok(response) = &mut ended.result {
+            exchanged.limit_body(response);
+        }
+        self.conclude(admission, &Note::NONE, Span::none(), clock, ended);
+    }
+
+    /// Classifies the result, and tells the origin and the endpoint.
+    #[inline]
+    fn conclude(
+        &self,
+        admission: Admission<'_>,
+        note: &Note,
+        span: Span,
+        clock: &mut CallClock,
+        ended: &mut Classified,
+    ) {
+        clock.now = Time::now();
         let result = ended.result.as_ref();
-        let classify = || rules.classify(&note, result.map(Incoming::head));
+        let classify = || self.call.rules.classify(note, result.map(Incoming::head));
         ended.verdict = judge_with(classify, result.err(), || clock.deadline.has_passed_excused(clock.now));
         span::finish(span, &ended.result, &ended.verdict);
         let sent = admission.at;
@@ -97,7 +151,7 @@ impl<'a, T: Transport> Attempt<'a, T> {
 
     async fn exchange(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {
         let exchanged = Exchanged::prepare(self.call.rules, request, scope.deadline.at);
-        let mut result = self.call.transport.send(request, scope).await;
+        let mut result = self.transport.send(request, scope).await;
         let Some(whole) = result.as_mut().ok().and_then(|response| exchanged.receive(response)) else { return result };
         drop(result);
         Box::pin(Timed::new(scope, whole)).await.map(Incoming::from)

@@ -13,13 +13,12 @@ use super::{Classified, ClientCall};
 use crate::context::pipeline::first_poll;
 use crate::context::scope::{Scope, Timed};
 use crate::http::{Credential, Generation, Guards, Redirected, is_renewing};
-use crate::policy::client::transport::Transport;
 use crate::retry::NextAttempt;
 use crate::throttling::Turn;
 use crate::time::clock::CallClock;
 use crate::{Body, Error, StopReason};
 
-impl<'a, T: Transport> ClientCall<'a, T> {
+impl<'a> ClientCall<'a> {
     /// The credential for where `request` goes. One that the caller has put in the request is left alone.
     #[inline]
     pub(super) fn credential_for(
@@ -31,7 +30,7 @@ impl<'a, T: Transport> ClientCall<'a, T> {
         if credentials.is_empty() {
             return None;
         }
-        let origin = self.transport.target(request.uri()).origin();
+        let origin = self.library.target(request.uri()).origin();
         let logical_origin = failover.and_then(|failover| failover.logical_origin.as_ref());
         let is_named = |credential: &&Credential| {
             credential.is_for(&origin) || logical_origin.is_some_and(|key| credential.is_for(key))
@@ -102,7 +101,7 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     }
 }
 
-impl<'a, T: Transport> Destination<'a, T> {
+impl<'a> Destination<'a> {
     /// Like `admit`, and then puts the token in `request`. That comes last, since a token can expire in a queue.
     pub(super) async fn admit_with_token(
         &self,
@@ -113,7 +112,7 @@ impl<'a, T: Transport> Destination<'a, T> {
         sent_with: &mut Option<Generation>,
     ) -> Result<Admission<'a>, Error> {
         let call = self.call;
-        let follows_redirects = call.rules.retry.follows_redirects.unwrap_or(T::FOLLOWS_REDIRECTS);
+        let follows_redirects = call.rules.retry.follows_redirects.unwrap_or(call.library.follows_redirects);
         if follows_redirects && credential.header_name() != AUTHORIZATION {
             let advice = "must be false, with the client's redirects off, or they would take the credential elsewhere";
             return Err(call.policy.reporter.refuse(Error::misconfigured("retry.follows_redirects", advice)));

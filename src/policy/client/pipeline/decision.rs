@@ -7,7 +7,6 @@ use super::throttled::LineDecision;
 use super::{Classified, ClientCall};
 use crate::StopReason;
 use crate::middleware::replay::Echo;
-use crate::policy::client::transport::Transport;
 use crate::retry::{NextAttempt, Retrier};
 use crate::throttling::Turn;
 
@@ -21,7 +20,7 @@ pub(super) struct Retry {
     pub(super) stays: bool,
 }
 
-impl<'a, T: Transport> ClientCall<'a, T> {
+impl<'a> ClientCall<'a> {
     /// Decides on a retry, or says why there is none. A throttled call waits for its turn here.
     ///
     /// It corrects `ended` where that is the peer's answer to the call's own earlier attempt.

@@ -6,12 +6,11 @@ use super::ClientCall;
 use crate::http::{QuotaScope, SavedHead, Tenant};
 use crate::pause::{Pause, QuotaId};
 use crate::policy::client::origin::Origin;
-use crate::policy::client::transport::Transport;
 use crate::time::Time;
 
 /// The digests are worked out only when they are needed, which on a healthy call is never.
-pub(super) struct Destination<'a, T> {
-    pub(super) call: &'a ClientCall<'a, T>,
+pub(super) struct Destination<'a> {
+    pub(super) call: &'a ClientCall<'a>,
     pub(super) origin: &'a Origin,
     /// The head of the request that is sent.
     pub(super) head: &'a SavedHead,
@@ -21,7 +20,7 @@ pub(super) struct Destination<'a, T> {
     pub(super) is_counted: &'a AtomicBool,
 }
 
-impl<T: Transport> Destination<'_, T> {
+impl Destination<'_> {
     /// The quota that the request draws on.
     pub(super) fn quota(&self) -> QuotaId {
         match self.scope {
@@ -36,7 +35,7 @@ impl<T: Transport> Destination<'_, T> {
     }
 
     pub(super) fn route(&self) -> u64 {
-        self.call.transport.target(&self.head.uri).route()
+        self.call.library.target(&self.head.uri).route()
     }
 
     /// The pause that holds the request now, and the quota that it is for.
@@ -50,7 +49,7 @@ impl<T: Transport> Destination<'_, T> {
     }
 
     fn tenant(&self) -> Tenant {
-        let origin = self.call.transport.target(&self.head.uri).origin();
+        let origin = self.call.library.target(&self.head.uri).origin();
         self.call.rules.tenant(origin, self.head.headers())
     }
 }

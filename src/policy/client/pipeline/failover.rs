@@ -11,7 +11,6 @@ use crate::balance::{Answer, Choice, Wanted};
 use crate::http::key::Key;
 use crate::http::{Addressed, Endpoints, InFlight, OriginUrl, QuotaScope, Rules, Target};
 use crate::pause::QuotaId;
-use crate::policy::client::transport::Transport;
 use crate::sync::Mutex;
 use crate::time::Time;
 use crate::{Body, Error, ErrorKind, Health};
@@ -65,7 +64,7 @@ impl Failover {
     }
 }
 
-impl<'a, T: Transport> ClientCall<'a, T> {
+impl<'a> ClientCall<'a> {
     pub(super) fn send_to_best_endpoint(
         &self,
         failover: &Failover,

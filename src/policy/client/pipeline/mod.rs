@@ -3,6 +3,7 @@
 //! | File | Covers |
 //! |---|---|
 //! | This one | The whole call: its policy, its dead letter, its fallback, and the report of how it ended |
+//! | [`direct`] | The short way of a call that waits for nothing and succeeds at once |
 //! | [`retries`] | The deadline, and one round after another until one settles the call |
 //! | [`decision`] | Whether a failed round is followed by another, when, and where |
 //! | [`outgoing`] | The saved request, and the origin of its current attempt |
@@ -23,6 +24,7 @@ mod attempt;
 mod credential;
 mod decision;
 mod destination;
+mod direct;
 mod failover;
 mod outgoing;
 mod record;
@@ -33,13 +35,15 @@ mod throttled;
 use std::future::poll_fn;
 use std::mem;
 use std::pin::pin;
+use std::sync::Arc;
 
 use http::Request;
 
+pub(super) use self::direct::DirectCall;
 use super::policy::ClientPolicy;
-use super::router::Router;
+use super::router::{LinkedRule, Router};
 use super::span::AttemptSpans;
-use super::transport::Transport;
+use super::transport::{Library, Transport};
 use crate::classify::judge_with;
 use crate::context::deadline;
 use crate::context::pipeline::first_poll;
@@ -50,12 +54,21 @@ use crate::http::{Download, Generation, Http, Incoming, Note, Rules, fallback, g
 use crate::time::Time;
 use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, ErrorKind, Priority, Verdict};
 
-/// What stays the same throughout one call.
-struct ClientCall<'a, T> {
-    policy: &'a ClientPolicy,
+/// The policy and the rules that a call goes by.
+pub(super) struct CallSetup {
+    /// Set if a rule has handed the call to another policy.
+    rule: Option<Arc<LinkedRule>>,
     /// Loaded once, so that a reload never changes a call half-way.
+    rules: Arc<Rules>,
+    priority: Priority,
+    meter: Option<CallMeter>,
+}
+
+/// What stays the same throughout one call.
+struct ClientCall<'a> {
+    policy: &'a ClientPolicy,
     rules: &'a Rules,
-    transport: &'a T,
+    library: Library<'a>,
     priority: Priority,
     spans: AttemptSpans,
 }
@@ -87,54 +100,74 @@ impl Classified {
     }
 }
 
+impl CallSetup {
+    /// Finds the policy for `request`, and starts to count the call as in flight.
+    #[inline]
+    pub(super) fn new(router: &Router, library: Library<'_>, request: &mut Request<Body>) -> Self {
+        let rule = router.linked.first_match(request.method(), library.target(request.uri()));
+        let (policy, rules) = match &rule {
+            None => (&*router.policy, router.policy.http.load()),
+            Some(rule) => (&*rule.policy, rule.rules(router.policy.http.load())),
+        };
+        grpc::fix_deadline(request);
+        if rules.reads_uri() {
+            *request.uri_mut() = library.target(request.uri()).to_uri().unwrap_or_default();
+        }
+        let meter = CallMeter::start(&policy.reporter, || rules.origin_key(request, library.target(request.uri())));
+        Self { rule, rules, priority: CallOptions::of(request).priority, meter: Some(meter) }
+    }
+
+    #[inline]
+    fn call<'a>(&'a self, router: &'a Router, library: Library<'a>) -> ClientCall<'a> {
+        let policy = self.rule.as_ref().map_or(&router.policy, |rule| &rule.policy);
+        ClientCall { policy, rules: &self.rules, library, priority: self.priority, spans: AttemptSpans::default() }
+    }
+
+    #[inline]
+    fn take_meter(&mut self) -> CallMeter {
+        self.meter.take().expect("a call ends once")
+    }
+}
+
 /// Makes the call that began at `started`.
-pub(super) async fn run<T: Transport>(
+pub(super) async fn run(
+    setup: &mut CallSetup,
     router: &Router,
-    transport: &T,
+    transport: &impl Transport,
     request: &mut Request<Body>,
     started: Time,
 ) -> Result<Incoming, Error> {
-    let matched = router.linked.first_match(request.method(), transport.target(request.uri()));
-    let (policy, rules) = match &matched {
-        None => (&*router.policy, router.policy.http.load()),
-        Some(rule) => (&*rule.policy, rule.rules(router.policy.http.load())),
-    };
-    let priority = CallOptions::of(request).priority;
-    let call = ClientCall { policy, rules: &rules, transport, priority, spans: AttemptSpans::default() };
-
-    grpc::fix_deadline(request);
-    if rules.reads_uri() {
-        *request.uri_mut() = transport.target(request.uri()).to_uri().unwrap_or_default();
-    }
-    let meter = CallMeter::start(&policy.reporter, || rules.origin_key(request, transport.target(request.uri())));
+    let meter = setup.take_meter();
+    let call = setup.call(router, transport.library());
+    let rules = call.rules;
     let standby = rules.fallback().and_then(|_| rules.standby(request)).map(Box::new);
 
     // The rare steps are boxed, so that they add nothing to the size of every call.
     let mut ended = Classified::not_sent();
     if rules.retry.resume {
-        Box::pin(call.download(router, request, started, &mut ended)).await;
+        Box::pin(call.download(router, transport, request, started, &mut ended)).await;
     } else if let Some(dead_letter) = call.dead_letter(router) {
-        ended = Box::pin(call.send_or_keep(dead_letter, mem::take(request))).await;
+        ended = Box::pin(call.send_or_keep(dead_letter, transport, mem::take(request))).await;
     } else {
-        call.run_rounds(request, started, &mut ended).await;
+        call.run_rounds(transport, request, started, &mut ended).await;
     }
     // It answers last, after the request is safely stored.
     if let Some(standby) = standby.filter(|_| !ended.verdict.is_success()) {
         ended.result = Box::pin(call.fall_back(*standby, ended.result, ended.verdict)).await;
     }
-
-    // A handler that fails because of this call passes the wait on to its own caller.
-    let wait = ended.result.as_ref().err().and_then(Error::retry_after).or(ended.verdict.wait());
-    if let Some(wait) = wait.filter(|_| !ended.verdict.is_success()) {
-        crate::context::call::mark_told_to_wait(wait);
-    }
-    call.report(&mut ended.result, meter);
-    ended.result.map_err(Error::outbound)
+    call.end(ended, meter)
 }
 
-impl<'a, T: Transport> ClientCall<'a, T> {
+impl<'a> ClientCall<'a> {
     /// Sends the request in the same way, and makes the body of its response resume if it is a download.
-    async fn download(&self, router: &'a Router, request: &mut Request<Body>, started: Time, ended: &mut Classified) {
+    async fn download(
+        &self,
+        router: &'a Router,
+        transport: &impl Transport,
+        request: &mut Request<Body>,
+        started: Time,
+        ended: &mut Classified,
+    ) {
         let download = match Download::of(request, self.rules, router.resume_client.as_ref(), &self.policy.resumed) {
             Ok(download) => download,
             Err(error) => {
@@ -143,8 +176,8 @@ impl<'a, T: Transport> ClientCall<'a, T> {
             }
         };
         match self.dead_letter(router) {
-            Some(dead_letter) => *ended = Box::pin(self.send_or_keep(dead_letter, mem::take(request))).await,
-            None => self.run_rounds(request, started, ended).await,
+            Some(dead_letter) => *ended = Box::pin(self.send_or_keep(dead_letter, transport, mem::take(request))).await,
+            None => self.run_rounds(transport, request, started, ended).await,
         }
         if let (Some(download), Ok(response)) = (download, &mut ended.result) {
             download.prepare(response);
@@ -162,14 +195,19 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     }
 
     /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
-    async fn send_or_keep(&self, dead_letter: &DeadLetterLayer<Http, Http>, mut request: Request<Body>) -> Classified {
+    async fn send_or_keep(
+        &self,
+        dead_letter: &DeadLetterLayer<Http, Http>,
+        transport: &impl Transport,
+        mut request: Request<Body>,
+    ) -> Classified {
         self.rules.mark_local_keys(&mut request);
         let now = Time::now();
         let deadline = deadline::current().limited(self.rules.total_limit(&request), now);
         let mut ended = Classified::not_sent();
         let opening = match dead_letter.start(request, deadline.at.since(now)) {
             Start::Skipped(mut request) => {
-                self.run_rounds(&mut request, now, &mut ended).await;
+                self.run_rounds(transport, &mut request, now, &mut ended).await;
                 return ended;
             }
             Start::Opening(opening) => opening,
@@ -178,7 +216,7 @@ impl<'a, T: Transport> ClientCall<'a, T> {
         let (request, mut recorded) = opening.await;
         match request {
             Ok(mut request) => {
-                let mut sending = pin!(self.run_rounds(&mut request, Time::now(), &mut ended));
+                let mut sending = pin!(self.run_rounds(transport, &mut request, Time::now(), &mut ended));
                 poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await;
             }
             Err(refusal) => ended = self.failed(refusal),
@@ -202,6 +240,17 @@ impl<'a, T: Transport> ClientCall<'a, T> {
         fallback::stand_in(self.rules, standby, failure.map(Incoming::into_http), verdict).await.map(Incoming::from)
     }
 
+    fn end(&self, mut ended: Classified, meter: CallMeter) -> Result<Incoming, Error> {
+        // A handler that fails because of this call passes the wait on to its own caller.
+        let wait = ended.result.as_ref().err().and_then(Error::retry_after).or(ended.verdict.wait());
+        if let Some(wait) = wait.filter(|_| !ended.verdict.is_success()) {
+            crate::context::call::mark_told_to_wait(wait);
+        }
+        self.report(&mut ended.result, meter);
+        ended.result.map_err(Error::outbound)
+    }
+
+    #[inline]
     fn report(&self, result: &mut Result<Incoming, Error>, meter: CallMeter) {
         if self.policy.reporter.hears_finished() {
             let finished = match result.as_ref().map(Incoming::head) {

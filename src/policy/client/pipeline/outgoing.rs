@@ -11,7 +11,6 @@ use super::failover::Failover;
 use crate::http::{Credential, InFlight, QuotaScope, SavedHead, SavedRequest};
 use crate::keyed::Entry;
 use crate::policy::client::origin::Origin;
-use crate::policy::client::transport::Transport;
 use crate::time::Time;
 use crate::{Body, Error};
 
@@ -30,14 +29,21 @@ pub(super) struct Outgoing<'a> {
     is_counted: AtomicBool,
 }
 
-impl Outgoing<'_> {
+impl<'a> Outgoing<'a> {
+    /// For a request that has neither endpoints nor a credential.
+    #[inline]
+    pub(super) fn new(saved: &'a SavedRequest, origin: Arc<Entry<Origin>>, scope: Option<QuotaScope>) -> Self {
+        let is_counted = AtomicBool::new(false);
+        Self { saved, failover: None, changed: None, origin, endpoint: None, credential: None, scope, is_counted }
+    }
+
     /// Whether it can go on to another endpoint.
     pub(super) fn may_move(&self, may_have_run: bool) -> bool {
         self.failover.is_some_and(|failover| failover.is_repeatable_anywhere || !may_have_run)
     }
 }
 
-impl<'a, T: Transport> ClientCall<'a, T> {
+impl<'a> ClientCall<'a> {
     /// Finds where the first attempt of `request`, or a copy of it, goes.
     #[inline]
     pub(super) fn outgoing(
@@ -51,21 +57,20 @@ impl<'a, T: Transport> ClientCall<'a, T> {
             Some(failover) => Some(self.send_to_best_endpoint(failover, request, now)?),
             None => None,
         };
+        let origin = self.origin_of(request, failover)?;
+        let scope = self.rules.quota_scope(request, self.library.target(request.uri()));
         Ok(Outgoing {
-            saved,
             failover,
             changed: failover.map(|_| Box::new(SavedHead::of(request))),
-            origin: self.origin_of(request, failover)?,
             credential: self.credential_for(request, failover.filter(|_| endpoint.is_some())),
             endpoint,
-            scope: self.rules.quota_scope(request, self.transport.target(request.uri())),
-            is_counted: AtomicBool::new(false),
+            ..Outgoing::new(saved, origin, scope)
         })
     }
 
     /// Books the coming attempt to wherever `request` goes now that it has been changed.
     pub(super) fn follow(&self, outgoing: &mut Outgoing<'a>, request: &Request<Body>) -> Result<(), Error> {
-        let target = self.transport.target(request.uri());
+        let target = self.library.target(request.uri());
         // A hook may have sent it somewhere else.
         outgoing.endpoint.take_if(|in_flight| *in_flight.endpoint().key() != target.origin());
         let failover = outgoing.failover.filter(|_| outgoing.endpoint.is_some());
@@ -82,7 +87,7 @@ impl<'a, T: Transport> ClientCall<'a, T> {
 
     #[inline]
     fn origin_of(&self, request: &Request<Body>, failover: Option<&Failover>) -> Result<Arc<Entry<Origin>>, Error> {
-        let target = self.transport.target(request.uri());
+        let target = self.library.target(request.uri());
         let key = match failover {
             Some(failover) => failover.key_at(&target.origin()),
             None => self.rules.origin_key(request, target),
@@ -91,7 +96,7 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     }
 
     #[inline]
-    pub(super) fn destination<'b>(&'b self, outgoing: &'b Outgoing<'_>) -> Destination<'b, T> {
+    pub(super) fn destination<'b>(&'b self, outgoing: &'b Outgoing<'_>) -> Destination<'b> {
         Destination {
             call: self,
             origin: &outgoing.origin.layer,

@@ -8,45 +8,84 @@ use super::admission::Admission;
 use super::destination::Destination;
 use crate::breaker::{Admitted, Recorded};
 use crate::http::{Incoming, Responder, Throttle};
-use crate::policy::client::transport::Transport;
 use crate::throttling::{Answer, Sent};
 use crate::time::Time;
-use crate::{Error, Health};
+use crate::{Error, Health, Verdict};
 
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
-impl<T: Transport> Destination<'_, T> {
+impl Destination<'_> {
     /// Tells the pause, the line, the breaker and the bulkhead how an attempt ended, and corrects its verdict by what
     /// the origin's other calls have shown.
     #[inline]
     pub(super) fn record(&self, admission: Admission<'_>, ended: &mut Classified, now: Time) {
-        let Admission { breaker, permit, observer, turn, at } = admission;
+        if let Ok(response) = &mut ended.result
+            && ended.verdict.is_success()
+        {
+            return self.record_success(admission, response, &ended.verdict, now);
+        }
         let mut still_unanswered = 0;
         if ended.verdict.is_success() {
-            self.record_success(ended, now);
+            // A classifier has called an error a success.
+            self.note_success(None, &ended.verdict, now);
         } else {
-            still_unanswered = self.slower_requests(now.since(at));
-            self.record_failure(ended, still_unanswered, now);
+            still_unanswered = self.slower_requests(now.since(admission.at));
+            self.note_failure(ended, still_unanswered, now);
         }
 
         self.origin.reporter.note_result(&ended.verdict, ended.result.as_ref().err(), now);
         if let Err(error) = &mut ended.result {
             self.origin.reporter.report_timeout(error);
         }
+        self.tell_line(&admission, &ended.verdict, ended.is_throttled, now);
+        let result = ended.result.as_mut().map_err(|error| &*error);
+        self.release(admission, result, &ended.verdict, still_unanswered, now);
+    }
 
-        if self.origin.lines.exist() {
-            let answer = match ended.verdict.health() {
-                _ if ended.is_throttled => Answer::Throttled,
-                Health::Success => Answer::Accepted,
-                _ => Answer::Neither,
-            };
-            self.origin.lines.answered(self.quota().0, Sent { at, route: self.route(), turn }, answer, now);
+    /// The same for a response that is a success.
+    #[inline]
+    pub(super) fn record_success(
+        &self,
+        admission: Admission<'_>,
+        response: &mut Incoming,
+        verdict: &Verdict,
+        now: Time,
+    ) {
+        self.note_success(Some(response), verdict, now);
+        self.origin.reporter.note_result(verdict, None, now);
+        self.tell_line(&admission, verdict, false, now);
+        self.release(admission, Ok(response), verdict, 0, now);
+    }
+
+    #[inline]
+    fn tell_line(&self, admission: &Admission<'_>, verdict: &Verdict, is_throttled: bool, now: Time) {
+        if !self.origin.lines.exist() {
+            return;
         }
+        let answer = match verdict.health() {
+            _ if is_throttled => Answer::Throttled,
+            Health::Success => Answer::Accepted,
+            _ => Answer::Neither,
+        };
+        let sent = Sent { at: admission.at, route: self.route(), turn: admission.turn };
+        self.origin.lines.answered(self.quota().0, sent, answer, now);
+    }
 
-        let is_streaming = ended.result.as_ref().is_ok_and(Incoming::is_streaming);
-        let recorded = self.count(breaker, ended, is_streaming, still_unanswered, now);
+    /// Tells the breaker and the bulkhead. A body that is still coming takes their guards along.
+    #[inline]
+    fn release(
+        &self,
+        Admission { breaker, permit, observer, .. }: Admission<'_>,
+        mut result: Result<&mut Incoming, &Error>,
+        verdict: &Verdict,
+        still_unanswered: u32,
+        now: Time,
+    ) {
+        let is_streaming = result.as_deref().is_ok_and(Incoming::is_streaming);
+        let is_refusal = result.as_ref().is_err_and(|error| error.is_refusal());
+        let recorded = self.count(breaker, verdict, is_refusal, is_streaming, still_unanswered, now);
         // The permit goes last, so that the call which takes it over sees any pause that this one has begun.
-        match &mut ended.result {
+        match &mut result {
             Ok(response) if is_streaming => {
                 response.guards.recorded = recorded;
                 response.guards.permit = Some(permit).filter(|permit| permit.outlives_call());
@@ -54,23 +93,23 @@ impl<T: Transport> Destination<'_, T> {
             _ => drop(permit),
         }
         if let Some(observer) = observer {
-            observer.finish(ended.result.as_ref().map(|response| !response.head().reports_error()));
+            observer.finish(result.map(|response| !response.head().reports_error()));
         }
     }
 
     #[inline]
-    fn record_success(&self, ended: &Classified, now: Time) {
+    fn note_success(&self, response: Option<&Incoming>, verdict: &Verdict, now: Time) {
         self.origin.successes.add(now);
-        let spent = ended.result.as_ref().ok().and_then(|response| self.call.rules.wait_after_success(response.head()));
-        if let Some(wait) = spent.or(ended.verdict.pause()) {
+        let spent = response.and_then(|response| self.call.rules.wait_after_success(response.head()));
+        if let Some(wait) = spent.or(verdict.pause()) {
             self.origin.pauses.obey(self.quota(), wait, now);
         }
     }
 
-    fn record_failure(&self, ended: &mut Classified, still_unanswered: u32, now: Time) {
+    fn note_failure(&self, ended: &mut Classified, still_unanswered: u32, now: Time) {
         let rules = self.call.rules;
         let response = ended.result.as_ref().ok().map(Incoming::head);
-        let responder = rules.responder(response, T::FOLLOWS_REDIRECTS);
+        let responder = rules.responder(response, self.call.library.follows_redirects);
         if responder == Responder::AnotherOrigin {
             // This origin answered with a redirect, as it should. The caller still waits as long as it was asked to.
             ended.verdict = ended.verdict.with_health(Health::Success).without_pause();
@@ -109,21 +148,22 @@ impl<T: Transport> Destination<'_, T> {
     fn count(
         &self,
         mut breaker: Admitted<'_>,
-        ended: &Classified,
+        verdict: &Verdict,
+        is_refusal: bool,
         is_streaming: bool,
         still_unanswered: u32,
         now: Time,
     ) -> Option<Recorded> {
-        if !self.call.rules.count_retries && !ended.result.as_ref().is_err_and(Error::is_refusal) {
+        if !self.call.rules.count_retries && !is_refusal {
             // Copies of one call are all polled by one task, so this needs no atomic exchange.
             let is_counted = self.is_counted.load(Ordering::Relaxed);
             self.is_counted.store(true, Ordering::Relaxed);
             if is_counted && !breaker.is_probe() {
-                return breaker.skip(&ended.verdict, is_streaming);
+                return breaker.skip(verdict, is_streaming);
             }
             breaker.expect_more(still_unanswered);
         }
-        breaker.record(&ended.verdict, is_streaming, now)
+        breaker.record(verdict, is_streaming, now)
     }
 
     /// Counts a first attempt's failure after all, if the requests that it was excused for have brought no success.

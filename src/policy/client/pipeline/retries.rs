@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::Request;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Start};
 use super::failover::Failover;
 use super::outgoing::Outgoing;
 use super::throttled::Throttles;
@@ -21,7 +21,7 @@ use crate::retry::{History, NextAttempt, Retrier};
 use crate::throttling::Turn;
 use crate::time::Time;
 use crate::time::clock::CallClock;
-use crate::{Attempts, Body, Error, Health, StopReason};
+use crate::{Attempts, Body, Error, StopReason};
 
 /// What one call has done so far: its deadline, its attempts and the cause of the last failure.
 pub(super) struct Progress<'a> {
@@ -36,39 +36,47 @@ pub(super) struct Progress<'a> {
     journal: Option<Arc<Journal>>,
 }
 
-impl<'a, T: Transport> ClientCall<'a, T> {
+impl<'a> ClientCall<'a> {
     /// Sends `request` until it succeeds, or until another attempt is of no use, unsafe or too late.
-    pub(super) async fn run_rounds(&self, request: &mut Request<Body>, now: Time, ended: &mut Classified) {
+    pub(super) async fn run_rounds(
+        &self,
+        transport: &impl Transport,
+        request: &mut Request<Body>,
+        now: Time,
+        ended: &mut Classified,
+    ) {
         let clock = self.start_clock(request, now);
         if let Err(refusal) = self.check_deadline(&clock) {
             *ended = self.failed(refusal);
             return;
         }
-        let listed = self.rules.is_repeatable_path(self.transport.target(request.uri()));
-        let saved = SavedRequest::new(self.rules, request, listed);
+        let is_listed = self.has_repeatable_path(request);
+        let saved = SavedRequest::new(self.rules, request, is_listed);
         let failover = self.rules.endpoints.as_ref().and_then(|endpoints| Failover::of(self.rules, endpoints, request));
-        let mut progress = Progress {
-            clock,
-            history: History::default(),
-            outgoing: match self.outgoing(request, &saved, failover.as_deref(), now) {
-                Ok(outgoing) => outgoing,
-                Err(refusal) => {
-                    *ended = self.failed(refusal);
-                    return;
-                }
-            },
-            throttles: None,
-            uncertain: None,
-            journal: journal_of(request),
-        };
-
-        let mut turn = None;
-        loop {
-            let attempt = Attempt::new(self, &progress.outgoing);
-            attempt.run_round(request, turn, &mut progress.clock, &mut progress.history, ended).await;
-            if ended.verdict.health() == Health::Success {
-                progress.outgoing.origin.layer.budget.deposit();
+        let outgoing = match self.outgoing(request, &saved, failover.as_deref(), now) {
+            Ok(outgoing) => outgoing,
+            Err(refusal) => {
+                *ended = self.failed(refusal);
+                return;
             }
+        };
+        let mut progress = Progress::new(clock, outgoing, journal_of(request));
+        self.repeat_rounds(transport, &mut progress, request, Start::Unsent(None), ended).await;
+    }
+
+    /// Runs the first round from `start`, and as many more as the call needs.
+    pub(super) async fn repeat_rounds(
+        &self,
+        transport: &impl Transport,
+        progress: &mut Progress<'a>,
+        request: &mut Request<Body>,
+        mut start: Start<'_>,
+        ended: &mut Classified,
+    ) {
+        loop {
+            let attempt = Attempt::new(self, transport, &progress.outgoing);
+            attempt.run_round(request, start, &mut progress.clock, &mut progress.history, ended).await;
+            progress.outgoing.origin.layer.refill_budget(&ended.verdict);
             if let Ok(response) = &mut ended.result
                 && ended.verdict.is_success()
             {
@@ -77,19 +85,27 @@ impl<'a, T: Transport> ClientCall<'a, T> {
                 }
                 return;
             }
-            if self.move_refused_request(&mut progress, request, ended) {
-                turn = None;
+            if self.move_refused_request(progress, request, ended) {
+                start = Start::Unsent(None);
                 continue;
             }
             let failure = mem::replace(ended, Classified::not_sent());
-            (*request, turn) = match Box::pin(self.prepare_retry(&mut progress, failure)).await {
-                Ok(retry) => retry,
+            match Box::pin(self.prepare_retry(progress, failure)).await {
+                Ok((retry, turn)) => {
+                    *request = retry;
+                    start = Start::Unsent(turn);
+                }
                 Err(last) => {
                     *ended = last;
                     return;
                 }
-            };
+            }
         }
+    }
+
+    #[inline]
+    pub(super) fn has_repeatable_path(&self, request: &Request<Body>) -> bool {
+        self.rules.is_repeatable_path(self.library.target(request.uri()))
     }
 
     /// Nobody is waiting for the answer to a call that is already too late.
@@ -102,15 +118,15 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     }
 
     #[inline]
-    fn start_clock(&self, request: &Request<Body>, now: Time) -> CallClock {
+    pub(super) fn start_clock(&self, request: &Request<Body>, now: Time) -> CallClock {
         // Somebody else stops waiting at a deadline that is inherited or that came in a header, so it never moves.
         let asked = self.rules.asked_limit(request.headers());
         let inherited = deadline::current().inherited(now);
         let fixed = asked.map_or(inherited, |asked| inherited.limited(asked, now));
 
-        let own = self.transport.own_timeout().or(asked.map(|asked| asked.duration));
+        let own = self.library.own_timeout.or(asked.map(|asked| asked.duration));
         let mut limit = self.rules.client_limit(CallOptions::of(request), own);
-        if !T::SHOWS_PROGRESS {
+        if !self.library.shows_progress {
             limit.duration = limit.duration.saturating_add(self.rules.upload_allowance(request));
         }
         CallClock::movable(now, fixed.limited(limit, now), fixed.at, self.rules.batch.is_some())
@@ -178,7 +194,12 @@ impl<'a, T: Transport> ClientCall<'a, T> {
     }
 }
 
-impl Progress<'_> {
+impl<'a> Progress<'a> {
+    #[inline]
+    pub(super) fn new(clock: CallClock, outgoing: Outgoing<'a>, journal: Option<Arc<Journal>>) -> Self {
+        Self { clock, history: History::default(), outgoing, throttles: None, uncertain: None, journal }
+    }
+
     /// Writes down a failed attempt that is to be followed by `next`.
     fn note_failure(&mut self, retrier: &Retrier<'_>, mut ended: Classified, next: NextAttempt) {
         if let Some(journal) = &self.journal {

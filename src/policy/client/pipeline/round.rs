@@ -11,13 +11,12 @@ use http::Request;
 use http::header::UPGRADE;
 
 use super::Classified;
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Start};
 use crate::hedge::{Hedger, Rank, Schedule, is_final};
 use crate::http::{CallOptions, may_hedge};
 use crate::middleware::BoxFuture;
 use crate::policy::client::transport::Transport;
 use crate::retry::History;
-use crate::throttling::Turn;
 use crate::time::Time;
 use crate::time::alarm::Alarm;
 use crate::time::clock::CallClock;
@@ -67,14 +66,18 @@ impl<T: Transport> Attempt<'_, T> {
     pub(super) async fn run_round(
         &self,
         request: &mut Request<Body>,
-        turn: Option<Turn>,
+        start: Start<'_>,
         clock: &mut CallClock,
         history: &mut History,
         ended: &mut Classified,
     ) {
         let at_start = *clock;
         let is_read = may_hedge(request);
-        let body = request.body().in_memory().filter(|_| is_read || self.may_copy_write(request)).cloned();
+        let body = match start {
+            Start::Unsent(_) => request.body().in_memory(),
+            Start::Sent(_) => self.outgoing.saved.body_in_memory(),
+        };
+        let body = body.filter(|_| is_read || self.may_copy_write(request)).cloned();
         let hedger = self.to.origin.hedger().filter(|_| is_read && body.is_some()).map(|hedger| &**hedger);
         let planned =
             if body.is_some() { self.plan_copies(request, is_read, hedger, history, clock) } else { Copies::None };
@@ -82,7 +85,7 @@ impl<T: Transport> Attempt<'_, T> {
         let is_racing = AtomicBool::new(false);
         let race = {
             let mut first = pin!(async {
-                self.run(request, turn, clock, ended).await;
+                self.run_from(request, start, clock, ended).await;
                 let ends_round = is_final(&ended.verdict);
                 standing(ended, ends_round, is_racing.load(Ordering::Relaxed))
             });
@@ -175,7 +178,7 @@ impl<T: Transport> Attempt<'_, T> {
         let rules = self.call.rules;
         let has_attempt_left =
             self.outgoing.saved.is_always_resendable() && history.counted_attempt() < rules.retry.base.max_attempts;
-        let delay = rules.backup_delay(CallOptions::of(request), self.call.transport.own_timeout());
+        let delay = rules.backup_delay(CallOptions::of(request), self.call.library.own_timeout);
         let Some(mut delay) = delay.filter(|_| has_attempt_left) else { return Copies::None };
         if let Some(overdue_after) = self.outgoing.endpoint.as_ref().and_then(|endpoint| endpoint.overdue_after()) {
             delay = delay.min(overdue_after);
@@ -249,7 +252,7 @@ impl<T: Transport> Attempt<'_, T> {
     /// Runs a copy at the best endpoint that the call has not been to.
     async fn run_elsewhere(&self, request: &mut Request<Body>, clock: &mut CallClock, ended: &mut Classified) {
         match self.call.outgoing(request, self.outgoing.saved, self.outgoing.failover, clock.now) {
-            Ok(elsewhere) => Attempt::new(self.call, &elsewhere).run(request, None, clock, ended).await,
+            Ok(elsewhere) => Attempt::new(self.call, self.transport, &elsewhere).run(request, None, clock, ended).await,
             Err(refusal) => *ended = self.call.failed(refusal),
         }
     }

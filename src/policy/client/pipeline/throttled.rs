@@ -4,7 +4,6 @@ use std::mem;
 
 use super::Classified;
 use super::destination::Destination;
-use crate::policy::client::transport::Transport;
 use crate::retry::{History, NextAttempt, Retrier};
 use crate::throttling::{Answer, Conditions, Release, Sent, Turn};
 use crate::time::Time;
@@ -33,7 +32,7 @@ pub(super) enum LineDecision {
     Stop(StopReason),
 }
 
-impl<T: Transport> Destination<'_, T> {
+impl Destination<'_> {
     /// Has a call whose attempt was throttled wait until the peer is likely to accept it.
     pub(super) async fn wait_to_resend(
         &self,

@@ -1,0 +1,193 @@
+//! The short way of a call that waits for nothing and succeeds at once, as nearly all calls do.
+//!
+//! Such a call needs no `async fn`, and so no box. This file decides nothing of its own. It sends the first attempt only
+//! where the pipeline would do so without a wait, and keeps only a plain success. At anything else, or when the answer is
+//! slow, the pipeline takes the call over from where it stands.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use http::Request;
+
+use super::admission::Admission;
+use super::attempt::{Answer, Sent, Start};
+use super::destination::Destination;
+use super::outgoing::Outgoing;
+use super::retries::Progress;
+use super::{CallSetup, Classified, ClientCall};
+use crate::breaker::{Admitted, ClosedPass};
+use crate::bulkhead::{Observer, Permit};
+use crate::context::scope::Scope;
+use crate::http::{CallOptions, Exchanged, Incoming, Note, QuotaScope, SavedRequest, Upload, journal_of};
+use crate::keyed::Entry;
+use crate::policy::client::origin::Origin;
+use crate::policy::client::router::Router;
+use crate::policy::client::span;
+use crate::policy::client::transport::{Library, Transport};
+use crate::time::Time;
+use crate::time::clock::CallClock;
+use crate::{Body, Error};
+
+/// A call that has yet to need the pipeline.
+pub(in crate::policy::client) struct DirectCall {
+    pub(in crate::policy::client) setup: CallSetup,
+    /// Both are set once the request may be sent.
+    attempt: Option<DirectAttempt>,
+    saved: Option<SavedRequest>,
+}
+
+/// The first attempt, from when it is sent until it succeeds or the pipeline takes it over.
+struct DirectAttempt {
+    pass: ClosedPass,
+    permit: Permit,
+    /// After the permit, which must be dropped first.
+    observer: Option<Observer>,
+    exchanged: Exchanged,
+    origin: Arc<Entry<Origin>>,
+    quota_scope: Option<QuotaScope>,
+    clock: CallClock,
+    /// The earliest time at which the pipeline might send a copy beside it.
+    slow_at: Time,
+}
+
+const WAS_ADMITTED: &str = "only a call that is in flight gets this far";
+
+impl DirectCall {
+    #[inline]
+    pub(in crate::policy::client) fn new(setup: CallSetup) -> Self {
+        Self { setup, attempt: None, saved: None }
+    }
+
+    #[inline]
+    pub(in crate::policy::client) fn boxed(setup: CallSetup) -> Box<Self> {
+        // Written into the box, which spares a copy of the room for the request.
+        Box::write(Box::new_uninit(), Self::new(setup))
+    }
+
+    /// Readies `request`, and returns the scope to send it in. If it returns `None`, the call must go the long way.
+    pub(in crate::policy::client) fn admit(
+        &mut self,
+        router: &Router,
+        library: Library<'_>,
+        request: &mut Request<Body>,
+        now: Time,
+    ) -> Option<Scope> {
+        let call = self.setup.call(router, library);
+        if call.has_optional_steps() || call.needs_following(request) {
+            return None;
+        }
+        let rules = call.rules;
+        let target = library.target(request.uri());
+        let origin = call.policy.origins.table.get_or_make_if_room(rules.origin_key(request, target))?.ok()?;
+        let pass = pass_without_waiting(&origin.layer)?;
+
+        let quota_scope = rules.quota_scope(request, target);
+        let clock = call.start_clock(request, now);
+        let is_listed = call.has_repeatable_path(request);
+        let saved = SavedRequest::write(&mut self.saved, rules, request, is_listed);
+        let options = CallOptions::of(request);
+        let limit = rules.attempt_limit(options, saved.is_always_resendable());
+        let scope = Scope::new(clock.deadline.limited(limit, now), now);
+        if scope.has_expired() {
+            return None;
+        }
+        let slow_at = rules.backup_delay(options, library.own_timeout).map_or(Time::NEVER, |delay| now.plus(delay));
+
+        // Last, so that nothing is taken for a call that goes the long way after all.
+        let permits = &origin.layer.bulkhead.permits;
+        let permit = permits.take_free()?;
+        let observer = Observer::start(permits);
+        let exchanged = Exchanged::prepare(rules, request, scope.deadline.at);
+        self.attempt = Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, slow_at });
+        Some(scope)
+    }
+
+    /// When the pipeline must take the call over, if it has no answer by then.
+    #[inline]
+    pub(in crate::policy::client) fn slow_at(&self) -> Time {
+        self.attempt.as_ref().expect(WAS_ADMITTED).slow_at
+    }
+
+    /// Ends the call with `result`, if that is a plain success. Otherwise it does nothing, and returns false.
+    pub(in crate::policy::client) fn try_finish(
+        &mut self,
+        router: &Router,
+        library: Library<'_>,
+        result: &mut Result<Incoming, Error>,
+    ) -> bool {
+        let Ok(response) = result else { return false };
+        let verdict = self.setup.rules.classify(&Note::NONE, Ok(response.head()));
+        if !verdict.is_success() {
+            return false;
+        }
+        let DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, .. } =
+            self.attempt.take().expect(WAS_ADMITTED);
+        let origin = &*origin.layer;
+        let breaker = Admitted::while_closed(&origin.breaker, pass);
+        let admission = Admission { breaker, permit, observer, turn: None, at: clock.now };
+        exchanged.limit_body(response);
+
+        let meter = self.setup.take_meter();
+        let call = self.setup.call(router, library);
+        let head = &self.saved.as_ref().expect(WAS_ADMITTED).head;
+        let to = Destination { call: &call, origin, head, scope: quota_scope, is_counted: &AtomicBool::new(false) };
+        to.record_success(admission, response, &verdict, Time::now());
+        origin.refill_budget(&verdict);
+        call.report(result, meter);
+        true
+    }
+
+    /// Has the pipeline make the rest of the call. `answer` yields the result of the request that has been sent.
+    pub(in crate::policy::client) async fn hand_over(
+        &mut self,
+        router: &Router,
+        transport: &impl Transport,
+        answer: Answer<'_>,
+    ) -> Result<Incoming, Error> {
+        let DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, .. } =
+            self.attempt.take().expect(WAS_ADMITTED);
+        let breaker = Admitted::while_closed(&origin.layer.breaker, pass);
+        let admission = Admission { breaker, permit, observer, turn: None, at: clock.now };
+        let start = Start::Sent(Box::new(Sent { answer, admission, exchanged }));
+
+        let meter = self.setup.take_meter();
+        let call = self.setup.call(router, transport.library());
+        let saved = self.saved.as_ref().expect(WAS_ADMITTED);
+        let mut progress = Progress::new(clock, Outgoing::new(saved, Arc::clone(&origin), quota_scope), None);
+        // This is never sent. The round reads its head, and a retry is put in its place.
+        let mut request = saved.head.with_body(Body::empty());
+        let mut ended = Classified::not_sent();
+        call.repeat_rounds(transport, &mut progress, &mut request, start, &mut ended).await;
+        call.end(ended, meter)
+    }
+}
+
+/// The breaker's pass, if nothing but the bulkhead could hold an attempt at `origin` back, and no hedge is planned.
+#[inline]
+fn pass_without_waiting(origin: &Origin) -> Option<ClosedPass> {
+    if origin.pauses.may_hold_any() || origin.limiter().is_some() || origin.hedger().is_some() {
+        return None;
+    }
+    origin.breaker.admit_if_closed()
+}
+
+impl ClientCall<'_> {
+    /// Whether anything is switched on that comes before the first attempt, or stands around it.
+    #[inline]
+    fn has_optional_steps(&self) -> bool {
+        let rules = self.rules;
+        let around_call = rules.fallback().is_some() || rules.dead_letter.base.enabled || rules.retry.resume;
+        let before_attempt = rules.endpoints.is_some() || !rules.hooks.credentials.is_empty() || rules.batch.is_some();
+        let around_attempt =
+            rules.retry.buffer_response.is_some() || self.policy.chaos.is_enabled() || span::is_heard();
+        around_call || before_attempt || around_attempt
+    }
+
+    /// Whether the pipeline would watch the request's upload, or note something of it for later.
+    #[inline]
+    fn needs_following(&self, request: &Request<Body>) -> bool {
+        !Upload::is_sent_at_once(request.body())
+            || !self.rules.note(request).is_empty()
+            || journal_of(request).is_some()
+    }
+}
