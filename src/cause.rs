@@ -50,7 +50,7 @@ pub enum Cause {
     DeadlineSpent,
     /// Most of the time limit went on this side, in queues and back-offs. It does not count against the peer.
     QueueTimeout,
-    /// The response had this HTTP status.
+    /// The response had this status: HTTP's, or the one that a classifier gave.
     Status(u16),
     /// The response had this gRPC status code, in its headers or its trailers.
     Grpc(u16),
@@ -184,7 +184,8 @@ impl PackedCause {
     pub(crate) fn new(cause: Option<Cause>) -> Self {
         Self(match cause {
             None => 0,
-            Some(Cause::Status(status)) => status.clamp(Self::FIRST_STATUS, Self::FIRST_GRPC - 1),
+            Some(Cause::Status(status @ Self::FIRST_STATUS..Self::FIRST_GRPC)) => status,
+            Some(Cause::Status(_)) => Cause::Other.position() as u16 + 1,
             Some(Cause::Grpc(code)) => code.saturating_add(Self::FIRST_GRPC),
             Some(plain) => plain.position() as u16 + 1,
         })
@@ -210,6 +211,13 @@ mod tests {
     fn all() -> impl Iterator<Item = Cause> {
         let numbered = (100..1000).map(Cause::Status).chain((0..1000).map(Cause::Grpc));
         PLAIN.into_iter().map(|(cause, ..)| cause).chain(numbered)
+    }
+
+    #[test]
+    fn a_status_without_three_digits_is_not_taken_for_another() {
+        for status in [7, 1213] {
+            assert_eq!(PackedCause::new(Some(Cause::Status(status))).get(), Some(Cause::Other));
+        }
     }
 
     #[test]

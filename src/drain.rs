@@ -30,6 +30,7 @@ use crate::sync::Mutex;
 ///
 /// It covers everything that uses one store. Clones share everything.
 #[derive(Clone)]
+#[must_use = "nothing is drained until `begin` or `finish`"]
 pub struct Drain(Arc<Shared>);
 
 opaque_debug!(Drain);

@@ -43,6 +43,7 @@
 //! | `metrics` | Counters, gauges and histograms through the `metrics` facade |
 //! | `log` | Events reach a `log` logger in a program that has no `tracing` subscriber |
 //! | `sqlite`, `postgres` | A store for dead letters and idempotency keys |
+//! | `postgres-ring` | The same as `postgres`, with ring in place of aws-lc-rs |
 //! | `redis` | Pauses, breakers and rate limits shared among processes |
 //! | `redis-tls`, `redis-tls-ring` | The same over TLS, with aws-lc-rs or with ring |
 //! | `cli` | The `seawall` command |

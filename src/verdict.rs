@@ -116,7 +116,7 @@ impl Verdict {
         self
     }
 
-    /// Sets the protocol's status code, which events and errors then name as the cause of a failure.
+    /// Sets the protocol's status code, from 100 to 999, which events and errors then name as the cause of a failure.
     pub const fn with_status(mut self, status: u16) -> Self {
         self.status = Some(status);
         self

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Request;
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
-use seawall::dead_letter::Batch;
+use seawall::dead_letter::Transaction;
 use seawall::{Body, BoxError, ClientLayer, Policies, Settings, StoreErrorKind};
 
 /// How long a booking may take before it is cancelled. A real one would have minutes.
@@ -23,11 +23,11 @@ impl Agent {
     /// Ends with both services confirming, or both cancelling, wherever it is cut off.
     async fn book(&self, id: u64) -> Result<&'static str, BoxError> {
         // 1. The cancels are stored first. From here on, doing nothing more cancels the booking.
-        let mut batch = Batch::new();
+        let mut transaction = Transaction::new();
         for service in &self.services {
-            batch = batch.with(self.layer.enqueue(step(service, id, "cancel")?).delay(HOLD));
+            transaction = transaction.with(self.layer.enqueue(step(service, id, "cancel")?).delay(HOLD));
         }
-        let cancels = batch.commit().await?;
+        let cancels = transaction.commit().await?;
         println!("{id} begun");
 
         // 2. The tries are ordinary calls.
@@ -39,7 +39,7 @@ impl Agent {
         }
 
         // 3. One commit swaps the cancels for confirms. It fails as a whole if either cancel may have been sent.
-        let mut swap = Batch::new();
+        let mut swap = Transaction::new();
         for (service, cancel) in self.services.iter().zip(&cancels) {
             swap = swap.with(self.layer.withdraw(cancel.id()));
             swap = swap.with(self.layer.enqueue(step(service, id, "confirm")?));

@@ -75,7 +75,7 @@ fn keep(kind: &EventKind) -> Keep {
         EventKind::FleetLost { .. } => Keep::Each("fleet_lost"),
         EventKind::Reloaded { .. } => Keep::Each("reloaded"),
         EventKind::ReloadFailed { .. } => Keep::Each("reload_failed"),
-        EventKind::Ordered { .. } => Keep::Each("ordered"),
+        EventKind::OrderGiven { .. } => Keep::Each("order_given"),
         EventKind::OrderExpired { .. } => Keep::Each("order_expired"),
         EventKind::Recovered { .. } => Keep::Counted("recovered"),
         EventKind::Failed { .. } => Keep::Counted("failed"),
@@ -100,7 +100,7 @@ fn keep(kind: &EventKind) -> Keep {
         EventKind::EndpointRecovered { .. } => Keep::Counted("endpoint_recovered"),
         EventKind::CredentialRenewed { .. } => Keep::Counted("credential_renewed"),
         EventKind::CredentialFailed { .. } => Keep::Counted("credential_failed"),
-        EventKind::Resumed { .. } => Keep::Counted("resumed"),
+        EventKind::DownloadResumed { .. } => Keep::Counted("download_resumed"),
         // The events of healthy calls never come here, so this is a kind that has not been given a name yet.
         _ => Keep::Counted("other"),
     }

@@ -58,11 +58,11 @@ impl<P, C> DeadLetterLayer<P, C> {
 /// An `Err` if a client policy has no store.
 type QueueOrError = Result<Arc<SharedQueue>, StoreError>;
 
-/// A request on its way into a queue. Await it, or add it to a [`Batch`].
+/// A request on its way into a queue. Await it, or add it to a [`Transaction`].
 ///
 /// Once it yields `Ok`, the record survives a crash. If it fails with
 /// [`Timeout`](StoreErrorKind::Timeout) or [`Unavailable`](StoreErrorKind::Unavailable), or is dropped,
-/// the record may have been written all the same: give it a [`key`](Self::key), and it is safe to enqueue it again.
+/// the record may have been written all the same: give it a [`dedup_key`](Self::dedup_key), and it is safe to enqueue it again.
 #[must_use = "nothing is stored until this is awaited"]
 pub struct Enqueue {
     queue: QueueOrError,
@@ -97,7 +97,9 @@ impl Enqueue {
 
     /// For `ttl` from now, enqueueing with the same `key` in the same queue stores nothing and yields this record's id,
     /// even after it has been delivered or withdrawn. The requests are not compared.
-    pub fn key(mut self, key: impl Into<String>, ttl: Duration) -> Self {
+    ///
+    /// The key is not sent, so it is not an `Idempotency-Key`.
+    pub fn dedup_key(mut self, key: impl Into<String>, ttl: Duration) -> Self {
         self.key = Some(EnqueueKey { key: key.into(), ttl });
         self
     }
@@ -119,7 +121,7 @@ impl IntoFuture for Enqueue {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async { Ok(Batch::from(self).commit().await?.remove(0)) })
+        Box::pin(async { Ok(Transaction::from(self).commit().await?.remove(0)) })
     }
 }
 
@@ -136,13 +138,13 @@ impl Enqueued {
         &self.id
     }
 
-    /// Whether its [key](Enqueue::key) was taken, so that nothing was stored and the id is the earlier record's.
+    /// Whether its [key](Enqueue::dedup_key) was taken, so that nothing was stored and the id is the earlier record's.
     pub fn is_duplicate(&self) -> bool {
         self.is_duplicate
     }
 }
 
-/// The removal of a waiting record. Await it, or add it to a [`Batch`].
+/// The removal of a waiting record. Await it, or add it to a [`Transaction`].
 ///
 /// `Ok` means that the request has never run, and never will. It fails with
 /// [`TooLate`](StoreErrorKind::TooLate) if the record is being sent, may have run, or is gone.
@@ -171,7 +173,7 @@ impl IntoFuture for Withdraw {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async { Batch::from(self).commit().await.map(drop) })
+        Box::pin(async { Transaction::from(self).commit().await.map(drop) })
     }
 }
 
@@ -179,10 +181,10 @@ impl IntoFuture for Withdraw {
 ///
 /// ```
 /// # async fn example(hotel: seawall::ClientLayer, cancel_id: &str) -> Result<(), seawall::BoxError> {
-/// use seawall::{Body, StoreErrorKind, dead_letter::Batch};
+/// use seawall::{Body, StoreErrorKind, dead_letter::Transaction};
 ///
 /// let confirm = http::Request::put("https://hotel.example.com/bookings/7/confirm").body(Body::empty())?;
-/// match Batch::new().with(hotel.withdraw(cancel_id)).with(hotel.enqueue(confirm)).commit().await {
+/// match Transaction::new().with(hotel.withdraw(cancel_id)).with(hotel.enqueue(confirm)).commit().await {
 ///     Ok(_) => println!("it will be confirmed"),
 ///     Err(error) if error.kind() == StoreErrorKind::TooLate => println!("the cancel has gone out"),
 ///     Err(error) => return Err(error.into()),
@@ -191,34 +193,34 @@ impl IntoFuture for Withdraw {
 /// ```
 #[derive(Default)]
 #[must_use = "nothing is changed until `commit`"]
-pub struct Batch(Vec<Entry>);
+pub struct Transaction(Vec<Entry>);
 
-opaque_debug!(Batch);
+opaque_debug!(Transaction);
 
 enum Entry {
     Enqueue(Enqueue),
     Withdraw(Withdraw),
 }
 
-impl From<Enqueue> for Batch {
+impl From<Enqueue> for Transaction {
     fn from(enqueue: Enqueue) -> Self {
         Self(vec![Entry::Enqueue(enqueue)])
     }
 }
 
-impl From<Withdraw> for Batch {
+impl From<Withdraw> for Transaction {
     fn from(withdraw: Withdraw) -> Self {
         Self(vec![Entry::Withdraw(withdraw)])
     }
 }
 
-impl Batch {
-    /// An empty batch.
+impl Transaction {
+    /// An empty transaction.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds an [`Enqueue`], a [`Withdraw`], or all of another batch.
+    /// Adds an [`Enqueue`], a [`Withdraw`], or all of another transaction.
     pub fn with(mut self, changes: impl Into<Self>) -> Self {
         self.0.extend(changes.into().0);
         self
@@ -239,7 +241,9 @@ impl Batch {
             };
             let first_queue = first_queue.get_or_insert_with(|| Arc::clone(&queue));
             if !Arc::ptr_eq(&first_queue.letters, &queue.letters) {
-                return Err(StoreError::unstorable("the queues of one batch must come from one `Store` or `Policies`"));
+                return Err(StoreError::unstorable(
+                    "the queues of one transaction must come from one `Store` or `Policies`",
+                ));
             }
             if let Change::Enqueue { record, state, .. } = &change {
                 queue.watch_depth();

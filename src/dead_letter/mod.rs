@@ -24,7 +24,7 @@
 //! [`Receipt`](crate::Receipt) or the reason why there is none. A permanent failure is *parked*: it is redriven only on
 //! request, and holds up no other record. No record is ever dropped for its age.
 //!
-//! [`DeadLetterLayer::enqueue`] stores a request without trying it first, at once or for later. A [`Batch`] commits
+//! [`DeadLetterLayer::enqueue`] stores a request without trying it first, at once or for later. A [`Transaction`] commits
 //! several enqueues and withdrawals together.
 //!
 //! With `write_ahead`, the record is made before the first attempt and removed after a definite answer, so a crash or a
@@ -52,7 +52,7 @@ mod writer;
 pub(crate) use self::call::Start;
 pub(crate) use self::config::DeadLetterSettings;
 pub use self::config::{DeadLetterConfig, RedriveConfig};
-pub use self::enqueue::{Batch, Enqueue, Enqueued, Withdraw};
+pub use self::enqueue::{Enqueue, Enqueued, Transaction, Withdraw};
 pub use self::filter::Filter;
 pub use self::future::ResponseFuture;
 pub(crate) use self::in_memory::InMemory;

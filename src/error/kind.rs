@@ -30,6 +30,8 @@ pub enum ErrorKind {
     Credential,
     /// A setting cannot work with this client. The error's source says what to change.
     Misconfigured,
+    /// A server shed the request because it is overloaded.
+    Overloaded,
 }
 
 impl ErrorKind {
@@ -53,6 +55,7 @@ impl ErrorKind {
             Self::NoEndpoint => ("no_endpoint", "there is no endpoint to send it to"),
             Self::Credential => ("credential", "no token could be fetched"),
             Self::Misconfigured => ("misconfigured", "a setting does not fit this client"),
+            Self::Overloaded => ("overloaded", "the server is overloaded"),
         }
     }
 }

@@ -124,7 +124,7 @@ pub enum EventKind {
     },
     /// A download broke, and goes on from where it stopped.
     #[non_exhaustive]
-    Resumed {
+    DownloadResumed {
         /// The bytes that had arrived.
         offset: u64,
     },
@@ -213,7 +213,7 @@ pub enum EventKind {
     StoreRecovered {},
     /// An operator gave an order through the admin routes.
     #[non_exhaustive]
-    Ordered {
+    OrderGiven {
         /// The order.
         control: Control,
         /// How long it holds, if it expires.
@@ -322,7 +322,7 @@ impl fmt::Display for EventKind {
             Self::EndpointRecovered {} => f.write_str("the endpoint answers again"),
             Self::CredentialRenewed {} => f.write_str("fetched a new token"),
             Self::CredentialFailed { cause } => write!(f, "could not fetch a token, because of {cause}"),
-            Self::Resumed { offset } => write!(f, "resumed a download at byte {offset}"),
+            Self::DownloadResumed { offset } => write!(f, "resumed a download at byte {offset}"),
             Self::DeadLettered { receipt } => receipt.fmt(f),
             Self::Reprocessed { id, .. } => write!(f, "delivered dead letter {}", id.escape_debug()),
             Self::Parked { id, outcome, .. } => {
@@ -344,7 +344,7 @@ impl fmt::Display for EventKind {
                 write!(f, "finished with {cause}")
             }
             Self::Finished { status, .. } => write!(f, "finished with {}", outcome(status)),
-            Self::Ordered { control, lasts } => {
+            Self::OrderGiven { control, lasts } => {
                 write!(f, "an operator gave the order `{control}`")?;
                 lasts.map_or(Ok(()), |lasts| write!(f, " for {}", pretty(lasts)))
             }

@@ -156,7 +156,7 @@ impl Reporter {
         refusal.claim(self);
         let reason = refusal.kind();
         // A peer that hangs fills its bulkhead.
-        if reason == ErrorKind::BulkheadFull && self.0.failures.exist() {
+        if matches!(reason, ErrorKind::BulkheadFull | ErrorKind::Overloaded) && self.0.failures.exist() {
             refusal = refusal.with_cause(self.failing().map(|failing| failing.cause));
         }
         self.report_refusal(reason, refusal.retry_after(), PackedCause::new(refusal.known_cause()));

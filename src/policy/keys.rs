@@ -186,7 +186,7 @@ impl<S: PerKey> Orders for Keys<S> {
 
     fn give(&self, key: Option<&Key>, control: Control, lasts: Option<Duration>) -> Result<OrderId, Error> {
         let entry = key.map(|key| self.table.get_or_make(key.clone())).transpose()?;
-        self.reporter_for(key).emit(EventKind::Ordered { control, lasts });
+        self.reporter_for(key).emit(EventKind::OrderGiven { control, lasts });
         let until = lasts.map(|lasts| Time::now().plus(lasts));
         let id = self.expiring.lock().note(key, control, until);
         match entry {

@@ -82,7 +82,8 @@ impl Policies {
         self.0.registry.lock().store.clone()
     }
 
-    /// Stops the work of all these policies cleanly, when the process is to end.
+    /// The handle that stops the work of all these policies cleanly, when the process is to end. Nothing happens until
+    /// [`Drain::begin`] or [`Drain::finish`].
     pub fn drain(&self) -> Drain {
         self.0.registry.lock().drain.clone()
     }

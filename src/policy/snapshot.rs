@@ -54,7 +54,7 @@ pub struct ClientSnapshot {
     /// Its credentials.
     pub credentials: Vec<CredentialSnapshot>,
     /// How often a download has been resumed.
-    pub resumed: u64,
+    pub download_resumes: u64,
 }
 
 /// One origin of a client policy.

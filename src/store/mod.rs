@@ -98,7 +98,8 @@ impl Store {
         Queue { letters: self.0.clone(), name: name.into() }
     }
 
-    /// Stops the work that uses this store cleanly, when the process is to end.
+    /// The handle that stops the work which uses this store cleanly, when the process is to end. Nothing happens until
+    /// [`begin`](crate::Drain::begin) or [`finish`](crate::Drain::finish).
     pub fn drain(&self) -> crate::Drain {
         self.0.drain().clone()
     }

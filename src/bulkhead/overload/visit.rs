@@ -94,7 +94,7 @@ impl Visit {
             }
         };
         self.dismiss();
-        Err(overload.reporter.refuse(Error::refusal(ErrorKind::BulkheadFull, setting, None)))
+        Err(overload.reporter.refuse(Error::refusal(ErrorKind::Overloaded, setting, None)))
     }
 
     /// Whether the handler is likely to keep its thread until it has answered.

@@ -35,7 +35,7 @@ catalog! {
         BREAKER_OPENINGS = "seawall_breaker_openings_total", Count, "Openings of a breaker, by trigger and cause.";
         ENDPOINT_CHANGES = "seawall_endpoint_changes_total", Count, "Endpoints that began to fail or recovered.";
         TOKEN_FETCHES = "seawall_token_fetches_total", Count, "Runs of a credential's function, by their result.";
-        RESUMES = "seawall_resumes_total", Count, "Downloads that went on after a break.";
+        DOWNLOAD_RESUMES = "seawall_download_resumes_total", Count, "Downloads that went on after a break.";
         FALLBACKS = "seawall_fallbacks_total", Count, "Calls whose fallback was asked, by whether it answered.";
         CHAOS_INJECTIONS = "seawall_chaos_injections_total", Count, "Calls that chaos delayed or made fail.";
         DEAD_LETTERED = "seawall_dead_lettered_total", Count, "Requests that were stored as dead letters.";

@@ -67,7 +67,7 @@ pub(crate) fn record(event: &Event) {
         EventKind::EndpointRecovered {} => count(catalog::ENDPOINT_CHANGES, &[("to", "recovered")]),
         EventKind::CredentialRenewed {} => count(catalog::TOKEN_FETCHES, &[("result", "fetched")]),
         EventKind::CredentialFailed { .. } => count(catalog::TOKEN_FETCHES, &[("result", "failed")]),
-        EventKind::Resumed { .. } => count(catalog::RESUMES, &[]),
+        EventKind::DownloadResumed { .. } => count(catalog::DOWNLOAD_RESUMES, &[]),
         EventKind::DeadLettered { .. } => count(catalog::DEAD_LETTERED, &[]),
         EventKind::Reprocessed { .. } => count(catalog::REPROCESSED, &[]),
         EventKind::Parked { .. } => count(catalog::PARKED, &[]),
@@ -79,7 +79,7 @@ pub(crate) fn record(event: &Event) {
         EventKind::Reloaded { .. } => reloads("applied").increment(1),
         EventKind::ReloadFailed { .. } => reloads("failed").increment(1),
         EventKind::StoreRecovered {} | EventKind::PartlyFailing { .. } | EventKind::Recovered { .. } => {}
-        EventKind::Ordered { .. } | EventKind::OrderExpired { .. } => {}
+        EventKind::OrderGiven { .. } | EventKind::OrderExpired { .. } => {}
         // The refusal that follows is counted.
         EventKind::CallerUnknown { .. } => {}
         // `count_failure` has counted the one, and a `CallMeter` the other.

@@ -86,7 +86,7 @@ impl Download {
             return None;
         }
         original.count.fetch_add(1, Ordering::Relaxed);
-        original.reporter.emit(EventKind::Resumed { offset });
+        original.reporter.emit(EventKind::DownloadResumed { offset });
         Some(original.watch_for_stall(response.into_http().into_body()))
     }
 }

@@ -28,7 +28,7 @@ use crate::{BoxError, Error, Health};
 ///
 /// | Cause | Status | Headers |
 /// |---|---|---|
-/// | Breaker open, bulkhead full | 503 | `Retry-After`, `X-Should-Retry: true` |
+/// | Breaker open, bulkhead full, overload | 503 | `Retry-After`, `X-Should-Retry: true` |
 /// | Rate limit | 429 | `Retry-After`, `RateLimit`, `X-Should-Retry: true` |
 /// | Timeout | 504 | |
 /// | A client call's error, returned by the handler | 502, 503 or 504 | `Retry-After`, if the call was told to wait |

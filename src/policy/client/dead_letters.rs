@@ -19,7 +19,7 @@ impl ClientLayer {
     /// let request = http::Request::post("https://customer.example.com/hooks")
     ///     .extension(CallOptions::new().repeatable(true))
     ///     .body(Body::from(r#"{"event":"paid","invoice":42}"#))?;
-    /// let enqueued = webhooks.enqueue(request).key("invoice-42-paid", Duration::from_secs(24 * 3600)).await?;
+    /// let enqueued = webhooks.enqueue(request).dedup_key("invoice-42-paid", Duration::from_secs(24 * 3600)).await?;
     /// println!("it will be sent as {}", enqueued.id());
     /// # Ok(()) }
     /// ```

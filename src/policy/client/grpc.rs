@@ -66,7 +66,7 @@ impl<S> GrpcClient<S> {
     /// # }
     /// ```
     #[must_use]
-    pub fn key(self, key: &str) -> Self {
+    pub fn key(self, key: impl Into<Arc<str>>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
 }

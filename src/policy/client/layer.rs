@@ -189,7 +189,7 @@ impl ClientLayer {
             endpoints: self.policy.endpoints.snapshot(),
             rules: self.router.linked.snapshot(),
             credentials: self.policy.http.rules().hooks.credentials.iter().map(Credential::snapshot).collect(),
-            resumed: self.policy.resumed.load(Ordering::Relaxed),
+            download_resumes: self.policy.download_resumes.load(Ordering::Relaxed),
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) struct ClientPolicy {
     pub(super) origins: Arc<Keys<Origin>>,
     pub(super) endpoints: Arc<Endpoints>,
     /// How often a download has been resumed.
-    pub(super) resumed: Arc<AtomicU64>,
+    pub(super) download_resumes: Arc<AtomicU64>,
     /// `None` if there is no store.
     pub(super) dead_letter: Option<DeadLetterLayer<Http, Http>>,
     pub(super) chaos: ChaosLayer,
@@ -38,7 +38,7 @@ impl ClientPolicy {
             origins: Keys::new(OriginSettings::new(settings), max_origins, "max_origins", &reporter),
             chaos: ChaosLayer::assemble(&ChaosConfig::default().resolve(), ErrorsOnly, reporter.clone()),
             endpoints: Endpoints::new(reporter.clone()),
-            resumed: Arc::default(),
+            download_resumes: Arc::default(),
             http,
             dead_letter,
             reporter,

@@ -84,8 +84,8 @@ async fn a_body_that_breaks_is_read_whole() {
 
         let later = &server.seen.all()[1..];
         assert!(later.iter().all(|seen| seen.headers["if-range"] == TAG.1 && seen.headers["accept"] == "text/plain"));
-        assert_eq!(events.count(|kind| matches!(kind, EventKind::Resumed { .. })), later.len());
-        assert_eq!((client.layer.snapshot().resumed, client.tally().1), (later.len() as u64, 0));
+        assert_eq!(events.count(|kind| matches!(kind, EventKind::DownloadResumed { .. })), later.len());
+        assert_eq!((client.layer.snapshot().download_resumes, client.tally().1), (later.len() as u64, 0));
     })
     .await;
 }
@@ -234,7 +234,7 @@ async fn a_gibibyte_from_nginx_arrives_whole_though_it_is_cut_twenty_times() {
         sum.stdin.as_mut().unwrap().write_all(&chunk).await.unwrap();
     }
     assert_eq!(sum.wait_with_output().await.unwrap().stdout, digest);
-    assert_eq!(layer.snapshot().resumed, 20);
+    assert_eq!(layer.snapshot().download_resumes, 20);
 
     nginx.finish().await;
     let sent: u64 = nginx.read("sent.log").lines().map(|bytes| bytes.parse::<u64>().unwrap()).sum();

@@ -1,6 +1,7 @@
 //! What must hold under any outcomes, reloads and drops, tried with seeded random ones.
 
 mod calls;
+mod direct;
 mod draining;
 mod priorities;
 

@@ -1,9 +1,9 @@
 //! When the protection is on, and what it tells callers and operators.
 
 use http::Method;
-use seawall::ServerConfig;
 use seawall::event::EventKind;
 use seawall::policy::OverloadConfig;
+use seawall::{ErrorKind, ServerConfig};
 use tokio::time::{Instant, sleep};
 
 use super::load::*;
@@ -55,6 +55,8 @@ async fn a_shed_request_is_quickly_told_to_come_back_and_the_operator_is_told_to
     assert!(!site.is_limited());
     assert_eq!(events.count(|kind| matches!(kind, EventKind::Overloaded { .. })), 1);
     assert_eq!(events.count(|kind| matches!(kind, EventKind::OverloadEnded { .. })), 1);
+    let refusals = events.count(|kind| matches!(kind, EventKind::Refused { .. }));
+    assert_eq!(events.count(|kind| matches!(kind, EventKind::Refused { reason: ErrorKind::Overloaded, .. })), refusals);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use futures_util::future::join_all;
-use seawall::dead_letter::{Batch, Status};
+use seawall::dead_letter::{Status, Transaction};
 use seawall::event::EventKind;
 
 use super::*;
@@ -47,7 +47,8 @@ async fn an_enqueued_request_is_sent_only_by_a_redrive_and_not_before_its_time(d
 async fn a_key_makes_enqueueing_twice_harmless_until_it_expires(db: Db) {
     let server = upstream(|_, _| status(200)).await;
     let client = db.caller(HYPER, "").await;
-    let enqueue = async |key: &str| client.layer.enqueue(put(&server.url, "")).key(key, secs(3600)).await.unwrap();
+    let enqueue =
+        async |key: &str| client.layer.enqueue(put(&server.url, "")).dedup_key(key, secs(3600)).await.unwrap();
     let all = join_all((0..20).map(|_| enqueue("order-1"))).await;
     assert_eq!(all.iter().filter(|enqueued| !enqueued.is_duplicate()).count(), 1);
     assert!(all.iter().all(|enqueued| enqueued.id() == all[0].id()));
@@ -101,18 +102,19 @@ async fn a_batch_commits_whole_or_not_at_all(db: Db) {
     let policies = db.policies("[client.a]\n[client.b]\ndead_letter.max_records = 1").await;
     let a = policies.client("a").unwrap();
     let b = policies.client("b").unwrap();
-    let first = Batch::new().with(a.enqueue(put(URL, "a1"))).with(b.enqueue(put(URL, "b1"))).commit().await.unwrap();
+    let first =
+        Transaction::new().with(a.enqueue(put(URL, "a1"))).with(b.enqueue(put(URL, "b1"))).commit().await.unwrap();
 
-    let keyed = || a.enqueue(put(URL, "a2")).key("k", secs(60));
-    let start = || Batch::new().with(a.withdraw(first[0].id())).with(keyed());
+    let keyed = || a.enqueue(put(URL, "a2")).dedup_key("k", secs(60));
+    let start = || Transaction::new().with(a.withdraw(first[0].id())).with(keyed());
     let elsewhere = Db::sqlite();
     let failures = [
         (start().with(b.enqueue(put(URL, "b2"))), StoreErrorKind::Full),
-        (start().with(b.enqueue(put(URL, "b2")).key("k", secs(60))), StoreErrorKind::Full),
+        (start().with(b.enqueue(put(URL, "b2")).dedup_key("k", secs(60))), StoreErrorKind::Full),
         (start().with(a.withdraw(first[1].id())), StoreErrorKind::TooLate),
         (start().with(a.enqueue(put(URL, &"x".repeat(2 << 20)))), StoreErrorKind::Unstorable),
         (start().with(a.enqueue(put("/no-host", ""))), StoreErrorKind::Unstorable),
-        (start().with(a.enqueue(put(URL, "")).key("", secs(1))), StoreErrorKind::Unstorable),
+        (start().with(a.enqueue(put(URL, "")).dedup_key("", secs(1))), StoreErrorKind::Unstorable),
         (start().with(elsewhere.caller(HYPER, "").await.layer.enqueue(put(URL, ""))), StoreErrorKind::Unstorable),
         (start().with(client_layer("").enqueue(put(URL, ""))), StoreErrorKind::BadUrl),
     ];
@@ -123,7 +125,7 @@ async fn a_batch_commits_whole_or_not_at_all(db: Db) {
     let swapped = start().with(b.withdraw(first[1].id())).with(b.enqueue(put(URL, "b2"))).commit().await.unwrap();
     assert_eq!(db.bodies().await, ["a2", "b2"]);
     assert_eq!(Vec::from_iter(db.letters().await.iter().map(Letter::id)), [swapped[0].id(), swapped[1].id()]);
-    assert!(Batch::new().commit().await.unwrap().is_empty());
+    assert!(Transaction::new().commit().await.unwrap().is_empty());
 }
 
 async fn a_withdrawal_and_a_delivery_never_both_succeed(db: Db) {
@@ -132,12 +134,13 @@ async fn a_withdrawal_and_a_delivery_never_both_succeed(db: Db) {
     let _task = redrive(&client).concurrency(8).spawn();
     let race = async |number: u64| {
         let body = number.to_string();
-        let two = Batch::new()
+        let two = Transaction::new()
             .with(client.layer.enqueue(put(&server.url, &body)))
             .with(client.layer.enqueue(put(&server.url, &body)));
         let two = two.commit().await.unwrap();
         tokio::time::sleep(ms(number)).await;
-        let withdrawal = Batch::new().with(client.layer.withdraw(two[1].id())).with(client.layer.withdraw(two[0].id()));
+        let withdrawal =
+            Transaction::new().with(client.layer.withdraw(two[1].id())).with(client.layer.withdraw(two[0].id()));
         withdrawal.commit().await.map(drop).map_err(|error| error.kind())
     };
     let withdrawals = join_all((0..60).map(race)).await;

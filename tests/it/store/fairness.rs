@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 
-use seawall::dead_letter::Batch;
+use seawall::dead_letter::Transaction;
 use tokio::sync::Semaphore;
 use tower::{ServiceExt, service_fn};
 
@@ -20,7 +20,7 @@ on_both_stores!(
 
 async fn fill(client: &Caller, hosts: impl IntoIterator<Item = impl std::fmt::Display>) {
     let enqueue = |host| client.layer.enqueue(request(Method::PUT, &format!("http://{host}/"), ""));
-    hosts.into_iter().map(enqueue).fold(Batch::new(), Batch::with).commit().await.unwrap();
+    hosts.into_iter().map(enqueue).fold(Transaction::new(), Transaction::with).commit().await.unwrap();
 }
 
 /// Logs the host of each request. `hangs` is given the host, and how many requests it has had before.
@@ -76,9 +76,10 @@ async fn a_long_sequence_behind_a_failure_is_set_aside_and_comes_back_in_order(d
     let server = upstream(|n, _| status([400, 500].get(n).copied().unwrap_or(200))).await;
     let client = db.caller(HYPER, "dead_letter.redrive = { delays = '1m', concurrency = 8 }").await;
     let bodies = Vec::from_iter((0..50).map(|number| format!("k{number}")));
-    let batch =
-        bodies.iter().fold(Batch::new(), |batch, body| batch.with(client.layer.enqueue(keyed(&server.url, body))));
-    let enqueued = batch.commit().await.unwrap();
+    let transaction = bodies
+        .iter()
+        .fold(Transaction::new(), |transaction, body| transaction.with(client.layer.enqueue(keyed(&server.url, body))));
+    let enqueued = transaction.commit().await.unwrap();
     let _task = redrive(&client).spawn();
     until(async || db.letters().await[1].attempts().len() == 1).await;
     let mut raw = db.raw().await;

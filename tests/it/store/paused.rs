@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use http::{Method, Request, Response};
-use seawall::dead_letter::{Batch, Filter, Letter, Redrive, Status};
+use seawall::dead_letter::{Filter, Letter, Redrive, Status, Transaction};
 use seawall::event::{Event, EventKind};
 use seawall::{Body, BoxError, ClientLayer, Receipt, Store, StoreErrorKind};
 use tokio::runtime::Handle;
@@ -204,8 +204,8 @@ async fn dropped_futures_and_a_failed_batch_leave_the_store_and_the_clock_workin
     let hangs = client.layer.layer(service_fn(|_| std::future::pending::<Result<Response<Body>, BoxError>>()));
     assert!(timeout(secs(1), hangs.oneshot(put())).await.is_err());
     assert!(client.layer.enqueue(put()).into_future().now_or_never().is_none());
-    let batch = Batch::new().with(client.layer.enqueue(put())).with(client.layer.withdraw("unknown"));
-    assert_eq!(batch.commit().await.unwrap_err().kind(), StoreErrorKind::TooLate);
+    let transaction = Transaction::new().with(client.layer.enqueue(put())).with(client.layer.withdraw("unknown"));
+    assert_eq!(transaction.commit().await.unwrap_err().kind(), StoreErrorKind::TooLate);
 
     sleep(HOUR).await;
     assert_eq!((client.redrive().run().await.unwrap().delivered, client.store_failures()), (2, 0));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall::dead_letter::{Batch, Fate, Status};
+use seawall::dead_letter::{Fate, Status, Transaction};
 use seawall::event::EventKind;
 use seawall::{Control, Settings};
 
@@ -130,7 +130,7 @@ async fn records_for_later_hide_no_old_one(db: Db) {
     let server = upstream(|_, _| status(500)).await;
     let client = db.caller(HYPER, "dead_letter.redrive.delays = '20d'").await;
     let later = (0..150).map(|_| client.layer.enqueue(put(&server.url)).delay(DAY * 10));
-    later.fold(Batch::new(), Batch::with).commit().await.unwrap();
+    later.fold(Transaction::new(), Transaction::with).commit().await.unwrap();
     client.layer.enqueue(put(&server.url)).delay(DAY).await.unwrap();
     jump(DAY + secs(2 * 3600)).await;
     assert_eq!(oldest_age_in_hours(&db).await, 2, "no redrive has seen it");

@@ -63,7 +63,8 @@ async fn a_store_of_format_2_opens_whole(db: Db) {
 
     let client = db.caller(HYPER, "").await;
     assert_eq!(redrive(&client).run().await.unwrap(), Default::default());
-    let again = client.layer.enqueue(request(Method::PUT, "http://shop.invalid/", "")).key("order-1", secs(1)).await;
+    let again =
+        client.layer.enqueue(request(Method::PUT, "http://shop.invalid/", "")).dedup_key("order-1", secs(1)).await;
     assert_eq!(again.unwrap().id(), later.id());
     client.layer.withdraw(later.id()).await.unwrap();
     let stats = &db.open().await.stats().await.unwrap()[0];

@@ -168,13 +168,14 @@ impl<'a> ClientCall<'a> {
         started: Time,
         ended: &mut Classified,
     ) {
-        let download = match Download::of(request, self.rules, router.resume_client.as_ref(), &self.policy.resumed) {
-            Ok(download) => download,
-            Err(error) => {
-                *ended = self.failed(self.policy.reporter.refuse(error));
-                return;
-            }
-        };
+        let download =
+            match Download::of(request, self.rules, router.resume_client.as_ref(), &self.policy.download_resumes) {
+                Ok(download) => download,
+                Err(error) => {
+                    *ended = self.failed(self.policy.reporter.refuse(error));
+                    return;
+                }
+            };
         match self.dead_letter(router) {
             Some(dead_letter) => *ended = Box::pin(self.send_or_keep(dead_letter, transport, mem::take(request))).await,
             None => self.run_rounds(transport, request, started, ended).await,

@@ -127,7 +127,8 @@ pub struct ExpiringOrder {
     pub order: String,
     pub policy: String,
     pub key: Option<String>,
-    pub time_left_ms: u64,
+    /// A later version may also list orders that do not expire.
+    pub time_left_ms: Option<u64>,
 }
 
 /// One event, or a run of repeats.

@@ -27,7 +27,7 @@ const COUNTED: [(&str, &str, &str); 8] = [
     ("refused", "refused", "call"),
     ("fell_back", "fell back for", "call"),
     ("dead_lettered", "stored", "dead letter"),
-    ("resumed", "resumed downloads", "time"),
+    ("download_resumed", "resumed downloads", "time"),
 ];
 
 /// Worst first.
@@ -219,7 +219,7 @@ impl<'a> Diagnosis<'a> {
     fn expiring_order(&self, key: Option<&String>) -> Option<(&'a str, u64)> {
         let mut orders = self.status.orders.iter();
         let order = orders.find(|order| order.policy == self.row.policy && order.key.as_ref() == key)?;
-        Some((&order.order, order.time_left_ms))
+        Some((&order.order, order.time_left_ms?))
     }
 
     fn read_origin(&mut self, origin: &Origin) {
@@ -298,6 +298,7 @@ impl<'a> Diagnosis<'a> {
             let detail = event.detail.as_deref().unwrap_or_default();
             let since_ms = Some(event.first_age_ms);
             match &*event.kind {
+                "refused" if detail == "overloaded" => self.find(State::Overloaded, "overload", since_ms),
                 "refused" if LIMITS.contains(&detail) => self.find(State::Limited, detail, since_ms),
                 "refused" if UNSENDABLE.contains(&detail) => self.find(State::Failing, detail, since_ms),
                 "gave_up" if detail == "unauthorized" => self.find(State::Failing, cause, since_ms),
