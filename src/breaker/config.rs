@@ -19,6 +19,9 @@ section! {
         min_calls: u32 as Count<1> = if let Window::Calls(calls) = window { calls.min(20) } else { 20 },
         /// The failures in a row that open it while the window holds fewer than `min_calls`. Default: 10.
         consecutive_failures: u32 as Count<1> = 10,
+        /// Open only when the failures exceed `failure_rate` by more than chance would explain. At 50% that takes 16 of 20
+        /// calls, 63 of 100, or 540 of 1,000. Default: false, or true in a client policy that sets no threshold.
+        allow_for_chance: bool as Flag = false,
         /// How long it stays open before the first trial, plus up to a fifth. Default: 5s, or 1s in a client
         /// policy that does not set `max_open_for`.
         open_for: Duration as Delay = Duration::from_secs(5).min(given.max_open_for.unwrap_or(Duration::MAX)),

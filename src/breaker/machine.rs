@@ -16,6 +16,8 @@ use crate::settings::Section;
 use crate::time::{Time, scale};
 
 const STALE_AFTER: Duration = Duration::from_secs(600);
+/// The margin of `allow_for_chance`. A peer that fails at exactly `failure_rate` exceeds it in one window of 160.
+const STANDARD_ERRORS: f64 = 2.5;
 
 #[derive(Debug)]
 pub(super) struct Machine {
@@ -250,7 +252,7 @@ impl Machine {
             }
             let streak = self.streak.into();
             self.note_trigger(Trigger::ConsecutiveFailures, Counts { calls: streak, failures: streak, slow: 0 });
-        } else if reaches(failures, self.settings.failure_rate) {
+        } else if reaches(failures, self.failure_rate_among(all)) {
             self.note_trigger(Trigger::FailureRate, totals);
         } else if self.slow_call.as_ref().is_some_and(|slow_call| reaches(slow, slow_call.rate)) {
             self.note_trigger(Trigger::SlowCallRate, totals);
@@ -258,6 +260,19 @@ impl Machine {
             return;
         }
         self.open(now);
+    }
+
+    /// The share of `calls` that must have failed for it to open.
+    ///
+    /// The rate is checked after every failure, and the window starts empty after each closing. So without a margin, a peer
+    /// that fails 45% of its requests soon shows 10 failures in 20, and the breaker is open most of the time.
+    fn failure_rate_among(&self, calls: u64) -> f64 {
+        let rate = self.settings.failure_rate;
+        if !self.settings.allow_for_chance {
+            return rate;
+        }
+        let standard_error = (rate * (1.0 - rate) / calls as f64).sqrt();
+        (rate + STANDARD_ERRORS * standard_error).min(1.0)
     }
 
     fn note_trigger(&mut self, trigger: Trigger, counts: Counts) {

@@ -30,6 +30,7 @@ impl ClientConfig {
         let breaker = self.breaker.get_or_insert_default();
         let has_threshold = has_threshold(&breaker.base);
         breaker.count_retries.get_or_insert(has_threshold);
+        breaker.base.allow_for_chance.get_or_insert(!has_threshold);
         if has_threshold {
             throttling.statuses.get_or_insert_with(|| vec![429]);
         }

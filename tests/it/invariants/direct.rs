@@ -191,7 +191,7 @@ fn a_server_behaves_alike_with_a_boxed_future_and_without() {
             let send = move |request| server.clone().oneshot(request).map(|served| Ok(served.unwrap())).boxed();
             make_calls(Box::new(send), seed, &transcript).await;
             let snapshot = layer.snapshot();
-            transcript.write(format!("{:?} {:?}", snapshot.routes, snapshot.bulkhead));
+            transcript.write(format!("{:?} {:?}", snapshot.breakers, snapshot.bulkhead));
         })
         .concat();
     }

@@ -328,3 +328,16 @@ async fn failures_during_the_ramp_open_it_again_and_a_reset_skips_the_ramp() {
         send(&service, Do::Succeed).await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn allowing_for_chance_asks_for_more_failures_of_few_calls_than_of_many() {
+    for (calls, needed) in [(20, 16), (100, 63), (1000, 540)] {
+        let config = BreakerConfig::default().allow_for_chance(true).min_calls(calls).consecutive_failures(1000);
+        for (failures, state) in [(needed - 1, Closed), (needed, Open)] {
+            let (service, handle) = breaker(config.clone());
+            repeat(&service, Do::Succeed, calls as usize - failures).await;
+            repeat(&service, Do::Fail, failures).await;
+            assert_eq!(handle.state(), state, "{failures} of {calls}");
+        }
+    }
+}

@@ -30,6 +30,17 @@ async fn a_peer_that_fails_up_to_three_requests_in_ten_loses_no_more_calls() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_fails_just_under_half_of_the_requests_is_not_shut_out_by_chance() {
+    for (share, gap) in [(0.45, ms(20)), (0.45, ms(200)), (0.49, ms(20)), (0.49, ms(200))] {
+        for seed in 0..3 {
+            seawall::seed_jitter(seed);
+            let schedule = || model::Schedule::Every(gap);
+            modelled(|| Case { requests: cases::gets(1000), schedule: schedule(), ..cases::flaky(share, seed) }).await;
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_redirect_to_a_host_that_is_down_fails_only_those_calls() {
     let (_port, refusing) = closed_port();

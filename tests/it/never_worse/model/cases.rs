@@ -20,7 +20,7 @@ fn request(method: Method, path: &str, body: impl Into<Body>) -> Request<Body> {
     Request::builder().method(method).uri(format!("http://peer{path}")).body(body.into()).unwrap()
 }
 
-fn gets(count: usize) -> Vec<Request<Body>> {
+pub fn gets(count: usize) -> Vec<Request<Body>> {
     gets_to(count, |_| "/")
 }
 

@@ -11,7 +11,7 @@ pub mod suite;
 
 use std::time::Duration;
 
-pub use self::case::{Case, Outcome};
+pub use self::case::{Case, Outcome, Schedule};
 pub use self::peer::{Peer, reply};
 pub use self::quota::Quota;
 pub use self::sender::Sender;
