@@ -191,7 +191,7 @@ fn run_seeds(usual: u64, scenario: impl Fn(u64) -> Scenario) -> Tally {
 
 #[test]
 fn nothing_leaks_overruns_comes_early_or_runs_twice() {
-    let average = run_seeds(16, |_| Scenario::default());
+    let average = run_seeds(40, |_| Scenario::default());
     assert!(average.successes > 130, "{average:?}");
 }
 
