@@ -167,6 +167,10 @@ impl InFlight {
         &self.choice.address
     }
 
+    pub(crate) fn is_listed(&self) -> bool {
+        self.endpoints.state.lock().pool.replicas().iter().any(|replica| replica.address == self.choice.address)
+    }
+
     /// If the request is a probe, the time after which its call should not depend on it alone.
     pub(crate) fn overdue_after(&self) -> Option<Duration> {
         self.choice.is_probe.then(|| self.endpoints.state.lock().pool.patience_with_probe())

@@ -289,3 +289,28 @@ async fn the_list_follows_a_reload_and_then_discovery() {
     cluster.clone().call(Method::GET, "http://a/17").await.unwrap();
     assert_eq!(cluster.requests.all().last().unwrap(), "a");
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_wait_for_an_endpoint_which_leaves_the_list_go_to_another_without_its_token() {
+    let settings = "logical_name = 'orders'\nendpoints = ['http://old']\nbatch = true\nbulkhead.max_concurrent = 1";
+    let token = seawall::Credential::bearer(["http://old"], async || Ok::<_, BoxError>("for old".to_owned())).unwrap();
+    let layer = client_layer(settings).credential(token);
+    let seen = Log::new();
+    let client = layer.layer(service_fn(async |request: Request<Body>| {
+        seen.push((request.uri().host().unwrap().to_owned(), request.headers().contains_key("authorization")));
+        sleep(secs(1)).await;
+        Ok::<_, BoxError>(Response::new(Body::empty()))
+    }));
+
+    let posts = (0..10).map(|_| client.clone().oneshot(request(Method::POST, "http://orders/", "an order")));
+    let replace = async {
+        sleep(ms(500)).await;
+        layer.set_endpoints(["http://new"]).unwrap();
+    };
+    let (results, ()) = tokio::join!(futures_util::future::join_all(posts), replace);
+
+    assert!(results.iter().all(Result::is_ok));
+    let seen = seen.all();
+    assert_eq!(seen[0], ("old".to_owned(), true));
+    assert_eq!(seen[1..], vec![("new".to_owned(), false); 9]);
+}

@@ -9,7 +9,7 @@ use tracing::{Instrument, Span};
 
 use super::admission::Admission;
 use super::destination::Destination;
-use super::failover::answer_of;
+use super::failover::{answer_of, no_endpoint};
 use super::outgoing::Outgoing;
 use super::{Classified, ClientCall};
 use crate::chaos::{ChaosStage, Fault};
@@ -87,6 +87,15 @@ impl<'a, T: Transport> Attempt<'a, T> {
             }
         };
         let admission = match admitted {
+            Ok(admission) if self.has_lost_its_endpoint() => {
+                self.to.give_back(admission.turn, clock.now);
+                // The token was for that endpoint.
+                if let Some(credential) = self.outgoing.credential {
+                    request.headers_mut().remove(credential.header_name());
+                }
+                *ended = self.call.failed(no_endpoint());
+                return;
+            }
             Ok(admission) => admission,
             Err(refusal) => {
                 self.to.give_back(turn, clock.now);
@@ -114,6 +123,11 @@ impl<'a, T: Transport> Attempt<'a, T> {
         .instrument(span.clone())
         .await;
         self.conclude(admission, &note, span, clock, ended);
+    }
+
+    /// Whether its endpoint has left the list since it was chosen. That address may be another service's by now.
+    fn has_lost_its_endpoint(&self) -> bool {
+        self.outgoing.endpoint.as_ref().is_some_and(|endpoint| !endpoint.is_listed())
     }
 
     async fn await_answer(&self, sent: Sent<'_>, clock: &mut CallClock, ended: &mut Classified) {

@@ -73,12 +73,12 @@ impl<'a> ClientCall<'a> {
     ) -> Result<Box<InFlight>, Error> {
         match self.best_endpoint(failover, request.headers().iter(), now) {
             Some(choice) => Ok(failover.send_to(choice, request, now)),
-            None => Err(self.no_endpoint()),
+            None => Err(self.refuse_without_endpoint()),
         }
     }
 
-    fn no_endpoint(&self) -> Error {
-        self.policy.reporter.refuse(Error::refusal(ErrorKind::NoEndpoint, "endpoints", None))
+    fn refuse_without_endpoint(&self) -> Error {
+        self.policy.reporter.refuse(no_endpoint())
     }
 
     /// Sends a retry to the best endpoint, or if it `stays`, to the one that it was at.
@@ -98,7 +98,9 @@ impl<'a> ClientCall<'a> {
                 failover.send_to(Choice { address, is_probe: false, is_promising: false }, request, now)
             }
             // It has been taken off the list, and its address may be another service's by now.
-            Some(_) if !outgoing.may_move(progress.history.any_may_have_run()) => return Err(self.no_endpoint()),
+            Some(_) if !outgoing.may_move(progress.history.any_may_have_run()) => {
+                return Err(self.refuse_without_endpoint());
+            }
             _ => self.send_to_best_endpoint(failover, request, now)?,
         });
         self.follow(outgoing, request)
@@ -111,26 +113,33 @@ impl<'a> ClientCall<'a> {
         (!failover.has_tried(&choice.address)).then_some(choice)
     }
 
-    /// Sends a request that one endpoint's breaker or limits have refused to another. Returns whether there is one.
+    /// Sends a request to another endpoint if its own has refused it or has left the list. Returns whether there is one.
     pub(super) fn move_refused_request(
         &self,
         progress: &mut Progress<'a>,
         request: &mut Request<Body>,
-        ended: &Classified,
+        ended: &mut Classified,
     ) -> bool {
-        use ErrorKind::{BreakerOpen, BulkheadFull, Paused, RateLimited};
+        use ErrorKind::{BreakerOpen, BulkheadFull, NoEndpoint, Paused, RateLimited};
 
         let outgoing = &mut progress.outgoing;
         let Some(failover) = outgoing.failover.filter(|_| outgoing.endpoint.is_some()) else { return false };
         // A layer further in may refuse too, but by then the request is gone.
-        let refusal = ended.result.as_ref().err().filter(|_| !ended.is_admitted);
-        let is_for_one_endpoint =
-            refusal.is_some_and(|refusal| matches!(refusal.kind(), BreakerOpen | BulkheadFull | Paused | RateLimited));
-        if !is_for_one_endpoint || !outgoing.may_move(progress.history.any_may_have_run()) {
-            return false;
-        }
+        let refused_for = ended.result.as_ref().err().filter(|_| !ended.is_admitted).map(Error::kind);
+        let may_move = outgoing.may_move(progress.history.any_may_have_run());
         let now = progress.clock.now;
-        let Some(choice) = self.untried_endpoint(outgoing, now) else { return false };
+        let choice = match refused_for {
+            Some(BreakerOpen | BulkheadFull | Paused | RateLimited) if may_move => self.untried_endpoint(outgoing, now),
+            Some(NoEndpoint) if may_move => self.best_endpoint(failover, outgoing.saved.head.headers(), now),
+            _ => None,
+        };
+        let Some(choice) = choice else {
+            // Only now is it a refusal that the caller gets.
+            if refused_for == Some(NoEndpoint) {
+                ended.result = Err(self.refuse_without_endpoint());
+            }
+            return false;
+        };
         outgoing.endpoint = Some(failover.send_to(choice, request, now));
         self.follow(outgoing, request).is_ok()
     }
@@ -180,6 +189,10 @@ impl<'a> ClientCall<'a> {
         let scoped = failover.scope.map(|scope| QuotaId::of(&(&tenant, scope)));
         scoped.into_iter().chain([QuotaId::of(&tenant)]).all(|quota| origin.pauses.look_up(quota, now).is_none())
     }
+}
+
+pub(super) fn no_endpoint() -> Error {
+    Error::refusal(ErrorKind::NoEndpoint, "endpoints", None)
 }
 
 /// What the result of an attempt that was `sent` then says of its endpoint.

@@ -175,7 +175,6 @@ impl Audit {
 
     fn faults_of_request(&self, call: &Call, peer: usize) -> impl Iterator<Item = &'static str> + use<> {
         let now = Instant::now();
-        // A request gets its endpoint before it waits.
         let waits_since = if call.kind.is_post() { call.idle_since } else { call.started };
         // A batch takes its permit before it waits, and a rate limit spaces requests again once they have theirs.
         let is_spaced = self.limits.since(waits_since).any(|limits| limits.has_rate_limit);
@@ -183,7 +182,7 @@ impl Audit {
 
         let requests = self.peers[peer].requests;
         let is_over_limit = self.limits.since(has_permit_since).all(|limits| requests > limits.client_concurrency);
-        let is_unlisted = !self.listed.since(waits_since).any(|listed| listed.contains(&peer));
+        let is_unlisted = !self.listed.since(now - ADMISSION_LAG).any(|listed| listed.contains(&peer));
         let is_early = call.told_to_wait.is_some_and(|(asker, until)| asker == peer && now < until);
         let is_paused = self.peers[peer].pauses.iter().any(|pause| pause.contains(&now));
         // A batch does not count the attempts that were throttled while nobody's were accepted.
