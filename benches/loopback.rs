@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tower::{Layer, Service, ServiceExt};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 31;
 const CONNECTIONS: usize = 32;
-const SAMPLE: Duration = Duration::from_secs(2);
+const SAMPLE: Duration = Duration::from_secs(1);
 
 fn main() -> Result<(), BoxError> {
     // One thread serves and one calls, so that each side has a core to itself.

@@ -43,9 +43,7 @@ impl SavedHead {
     #[inline]
     fn copy_headers<B>(&mut self, request: &Request<B>) {
         self.headers.reserve_exact(request.headers().len());
-        for (name, value) in request.headers() {
-            self.headers.push((name.clone(), value.clone()));
-        }
+        self.headers.extend(request.headers().iter().map(|(name, value)| (name.clone(), value.clone())));
     }
 
     pub(crate) fn headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> + Clone {

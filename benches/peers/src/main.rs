@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use harness::{Case, HEARTBEAT, Load, Sample};
 use inner::Inner;
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 41;
 /// No new round starts after this, so a busy machine gives fewer rounds, not a longer run.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const SAMPLE_TIME: Duration = Duration::from_millis(10);

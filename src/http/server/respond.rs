@@ -163,33 +163,47 @@ pub(crate) fn respond(
     is_grpc: bool,
     meter: CallMeter,
 ) -> Response<Body> {
-    let (mut response, error) = match result {
-        Ok(response) => (response, None),
-        Err(error) if is_grpc => (problem::grpc_response(&error), Some(error)),
-        Err(error) => (problem::http_response(&error), Some(error)),
-    };
+    match result {
+        Ok(mut response) => {
+            complete(rules, &mut response, None, is_grpc, meter);
+            response
+        }
+        Err(error) => respond_to_error(rules, &error, is_grpc, meter),
+    }
+}
+
+#[cold]
+fn respond_to_error(rules: &Rules, error: &Error, is_grpc: bool, meter: CallMeter) -> Response<Body> {
+    let mut response = if is_grpc { problem::grpc_response(error) } else { problem::http_response(error) };
+    complete(rules, &mut response, Some(error), is_grpc, meter);
+    response
+}
+
+/// Gives `response` its advice on retrying, shows it to the hook, and reports it.
+fn complete(rules: &Rules, response: &mut Response<Body>, error: Option<&Error>, is_grpc: bool, meter: CallMeter) {
     let returned = response.extensions_mut().remove::<Returned>();
-    let error = error.as_ref().or(returned.as_ref().map(|returned| &*returned.0));
-    pass_wait_on(&mut response);
+    let error = error.or(returned.as_ref().map(|returned| &*returned.0));
+    pass_wait_on(response);
     if let Some(error) = error
         && let Some(hook) = &rules.hooks.problem
         && !is_grpc
     {
-        hook(&mut Problem { error, response: &mut response });
+        hook(&mut Problem { error, response });
     }
     if rules.reporter.hears_finished() {
         let status = Some(response.status().as_u16());
-        let cause = error.map_or_else(|| ResponseHead::of(&response).cause(), Error::failure_cause);
+        let cause = error.map_or_else(|| ResponseHead::of(response).cause(), Error::failure_cause);
         let finished = EventKind::Finished { status, error: error.map(Error::kind), cause };
         let success = meter.finish(&finished);
         // A handler's body that knows its length is nearly always in memory, and not worth the wrapping.
         if !success.is_empty() && (is_grpc || response.body().size_hint().exact().is_none()) {
-            Guards { success, ..Guards::default() }.attach(&mut response);
+            Guards { success, ..Guards::default() }.attach(response);
         }
         rules.reporter.emit(finished);
     }
-    advise(&mut response, call::with(|call| call.exhausted).unwrap_or(false));
-    response
+    if ResponseHead::of(response).reports_error() {
+        advise(response, call::with(|call| call.exhausted).unwrap_or(false));
+    }
 }
 
 /// Tells the caller of a handler that failed how long a call inside the handler was told to wait.

@@ -45,7 +45,7 @@ pub(super) struct Counted {
 
 impl Admission {
     /// Starts the time limit and asks the breaker.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new<B>(policy: &ServerPolicy, rules: &Rules, request: &Request<B>, now: Time) -> Result<Self, Error> {
         // The limit covers the wait in the queue. It starts inside idempotency, so it bounds a handler whose client has left.
         let clock = CallClock::new(now, deadline::current().limited(rules.total_limit(request), now));

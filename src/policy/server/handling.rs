@@ -66,7 +66,7 @@ struct Running {
 
 impl<S: Handler<B>, B> Handling<S, B> {
     /// Calls the handler.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(
         policy: &ServerPolicy,
         admission: Admission,

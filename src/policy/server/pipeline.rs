@@ -53,7 +53,7 @@ impl<S: Service<Request<B>>, B> Stage<S, B> {
 }
 
 /// Takes the request that arrived at `arrived` as far as it can go without waiting.
-#[inline]
+#[inline(always)]
 pub(super) fn start<S: Handler<B>, B: FromBody>(
     policy: &Arc<ServerPolicy>,
     rules: &Arc<Rules>,
