@@ -25,7 +25,6 @@ use crate::{Body, Error};
 #[derive(Default)]
 pub(super) struct Mailbox(Mutex<SmallVec<[Slot; 1]>>);
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 enum Slot {
     Free,
     Posted(Request<Body>, Scope, Span),

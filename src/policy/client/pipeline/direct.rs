@@ -1,4 +1,4 @@
-//! The short way of a call that waits for nothing and succeeds at once, as nearly all calls do.
+//! The direct way of a call that waits for nothing and succeeds at once, as nearly all calls do.
 //!
 //! Such a call needs no `async fn`, and so no box. This file decides nothing of its own. It sends the first attempt only
 //! where the pipeline would do so without a wait, and keeps only a plain success. At anything else, or when the answer is
@@ -64,7 +64,7 @@ impl DirectCall {
         Box::write(Box::new_uninit(), Self::new(setup))
     }
 
-    /// Readies `request`, and returns the scope to send it in. If it returns `None`, the call must go the long way.
+    /// Readies `request`, and returns the scope to send it in. If it returns `None`, the pipeline must make the whole call.
     pub(in crate::policy::client) fn admit(
         &mut self,
         router: &Router,
@@ -93,7 +93,7 @@ impl DirectCall {
         }
         let slow_at = rules.backup_delay(options, library.own_timeout).map_or(Time::NEVER, |delay| now.plus(delay));
 
-        // Last, so that nothing is taken for a call that goes the long way after all.
+        // Last, so that nothing is taken for a call that goes to the pipeline after all.
         let permits = &origin.layer.bulkhead.permits;
         let permit = permits.take_free()?;
         let observer = Observer::start(permits);

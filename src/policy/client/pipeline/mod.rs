@@ -3,7 +3,7 @@
 //! | File | Covers |
 //! |---|---|
 //! | This one | The whole call: its policy, its dead letter, its fallback, and the report of how it ended |
-//! | [`direct`] | The short way of a call that waits for nothing and succeeds at once |
+//! | [`direct`] | The way of a call that waits for nothing and succeeds at once |
 //! | [`retries`] | The deadline, and one round after another until one settles the call |
 //! | [`decision`] | Whether a failed round is followed by another, when, and where |
 //! | [`outgoing`] | The saved request, and the origin of its current attempt |
