@@ -89,6 +89,10 @@ struct Run {
 #[derive(Clone, Copy, Debug)]
 struct Cycle {
     started: Time,
+    /// The number of its first request.
+    first: u64,
+    /// It began when the peer stopped refusing, so it has had the whole of a window.
+    follows_refusals: bool,
     first_rate: f64,
     accepted: f64,
 }
@@ -141,11 +145,24 @@ impl Pace {
             let needed = (now.since(sent) * 2 + CATCH_UP).min(LONGEST_PATIENCE);
             self.patience = needed.max(self.patience.mul_f64(0.9));
         }
-        let index = number.checked_sub(self.settled);
-        if let Some(request) = index.and_then(|index| self.unsettled.get_mut(index as usize)) {
-            request.answer = Some(answer);
+        match number.checked_sub(self.settled).and_then(|index| self.unsettled.get_mut(index as usize)) {
+            Some(request) => request.answer = Some(answer),
+            None if answer == Answer::Throttled => self.take_back_acceptance(number),
+            None => {}
         }
         self.settle(now);
+    }
+
+    /// The refusal of request `number` was so slow that it has passed for accepted. In the middle of a run of refusals, that
+    /// would make a cycle of one request, and bring the rate down to that. A long cycle can bear the error.
+    fn take_back_acceptance(&mut self, number: u64) {
+        if let Some(cycle) = &mut self.cycle
+            && number >= cycle.first
+            && cycle.accepted < SHORTEST_CYCLE
+        {
+            cycle.accepted -= 1.0;
+        }
+        self.cycle.take_if(|cycle| cycle.accepted < 1.0);
     }
 
     /// Notes that a request which did not wait in line was throttled. If that happens while the line is being served,
@@ -188,12 +205,16 @@ impl Pace {
         self.accepted_in_a_row = self.accepted_in_a_row.saturating_add(1);
         self.is_noisy &= self.accepted_in_a_row < CLEAN_RUN;
 
-        let fresh = |rate| Cycle { started: request.sent, first_rate: rate, accepted: 0.0 };
+        let first = self.settled - 1;
+        let follows_refusals = self.run.is_some();
+        let fresh = |rate| Cycle { started: request.sent, first, follows_refusals, first_rate: rate, accepted: 0.0 };
         let mut cycle = match (self.cycle, self.run.take()) {
             (None, _) => fresh(self.rate),
             (Some(cycle), None) => cycle,
             // Those requests left before the last cut, which has dealt with them.
             (Some(_), Some(run)) if run.first <= self.last_cut => fresh(self.rate),
+            // A few turns that other requests had left of a window say nothing of its size.
+            (Some(cycle), Some(_)) if !cycle.follows_refusals && cycle.accepted < SHORTEST_CYCLE => fresh(self.rate),
             (Some(cycle), Some(run)) if self.is_noisy && !self.is_heavy(run) => cycle,
             (Some(cycle), Some(run)) => {
                 self.cut(cycle, run, request.sent);

@@ -18,7 +18,7 @@ use crate::dead_letter::{Attempt, Letter, Status};
 use crate::event::EventKind;
 use crate::lease::{renew_until, retry_write};
 use crate::time::Time;
-use crate::{Error, StoreError, Verdict};
+use crate::{Cause, Error, StoreError, Verdict};
 
 /// How long servers commonly remember an idempotency key.
 const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -166,6 +166,10 @@ async fn record_failure<Req>(
 
     // A refusal or a wrong token says nothing about the record, and must not park a whole queue.
     let counts = !refused && verdict.status != Some(UNAUTHORIZED);
+    if verdict.status == Some(UNAUTHORIZED) {
+        // Nothing else would tell of it until the record is parked, days later.
+        queue.reporter.emit(EventKind::Failed { cause: Cause::Status(UNAUTHORIZED) });
+    }
     let redrives = letter.redrives.saturating_add(counts.into());
     let is_used_up = counts && (verdict.is_permanent() || redrives >= settings.max_redrives);
     // Nobody waits for the result of an enqueued request, so parking it is how its sender hears.

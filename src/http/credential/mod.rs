@@ -45,7 +45,7 @@ opaque_debug!(Credential);
 impl Credential {
     /// Sends `Authorization: Bearer TOKEN` to `origins`, such as `https://api.example.com`, and to no others.
     ///
-    /// The origin of a policy's `logical_name` stands for all its endpoints.
+    /// The origin of a policy's `logical_name` stands for all its endpoints, in the calls that are addressed to that name.
     pub fn bearer<F, E>(
         origins: impl IntoIterator<Item: AsRef<str>>,
         fetch: impl Fn() -> F + Send + Sync + 'static,

@@ -26,6 +26,42 @@ async fn a_burst_over_a_quota_all_succeeds_at_little_cost() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refusal_that_is_slow_to_come_does_not_bring_the_pace_down() {
+    // The first 350 are the burst itself.
+    for slow_request in [351, 355, 440, 445] {
+        seawall::seed_jitter(0);
+        let mut quota = Quota::window(50, secs(1));
+        let mut requests = 0;
+        let mut was_slow = false;
+        let peer = Peer::new(move |_, now| {
+            requests += 1;
+            if quota.take(now) {
+                return (reply(200, &[]), ms(10));
+            }
+            let is_slow = requests >= slow_request && !std::mem::replace(&mut was_slow, true);
+            (reply(429, &[]), if is_slow { ms(250) } else { ms(1) })
+        });
+        let burst = Case { peer, requests: cases::gets(350), schedule: model::Schedule::AtOnce };
+        assert_eq!(burst.with_defaults().await.successes(), 350, "request {slow_request} is slow");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_turns_of_a_window_are_not_taken_for_the_whole_quota() {
+    seawall::seed_jitter(0);
+    let mut quota = Quota::window(50, secs(1));
+    let mut requests = 0;
+    // The burst leaves two of the window's turns unused, as a quota that is counted on several servers may.
+    let peer = Peer::new(move |_, now| {
+        requests += 1;
+        let is_accepted = !(49..=350).contains(&requests) && quota.take(now);
+        (reply(if is_accepted { 200 } else { 429 }, &[]), ms(1))
+    });
+    let burst = Case { peer, requests: cases::gets(350), schedule: model::Schedule::AtOnce };
+    assert_eq!(burst.with_defaults().await.successes(), 350);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_burst_all_succeeds_when_the_peer_says_how_long_to_wait_too() {
     assert_eq!(modelled(cases::burst_with_retry_after).await, (50, 350));
 }

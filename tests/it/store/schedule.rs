@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use seawall::dead_letter::{Fate, Status, Transaction};
 use seawall::event::EventKind;
-use seawall::{Control, Settings};
+use seawall::{Cause, Control, Settings};
 
 use super::*;
 
@@ -100,12 +100,15 @@ async fn a_greatest_age_replaces_the_count_and_requeueing_starts_it_anew(db: Db)
 async fn records_that_only_get_a_401_or_a_refusal_are_parked_in_the_end(db: Db) {
     let locked = upstream(|_, _| status(401)).await;
     let client = db.caller(HYPER, "").await;
+    let events = Log::new();
+    drop(client.layer.clone().on_event(events.listener()));
     client.layer.control_key("http://down.invalid", Control::ForceOpen).unwrap();
     for url in [&locked.url, "http://down.invalid", "http://down.invalid", "http://down.invalid"] {
         client.layer.enqueue(put(url)).await.unwrap();
     }
     jump(DAY * 6).await;
     assert_eq!(redrive(&client).run().await.unwrap().parked, 0);
+    assert_eq!(events.count(|kind| matches!(kind, EventKind::Failed { cause: Cause::Status(401), .. })), 1);
     jump(DAY).await;
     let unlimited = db.caller(HYPER, "dead_letter.max_age = 'off'").await;
     unlimited.layer.control(Control::ForceOpen);

@@ -309,7 +309,7 @@ impl<'a> Diagnosis<'a> {
                     self.find(State::Throttled, cause, since_ms);
                 }
                 _ if has_cause(event, &LOCAL) => self.find(State::Limited, cause, since_ms),
-                "timed_out" if event.key.is_none() => self.find(State::Degraded, cause, since_ms),
+                "timed_out" | "failed" if event.key.is_none() => self.find(State::Degraded, cause, since_ms),
                 "fell_back" | "fallback_failed" | "dead_lettered" => self.find(State::Degraded, "", since_ms),
                 _ => {}
             }
