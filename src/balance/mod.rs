@@ -6,6 +6,8 @@
 mod latency;
 mod pool;
 mod replica;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::pool::{Change, Choice, Pool, Wanted};
 pub use self::replica::EndpointState;

@@ -1,14 +1,22 @@
-//! What only a fleet or a response body does to a breaker. The rest is tested from outside.
+//! What only a fleet, a response body or a preset does to a breaker. The rest is tested from outside.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::machine::{Admission, Entry, Machine};
+use super::tally::Tally;
 use super::window::Mark;
-use super::{BreakerConfig, BreakerState, Order, Window};
-use crate::event::FleetUpdate;
+use super::{Admitted, Breaker, BreakerConfig, BreakerState, Order, Window};
+use crate::context::deadline;
+use crate::event::{FleetUpdate, Reporter};
+use crate::eviction::{Evictable, Retention};
 use crate::settings::Section;
 use crate::time::Time;
+use crate::{Cause, Verdict};
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
 
 fn machine(config: BreakerConfig) -> (Machine, Time) {
     let now = Time::now();
@@ -119,5 +127,144 @@ fn a_probe_holds_its_slot_until_its_callers_deadline_and_then_fails_nothing() {
     for (time, is_full) in [(now, true), (deadline, false)] {
         breaker.advance(time);
         assert_eq!((breaker.state(), breaker.is_refusing()), (BreakerState::HalfOpen, is_full));
+    }
+}
+
+#[test]
+fn bodies_that_break_out_of_order_each_replace_their_own_success() {
+    let (mut breaker, now) = machine(BreakerConfig::default().window(Window::Calls(50)));
+    let entries = [Mark::Success; 3].map(|mark| call(&mut breaker, mark, now).unwrap());
+    entries.into_iter().rev().for_each(|entry| breaker.amend(entry, now));
+    assert_eq!((breaker.totals().calls, breaker.totals().failures), (3, 3));
+}
+
+#[test]
+fn older_calls_that_are_still_running_weigh_against_opening() {
+    // The first two go by the failures in a row, and the others by the rate.
+    for (min_calls, unanswered, opens) in [(20, 4, true), (20, 5, false), (4, 4, true), (4, 5, false)] {
+        let (mut breaker, now) = machine(BreakerConfig::default().min_calls(min_calls).consecutive_failures(2));
+        breaker.set_unanswered(Some(unanswered));
+        (0..4).for_each(|_| _ = call(&mut breaker, Mark::Failure, now));
+        assert_eq!(breaker.state() == BreakerState::Open, opens, "{min_calls}, {unanswered}");
+    }
+}
+
+#[test]
+fn a_success_that_could_complete_min_calls_or_end_a_run_of_failures_is_not_just_tallied() {
+    for blemish in [Mark::Failure, Mark::Slow] {
+        let (mut breaker, now) = machine(BreakerConfig::default().window(Window::Calls(50)).min_calls(4));
+        let is_calm = [Mark::Success, blemish, Mark::Success, Mark::Success, Mark::Failure].map(|mark| {
+            call(&mut breaker, mark, now);
+            breaker.calm_until() > now
+        });
+        assert_eq!(is_calm, [true, false, false, true, false]);
+    }
+}
+
+#[test]
+fn the_tally_numbers_successes_only_while_it_is_open_and_current() {
+    let tally = Tally::new();
+    let now = Time::now();
+    let until = now.plus(ms(1));
+    tally.close();
+    tally.reopen(7, until);
+    let tries = [(now, true), (until, true), (now, false), (now, true)];
+    assert_eq!(tries.map(|(time, is_current)| tally.add(time, || is_current)), [Some(8), None, None, Some(9)]);
+    assert_eq!(tally.close(), 9);
+    assert_eq!(tally.add(now, || true), None);
+}
+
+#[test]
+fn new_thresholds_apply_to_the_results_so_far_unless_the_window_changes_shape() {
+    let strict = || BreakerConfig::default().consecutive_failures(1).min_calls(1);
+    for (config, state) in [(strict(), BreakerState::Open), (strict().window(Window::Calls(5)), BreakerState::Closed)] {
+        let (mut breaker, now) = machine(BreakerConfig::default());
+        call(&mut breaker, Mark::Failure, now);
+        call(&mut breaker, Mark::Success, now);
+        breaker.reconfigure(Arc::new(config.resolve()), now);
+        assert_eq!(breaker.state(), state);
+    }
+}
+
+#[test]
+fn eager_probes_admit_all_for_a_second_after_a_quiet_time_and_then_make_room_each_second() {
+    for (eager, quiet, expected) in [(true, 501, "paap-p"), (true, 500, "p--p-p"), (false, 501, "p-----")] {
+        let (mut breaker, start) = half_open(BreakerConfig::default().probes(1).eager_probes(eager));
+        let admissions = [0, 0, 999, 1000, 1999, 2000].map(|later| {
+            match breaker.admit(start.plus(ms(quiet + later)), Time::NEVER, false) {
+                Admission::Counted(_) => 'p',
+                Admission::Uncounted => 'a',
+                Admission::Refused { .. } => '-',
+            }
+        });
+        assert_eq!(String::from_iter(admissions), expected);
+    }
+}
+
+#[test]
+fn an_outage_is_timed_across_failed_trials_but_anew_after_a_minute_without_calls() {
+    for (quiet, is_same_outage) in [(60_000, true), (60_001, false)] {
+        let (mut breaker, opened) = machine(BreakerConfig::default());
+        assert_eq!(breaker.not_closed_for(opened.plus(ms(1))), Duration::ZERO);
+        breaker.obey(Order::FleetOpened, opened);
+        let now = wait_for_trial(&mut breaker).plus(ms(quiet));
+        call(&mut breaker, Mark::Failure, now);
+        assert_eq!(breaker.not_closed_for(now), if is_same_outage { now.since(opened) } else { Duration::ZERO });
+    }
+}
+
+fn shared(config: BreakerConfig, order: Option<Order>) -> Arc<Breaker> {
+    Breaker::new(Arc::new(config.resolve()), order, Reporter::default())
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_says_how_long_it_will_certainly_refuse() {
+    let breaker = shared(BreakerConfig::default().consecutive_failures(1).probes(1), None);
+    let now = Time::now();
+    assert!(breaker.refusing_for(now).is_none() && !breaker.has_tripped());
+    breaker.add_failure(now);
+    let open_for = breaker.refusing_for(now).unwrap();
+    assert!((ms(5000)..=ms(6000)).contains(&open_for) && breaker.has_tripped());
+
+    tokio::time::advance(open_for).await;
+    let probe = Admitted::by(&breaker, &deadline::current()).unwrap();
+    assert!(probe.is_probe() && breaker.is_refusing());
+    assert_eq!(breaker.refusing_for(Time::now()), Some(Duration::ZERO));
+    drop(probe);
+    assert_eq!(breaker.refusing_for(Time::now()), None);
+}
+
+#[test]
+fn an_open_breaker_is_kept_for_ten_minutes_after_its_trial_was_due_and_an_order_for_good() {
+    let tripped = shared(BreakerConfig::default(), Some(Order::FleetOpened));
+    let due = tripped.at(Time::now(), |machine| machine.open_until()).unwrap();
+    let retention = [600_000, 600_001].map(|later| tripped.retention(due.plus(ms(later))));
+    assert_eq!(retention, [Retention::Troubled, Retention::Idle]);
+    let forced = shared(BreakerConfig::default(), Some(Order::ForceOpen));
+    assert!(forced.retention(Time::NEVER) == Retention::Ordered && !forced.has_tripped());
+}
+
+#[test]
+fn only_the_body_of_a_success_is_followed_and_that_of_a_skipped_one_counts_for_nothing() {
+    let breaker = shared(BreakerConfig::default().consecutive_failures(1), None);
+    let admit = || Admitted::by(&breaker, &deadline::current()).unwrap();
+    assert!(admit().record(&Verdict::success(), false, Time::now()).is_none());
+    assert!(admit().skip(&Verdict::transient(), true).is_none());
+    assert!(Admitted::uncounted(&breaker).skip(&Verdict::success(), true).is_none());
+    admit().skip(&Verdict::success(), true).unwrap().fail(Cause::ConnectionReset);
+    assert!(!breaker.has_tripped());
+    admit().record(&Verdict::success(), true, Time::now()).unwrap().fail(Cause::ConnectionReset);
+    assert!(breaker.has_tripped());
+}
+
+#[cfg(feature = "redis")]
+#[test]
+fn a_breaker_in_shadow_mode_tells_its_fleet_nothing() {
+    for shadow in [false, true] {
+        let breaker = shared(BreakerConfig::default().consecutive_failures(1).shadow(shadow), None);
+        let (sender, updates) = std::sync::mpsc::channel();
+        breaker.reporter.join_fleet(move |_, update| sender.send(update).unwrap());
+        breaker.add_failure(Time::now());
+        assert_eq!(matches!(updates.try_recv(), Ok(FleetUpdate::Opened(_))), !shadow);
     }
 }

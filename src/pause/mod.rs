@@ -30,6 +30,8 @@ mod future;
 mod layer;
 mod service;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use self::config::RetryAfterConfig;
 pub(crate) use self::config::RetryAfterSettings;

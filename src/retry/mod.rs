@@ -28,6 +28,8 @@ mod future;
 mod layer;
 mod service;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use self::backoff::Jitter;
 pub use self::config::RetryConfig;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use super::pace::{Answer, Pace};
+use crate::throttling::pace::{Answer, Pace};
 use crate::time::Time;
 
 const CALLS: u32 = 20_000;

@@ -1,0 +1,118 @@
+//! The edges of the decision to retry.
+
+use std::time::Duration;
+
+use super::{BudgetConfig, History, Jitter, NextAttempt, Retrier, RetryConfig};
+use crate::budget::Budget;
+use crate::event::Reporter;
+use crate::settings::Section;
+use crate::time::Time;
+use crate::{StopReason, Verdict, seed_jitter};
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Runs `test` with the default settings, a back-off without jitter, and a budget of two retries.
+fn with_retrier(test: impl FnOnce(Retrier<'_>, Time)) {
+    seed_jitter(1);
+    let settings = RetryConfig::default().jitter(Jitter::None).resolve();
+    let budget = Budget::new(BudgetConfig::default().burst(2).resolve());
+    test(Retrier { settings: &settings, budget: &budget, reporter: &Reporter::default() }, Time::now());
+}
+
+fn delay<E>(decision: Result<NextAttempt, E>) -> Result<Duration, E> {
+    decision.map(|next| next.delay)
+}
+
+#[test]
+fn a_wait_may_equal_max_wait_but_must_end_before_the_deadline() {
+    with_retrier(|retrier, now| {
+        for (hint, time_left, expected) in [
+            (0, 101, Ok(ms(100))),
+            (0, 100, Err(StopReason::Deadline)),
+            (500, 500, Err(StopReason::Deadline)),
+            (60_000, 99_000, Ok(ms(60_000))),
+            (60_001, 99_000, Err(StopReason::WaitTooLong)),
+        ] {
+            let verdict = Verdict::throttled(ms(hint));
+            assert_eq!(delay(retrier.schedule(&History::default(), &verdict, now, now.plus(ms(time_left)))), expected);
+        }
+    });
+}
+
+#[test]
+fn jitter_leaves_the_attempt_half_of_the_time_after_a_hint() {
+    with_retrier(|retrier, now| {
+        let verdict = Verdict::throttled(ms(10_000));
+        let draw = |_| delay(retrier.schedule(&History::default(), &verdict, now, now.plus(ms(11_000)))).unwrap();
+        let longest = (0..100).map(draw).max().unwrap();
+        assert!(ms(10_400) < longest && longest <= ms(10_500), "{longest:?}");
+    });
+}
+
+#[test]
+fn a_retry_after_a_pause_of_half_a_second_is_free_and_a_cancelled_one_returns_only_what_it_paid() {
+    for (pause, price) in [(499, 1), (500, 0)] {
+        with_retrier(|retrier, now| {
+            assert!(retrier.budget.withdraw(now));
+            let next = retrier.decide(&History::default(), &Verdict::throttled(ms(pause)), Ok(()), now, Time::NEVER);
+            assert_eq!(retrier.budget.balance(now), Some(1 - price));
+            retrier.cancel(next.unwrap());
+            assert_eq!(retrier.budget.balance(now), Some(1));
+        });
+    }
+}
+
+#[test]
+fn a_running_attempt_is_asked_for_at_half_the_time_so_far_within_bounds_and_up_to_max_wait() {
+    with_retrier(|retrier, start| {
+        let mut history = History::default();
+        let mut ask = |verdict, later, deadline| {
+            delay(retrier.ask_again(&mut history, &verdict, start.plus(ms(later)), deadline))
+        };
+        let running = Verdict::transient();
+        for (later, interval) in [(0, 200), (1000, 500), (60_000, 2000)] {
+            let delay = ask(running, later, Time::NEVER).unwrap();
+            assert!((ms(interval)..=ms(interval + interval / 5)).contains(&delay), "{delay:?}");
+        }
+        assert_eq!(ask(running, 60_001, Time::NEVER), Err(Some(StopReason::WaitTooLong)));
+        let hinted = running.with_wait(ms(5000));
+        assert_eq!(ask(hinted, 0, start.plus(ms(5001))), Ok(ms(5000)));
+        assert_eq!(ask(hinted, 0, start.plus(ms(5000))), Err(Some(StopReason::Deadline)));
+    });
+}
+
+#[cfg(feature = "http")]
+#[test]
+fn a_backup_counts_towards_max_attempts_and_a_mended_failure_does_not() {
+    with_retrier(|retrier, now| {
+        let mut history = History::default();
+        let unsent = Verdict::transient().not_run();
+        retrier.retry(&mut history, &unsent, None, NextAttempt::UNCOUNTED);
+        assert!(!history.any_may_have_run());
+        history.add_backup();
+        let next = retrier.decide(&history, &unsent, Ok(()), now, Time::NEVER).unwrap();
+        retrier.retry(&mut history, &unsent, None, next);
+        assert!(history.attempt() == 4 && history.any_may_have_run());
+        let last = retrier.decide(&history, &unsent, Ok(()), now, Time::NEVER);
+        assert_eq!(delay(last), Err(Some(StopReason::MaxAttempts)));
+    });
+}
+
+#[test]
+fn decorrelated_waits_build_on_the_wait_before() {
+    with_retrier(|retrier, now| {
+        let settings = RetryConfig::default().jitter(Jitter::Decorrelated).resolve();
+        let retrier = Retrier { settings: &settings, ..retrier };
+        let mut history = History::default();
+        let mut longest = Duration::ZERO;
+        for _ in 0..20 {
+            let next = retrier.schedule(&history, &Verdict::transient(), now, Time::NEVER).unwrap();
+            retrier.retry(&mut history, &Verdict::transient(), None, next);
+            longest = longest.max(next.delay);
+        }
+        // On its own, no wait can exceed three times `base_delay`.
+        assert!(longest > ms(300), "{longest:?}");
+    });
+}
