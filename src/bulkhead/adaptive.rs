@@ -102,3 +102,56 @@ impl Drop for Observer {
         self.permits.adapt(|adaptive, running| _ = adaptive.call_ended(Time::now(), running, self.ending));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::BulkheadConfig;
+    use crate::event::Reporter;
+    use crate::settings::Section;
+
+    fn up_to(max_concurrent: u32) -> BulkheadSettings {
+        BulkheadConfig::default().adaptive(true).max_concurrent(max_concurrent).resolve()
+    }
+
+    #[test]
+    fn new_settings_keep_the_limit_that_was_learnt_below_their_ceiling() {
+        let limit_under = |settings| {
+            let learnt = Box::new(Adaptive::starting_at(40, Time::now()));
+            Adaptive::configured(Some(learnt), &settings, 0).map(|adaptive| adaptive.limit())
+        };
+        assert_eq!(limit_under(up_to(100)), Some(40));
+        assert_eq!(limit_under(up_to(30)), Some(30));
+        assert_eq!(limit_under(BulkheadConfig::default().resolve()), None);
+        assert_eq!(limit_under(BulkheadConfig::default().adaptive(true).enabled(false).resolve()), None);
+    }
+
+    #[test]
+    fn nothing_is_learnt_while_calls_run_above_the_limit() {
+        for (running, limit) in [(8, 4), (9, 8)] {
+            let start = Time::now();
+            let mut adaptive = Adaptive::starting_at(8, start);
+            adaptive.call_started(start, running);
+            for second in 1..=10 {
+                adaptive.call_ended(start.plus(Duration::from_secs(second)), running, Ending::Timeout);
+            }
+            assert_eq!(adaptive.limit(), limit);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn timeouts_halve_the_limit_and_other_errors_leave_it() {
+        for (kind, limit) in [(ErrorKind::Timeout, 4), (ErrorKind::Overloaded, 8)] {
+            let permits = Permits::new(&up_to(8), Reporter::default());
+            let _held = [(); 8].map(|()| permits.take_free().unwrap());
+            for _ in 0..10 {
+                let observer = Observer::start(&permits).unwrap();
+                tokio::time::advance(Duration::from_secs(1)).await;
+                observer.finish(Err(&Error::refusal(kind, "test", None)));
+            }
+            assert_eq!(permits.max_concurrent(), Some(limit));
+        }
+    }
+}

@@ -76,3 +76,23 @@ impl<T> WaitQueue<T> {
         Some((Ticket { priority, number }, waiter))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Priority::{Critical, Normal, Sheddable};
+
+    #[test]
+    fn each_priority_keeps_its_order_of_arrival_as_calls_leave() {
+        let mut queue = WaitQueue::new();
+        let calls = [(Normal, 'a'), (Sheddable, 'b'), (Normal, 'c'), (Critical, 'd'), (Normal, 'e')];
+        let [a, b, c, d, e] = calls.map(|(priority, name)| queue.push(priority, name));
+        assert_eq!((queue.len(), queue.highest(), queue.lowest()), (5, Some(Critical), Some(Sheddable)));
+        assert_eq!([b, d, d].map(|ticket| queue.remove(ticket)), [Some('b'), Some('d'), None]);
+        assert_eq!((queue.highest(), queue.lowest(), queue.oldest(Normal)), (Some(Normal), Some(Normal), Some(&'a')));
+        assert_eq!([queue.pop_newest(Normal), queue.pop_oldest(Normal)], [Some((e, 'e')), Some((a, 'a'))]);
+        assert!(!queue.is_empty());
+        assert_eq!(queue.remove(c), Some('c'));
+        assert!(queue.is_empty());
+    }
+}

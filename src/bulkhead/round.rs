@@ -143,4 +143,24 @@ mod tests {
         let half = |ended| if ended % 2 == 0 { Ending::Timeout } else { Ending::Answer };
         assert_eq!(first_reading(4, 10, half).map(|(ended, ..)| ended), Some(99));
     }
+
+    #[test]
+    fn calls_that_take_no_time_give_no_reading() {
+        let start = Time::now();
+        let mut round = Round::new(start, 0);
+        assert!((0..100).all(|_| round.call_ended(start.plus(MIN_LENGTH), 0, Ending::Answer).is_none()));
+    }
+
+    #[test]
+    fn the_gap_before_a_lone_call_is_idle_though_a_body_held_the_last_permit() {
+        let start = Time::now();
+        let mut round = Round::new(start, 0);
+        let readings = (1..=100).filter_map(|call| {
+            let now = start.plus(Duration::from_millis(100) * call);
+            round.call_started(now, 1);
+            let reading = round.call_ended(now.plus(Duration::from_millis(10)), 1, Ending::Answer)?;
+            Some((call, (reading.latency * 1e3).round()))
+        });
+        assert_eq!(readings.collect::<Vec<_>>(), [(50, 10.0), (100, 10.0)]);
+    }
 }

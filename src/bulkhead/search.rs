@@ -187,4 +187,58 @@ mod tests {
         search.set_ceiling(10);
         assert_eq!((search.limit(), limits(&mut search, 64.0, 0.25, 1e6)), (10, [10]));
     }
+
+    /// A limit of 20 and a baseline of one second, with a probe due.
+    fn grown() -> Search {
+        let mut search = Search::starting_at(10.0);
+        search.learn(Reading { load: 10.0, latency: 1.0 });
+        search
+    }
+
+    #[test]
+    fn only_a_limit_that_is_in_use_and_slows_calls_is_probed() {
+        for (load, latency, limit) in [(20.0, 1.5, 27), (20.0, 1.6, 10), (16.0, 2.0, 10), (15.0, 2.0, 20)] {
+            let mut search = grown();
+            search.learn(Reading { load, latency });
+            assert_eq!(search.limit(), limit, "{load} calls took {latency} s");
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "http")]
+    fn a_probe_is_put_off_for_one_reading_unless_that_shows_congestion() {
+        for (workers, expected) in [(10.0, [20, 10]), (5.0, [10, 5])] {
+            let mut search = grown();
+            search.put_off_probe();
+            assert_eq!(limits(&mut search, workers, 1.0, 1e6), expected);
+        }
+    }
+
+    #[test]
+    fn a_probe_goes_on_while_it_cuts_latency_by_more_than_a_quarter() {
+        for (latency, limit) in [(1.49, 5), (1.5, 30)] {
+            let mut search = grown();
+            search.learn(Reading { load: 20.0, latency: 2.0 });
+            search.learn(Reading { load: 10.0, latency });
+            assert_eq!(search.limit(), limit);
+        }
+    }
+
+    #[test]
+    fn a_probe_ends_at_the_lowest_limit() {
+        let mut search = Search::starting_at(0.0);
+        assert_eq!(limits(&mut search, 2.0, 1.0, 1e6), [4]);
+        assert_eq!(limits(&mut search, 1.0, 1.0, 1e6), [2, 4]);
+    }
+
+    #[test]
+    fn timeouts_cut_the_wait_to_half_of_a_baseline_that_follows_quicker_readings() {
+        // The baseline ignores a rise, takes a quarter of a small fall, and takes all of a large one.
+        for (latency, baseline) in [(1.5, 1.0), (0.75, 0.9375), (0.5, 0.5)] {
+            let mut search = grown();
+            search.learn(Reading { load: 20.0, latency });
+            search.learn(Reading { load: 40.0, latency: f64::INFINITY });
+            assert_eq!(search.max_wait(), Some(Duration::from_secs_f64(baseline / 2.0)));
+        }
+    }
 }

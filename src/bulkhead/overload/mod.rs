@@ -12,6 +12,8 @@ mod gate;
 mod judge;
 mod profile;
 mod routes;
+#[cfg(test)]
+mod tests;
 mod visit;
 
 use std::mem;
