@@ -24,6 +24,8 @@ const LARGEST_RISE: f64 = 2000.0;
 /// The share by which the rate grows over a cycle that is as long as the one before, apart from its speeding up.
 const GROWTH_PER_CYCLE: f64 = 0.03;
 const SHORTEST_CYCLE: f64 = 20.0;
+/// A first cycle with fewer accepted requests may have had only the end of a window.
+const FEW_TURNS: f64 = 10.0;
 /// While everything is throttled, a request goes out at least this often, unless the rate itself is lower.
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(1);
 /// How late a request may leave without delaying those after it. Timers fire on whole milliseconds.
@@ -214,7 +216,7 @@ impl Pace {
             // Those requests left before the last cut, which has dealt with them.
             (Some(_), Some(run)) if run.first <= self.last_cut => fresh(self.rate),
             // A few turns that other requests had left of a window say nothing of its size.
-            (Some(cycle), Some(_)) if !cycle.follows_refusals && cycle.accepted < SHORTEST_CYCLE => fresh(self.rate),
+            (Some(cycle), Some(_)) if !cycle.follows_refusals && cycle.accepted < FEW_TURNS => fresh(self.rate),
             (Some(cycle), Some(run)) if self.is_noisy && !self.is_heavy(run) => cycle,
             (Some(cycle), Some(run)) => {
                 self.cut(cycle, run, request.sent);
