@@ -24,8 +24,9 @@ const LARGEST_RISE: f64 = 2000.0;
 /// The share by which the rate grows over a cycle that is as long as the one before, apart from its speeding up.
 const GROWTH_PER_CYCLE: f64 = 0.03;
 const SHORTEST_CYCLE: f64 = 20.0;
-/// A first cycle with fewer accepted requests may have had only the end of a window.
-const FEW_TURNS: f64 = 10.0;
+/// A first cycle with fewer accepted requests may have had only the end of a window. A higher number would
+/// throw away true measures of small quotas.
+const FEW_TURNS: f64 = 5.0;
 /// While everything is throttled, a request goes out at least this often, unless the rate itself is lower.
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(1);
 /// How late a request may leave without delaying those after it. Timers fire on whole milliseconds.
