@@ -67,13 +67,13 @@ impl Policies {
 
     /// The client policy `name`. Every layer returned for one name is the same policy.
     pub fn client(&self, name: &str) -> Result<ClientLayer, ConfigError> {
-        let found = self.0.registry.lock().clients.find(name);
+        let found = self.0.registry.lock().client(name);
         found.map_err(|error| self.in_file(error))
     }
 
     /// The server policy `name`. Every layer returned for one name is the same policy.
     pub fn server(&self, name: &str) -> Result<ServerLayer, ConfigError> {
-        let found = self.0.registry.lock().servers.find(name);
+        let found = self.0.registry.lock().server(name);
         found.map_err(|error| self.in_file(error))
     }
 

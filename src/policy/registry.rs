@@ -108,6 +108,14 @@ impl Registry {
         policy
     }
 
+    pub(super) fn client(&self, name: &str) -> Result<ClientLayer, ConfigError> {
+        self.clients.find(name).map_err(|unknown| self.servers.wrong_side::<ClientLayer>(name).unwrap_or(unknown))
+    }
+
+    pub(super) fn server(&self, name: &str) -> Result<ServerLayer, ConfigError> {
+        self.servers.find(name).map_err(|unknown| self.clients.wrong_side::<ServerLayer>(name).unwrap_or(unknown))
+    }
+
     pub(super) fn listen(&mut self, listener: Listener) {
         let clients = self.clients.iter().map(|(_, policy)| policy.reporter());
         let servers = self.servers.iter().map(|(_, policy)| policy.reporter());
@@ -156,7 +164,13 @@ impl<P: Preset> Named<P> {
         self.0.iter().map(|(name, policy)| (&**name, &**policy))
     }
 
-    pub(super) fn find(&self, name: &str) -> Result<P, ConfigError> {
+    /// The error for one who looked among the `Asked` policies, if `name` is one of these.
+    fn wrong_side<Asked: Preset>(&self, name: &str) -> Option<ConfigError> {
+        let message = format!("unknown {} policy {name:?}; that is the name of a {} policy", Asked::SIDE, P::SIDE);
+        self.0.contains_key(name).then(|| ConfigError::new(message))
+    }
+
+    fn find(&self, name: &str) -> Result<P, ConfigError> {
         let unknown = || ConfigError::unknown(&format!("{} policy", P::SIDE), self.0.keys().map(String::as_str), name);
         self.0.get(name).map(|policy| P::clone(policy)).ok_or_else(unknown)
     }

@@ -62,6 +62,13 @@ async fn an_unknown_policy_gets_the_nearest_name() {
     assert_mentions(policies.server("payments").unwrap_err(), &["unknown server policy"]);
 }
 
+#[test]
+fn a_policy_of_the_other_side_is_named_as_such() {
+    let policies = policies("[client.payments]\n[server.shop]");
+    assert_mentions(policies.client("shop").unwrap_err(), &["unknown client policy", "a server policy"]);
+    assert_mentions(policies.server("payments").unwrap_err(), &["unknown server policy", "a client policy"]);
+}
+
 #[tokio::test]
 async fn a_store_that_cannot_be_opened_fails_the_load_and_no_error_shows_its_password() {
     let (_port, url) = closed_port();
