@@ -61,7 +61,7 @@ pub enum StoreErrorKind {
     Full,
     /// The request cannot be stored whole: its body is over `max_body`, say.
     Unstorable,
-    /// The URL names no store that can be opened.
+    /// The settings give no store, or their URL names none that can be opened.
     BadUrl,
     /// A later version of seawall has written to the store.
     NewerSchema,

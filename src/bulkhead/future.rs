@@ -10,6 +10,7 @@ use super::permits::{Entrance, Permits};
 use super::queued::Queued;
 use super::{Bulkhead, Permit};
 use crate::context::{self, deadline};
+use crate::error::NO_TIME_TO_WAIT;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
@@ -113,7 +114,7 @@ impl<S, Req> Waiting<S, Req> {
             }
             drop(permit);
             if held_until >= deadline::at() {
-                let refusal = self.permits.refuse(ErrorKind::Paused, "deadline", Some(held_until.since(now)));
+                let refusal = self.permits.refuse(ErrorKind::Paused, NO_TIME_TO_WAIT, Some(held_until.since(now)));
                 return Poll::Ready(Err(refusal));
             }
             self.stage = Stage::Paused(Wait::new(now, held_until));

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Permit;
 use super::permits::{Permits, Place};
+use crate::error::NO_TIME_TO_WAIT;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::time::Time;
 use crate::time::alarm::Wait;
@@ -34,7 +35,7 @@ impl Queued {
     ) -> Box<Self> {
         let now = Time::now();
         let until = now.plus(max_wait).min(deadline);
-        let setting = if until == deadline { "deadline" } else { "bulkhead.max_wait" };
+        let setting = if until == deadline { NO_TIME_TO_WAIT } else { "bulkhead.max_wait" };
         Box::new(Self { permits, place: Some(place), priority, wait: Wait::new(now, until), setting })
     }
 

@@ -28,6 +28,9 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 pub(crate) const SPENT_DEADLINE: &str =
     "the call inherited this deadline all or mostly spent, so the peer is not to blame";
 
+/// The [`Error::setting`] of a call that was refused because its deadline left no time to wait.
+pub(crate) const NO_TIME_TO_WAIT: &str = "deadline";
+
 /// Why a call failed.
 ///
 /// Layers flatten it instead of nesting it, so the type is the same whatever their order. The inner service's error
@@ -131,7 +134,8 @@ impl Error {
         self.reporter.as_ref()?.name()
     }
 
-    /// The setting that refused or ended the call, such as `"timeout.total"`.
+    /// The setting that refused or ended the call, such as `"timeout.total"`. It is `"deadline"` if the call would have had to
+    /// wait past its time limit.
     pub fn setting(&self) -> Option<&str> {
         self.setting
     }
@@ -294,6 +298,16 @@ impl Error {
         self.duration.filter(|_| self.kind == ErrorKind::Timeout)
     }
 
+    /// What the name of the setting does not tell about the time limit, or would tell wrongly.
+    fn remark_on_limit(&self) -> Option<&'static str> {
+        match self.known_cause() {
+            Some(Cause::DeadlineSpent) => Some(SPENT_DEADLINE),
+            Some(Cause::CallerTimeout) if self.limit().is_some() => Some("the caller chose this limit"),
+            _ if self.setting == Some(NO_TIME_TO_WAIT) => Some("the call's time limit left no room to wait longer"),
+            _ => None,
+        }
+    }
+
     /// Gives it the name of `reporter`, if it has none.
     pub(crate) fn named_by(mut self, reporter: &Reporter) -> Self {
         if self.policy().is_none() {
@@ -348,8 +362,8 @@ impl fmt::Display for Error {
             (1, Some(reason)) => write!(f, "; made 1 attempt, and {reason}")?,
             (count, Some(reason)) => write!(f, "; made {count} attempts, and {reason}")?,
         }
-        if self.known_cause() == Some(Cause::DeadlineSpent) {
-            write!(f, "; {SPENT_DEADLINE}")?;
+        if let Some(remark) = self.remark_on_limit() {
+            write!(f, "; {remark}")?;
         }
         match (root_cause(self), self.known_cause()) {
             (Some(root), _) => write!(f, ": {root}")?,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{PauseSnapshot, RetryAfterSettings};
+use crate::error::NO_TIME_TO_WAIT;
 use crate::event::{EventKind, FleetUpdate, Reporter};
 use crate::eviction::{self, Evictable, Retention};
 use crate::random;
@@ -176,7 +177,7 @@ impl Waiter {
     pub(crate) fn next_look(&self, now: Time, deadline: Time) -> Result<Option<Time>, Error> {
         match self.pauses.look_up(self.quota, now) {
             None => Ok(None),
-            Some(pause) if pause.until >= deadline => Err(self.pauses.refuse("deadline", pause, now)),
+            Some(pause) if pause.until >= deadline => Err(self.pauses.refuse(NO_TIME_TO_WAIT, pause, now)),
             Some(pause) if pause.until > self.patience => Err(self.pauses.refuse("retry_after.max_wait", pause, now)),
             Some(pause) => Ok(Some(pause.release_time(deadline.min(self.patience)))),
         }

@@ -8,6 +8,7 @@ use tower_service::Service;
 
 use super::limiter::Limiter;
 use crate::context::{self, deadline};
+use crate::error::NO_TIME_TO_WAIT;
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
 use crate::time::Time;
@@ -78,7 +79,11 @@ impl Turn {
                 // A pause began while the call waited. It books again afterwards, or all would leave at once.
                 (true, _) if held_until < deadline::at() => held_until,
                 (true, _) => {
-                    return Poll::Ready(Err(self.limiter.refuse(ErrorKind::Paused, "deadline", held_until.since(now))));
+                    return Poll::Ready(Err(self.limiter.refuse(
+                        ErrorKind::Paused,
+                        NO_TIME_TO_WAIT,
+                        held_until.since(now),
+                    )));
                 }
                 (false, false) => now.plus(self.limiter.reserve(self.caller, now, deadline::at())?),
             };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{RateLimitSettings, RateLimitSnapshot};
+use crate::error::NO_TIME_TO_WAIT;
 use crate::event::{FleetUpdate, Reporter};
 use crate::eviction::{self, Evictable, Retention};
 use crate::sync::{AtomicBool, Mutex, Ordering};
@@ -114,7 +115,7 @@ impl Limiter {
         let too_long = wait > ledger.max_wait.min(ledger.interval.saturating_mul(MAX_WAITING));
         if too_long || (!wait.is_zero() && now.plus(wait) >= deadline) {
             drop(ledger);
-            let setting = if too_long { "rate_limit.rate" } else { "deadline" };
+            let setting = if too_long { "rate_limit.rate" } else { NO_TIME_TO_WAIT };
             return Err(self.refuse(ErrorKind::RateLimited, setting, wait));
         }
         let debt = debt.saturating_add(ledger.interval);

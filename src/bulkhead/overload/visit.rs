@@ -10,6 +10,7 @@ use super::routes::{Route, RouteId};
 use super::{FEW, Overload, QUICK};
 use crate::bulkhead::queue::Ticket;
 use crate::bulkhead::round::Ending;
+use crate::error::NO_TIME_TO_WAIT;
 use crate::event::{Gauge, Level};
 use crate::sync::Ordering;
 use crate::time::Time;
@@ -89,7 +90,7 @@ impl Visit {
                     return Ok(());
                 }
                 Ok(Decision::Shed) => break "overload",
-                Err(_) if now >= deadline => break "deadline",
+                Err(_) if now >= deadline => break NO_TIME_TO_WAIT,
                 Err(_) => overload.change(now, |_| {}),
             }
         };

@@ -4,7 +4,7 @@ use tokio::time::sleep;
 use tower::{Layer, ServiceBuilder};
 
 use super::*;
-use crate::support::{ms, secs};
+use crate::support::{assert_mentions, ms, secs};
 
 fn ten_a_second() -> RateLimitConfig {
     RateLimitConfig::default().rate(Rate::per_second(10))
@@ -32,6 +32,15 @@ async fn no_call_waits_past_its_deadline() {
     send(&service, Do::Succeed).await.unwrap();
     assert_eq!(send(&service, Do::Succeed).await.unwrap_err().setting(), Some("deadline"));
     assert_eq!(start.elapsed(), ms(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_for_the_deadline_says_so_in_words() {
+    let limit = RateLimitLayer::new(ten_a_second().burst(1)).unwrap();
+    let service = ServiceBuilder::new().layer(TimeoutLayer::new(ms(50))).layer(limit).service(Peer::new());
+    send(&service, Do::Succeed).await.unwrap();
+    let refusal = send(&service, Do::Succeed).await.unwrap_err();
+    assert_mentions(refusal, &["the call's time limit left no room to wait"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -248,6 +248,7 @@ async fn the_callers_own_limit_is_named_and_the_peer_is_not_blamed() {
         let failed = via.with(watched.layer.clone()).send(hurried).await.unwrap_err();
 
         assert_eq!(Cause::of(&*failed.error), Some(Cause::CallerTimeout));
+        assert_mentions(&failed.error, &["the caller chose this limit"]);
         assert_mentions(watched.metrics.render(), &[r#"cause="caller_timeout"}"#]);
         assert!(watched.layer.snapshot().origins.values().all(|origin| origin.breaker.failing.is_none()));
     }

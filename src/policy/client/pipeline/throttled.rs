@@ -4,6 +4,7 @@ use std::mem;
 
 use super::Classified;
 use super::destination::Destination;
+use crate::error::NO_TIME_TO_WAIT;
 use crate::retry::{History, NextAttempt, Retrier};
 use crate::throttling::{Answer, Conditions, Release, Sent, Turn};
 use crate::time::Time;
@@ -140,7 +141,7 @@ impl Destination<'_> {
             return Ok(None);
         }
         match self.wait_for_release(clock).await {
-            None => Err(self.origin.reporter.refuse(Error::refusal(ErrorKind::Paused, "deadline", None))),
+            None => Err(self.origin.reporter.refuse(Error::refusal(ErrorKind::Paused, NO_TIME_TO_WAIT, None))),
             Some(Release::Turn(turn)) => Ok(Some(turn)),
             Some(Release::Dismissed) => Ok(None),
         }
