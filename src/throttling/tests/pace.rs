@@ -68,7 +68,9 @@ fn refusals_cut_the_rate_to_what_the_cycle_accepted_unless_that_is_a_poor_measur
         ("x....xxxxx", Some(4.0 / 2.0)),
         ("x........xxxxx", Some(8.0 / 2.0 * 1.75)),
         ("x....xxxx", Some(36.0 * 0.8)),
-        (".....xxxxx", None),
+        // A cycle that follows no refusal began 100 ms sooner, and counts from five accepted requests on.
+        ("....xxxxx", None),
+        (".....xxxxx", Some(5.0 / 2.1)),
     ] {
         let mut pace = after(answers);
         send(&mut pace, Answer::Accepted, 2100);
