@@ -3,7 +3,7 @@
 //! `cargo run --features outcomes --bin outcomes [CONTENDER]...`
 
 mod contender;
-#[expect(dead_code, reason = "the tests use more of the model")]
+#[expect(dead_code, unused_imports, reason = "the tests use more of the model")]
 #[path = "../../../tests/it/never_worse/model/mod.rs"]
 mod model;
 mod paused_time;
