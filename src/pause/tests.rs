@@ -88,3 +88,12 @@ fn a_call_waits_up_to_max_wait_in_all_and_keeps_half_of_the_time_before_its_dead
     pauses.obey(QUOTA, ms(59_001), at(1000));
     assert_eq!(waiter.next_look(at(1000), Time::NEVER).unwrap_err().setting(), Some("retry_after.max_wait"));
 }
+
+#[test]
+fn a_pause_that_another_process_was_asked_for_holds_here_too() {
+    let handle = super::RetryAfterHandle(Pauses::new(RetryAfterConfig::default().resolve(), Reporter::default()));
+    assert!(!handle.0.may_hold_any());
+    handle.adopt(QUOTA.0, ms(60_000));
+    assert!(handle.0.may_hold_any());
+    assert_eq!(handle.snapshot().paused, 1);
+}

@@ -116,3 +116,50 @@ fn decorrelated_waits_build_on_the_wait_before() {
         assert!(longest > ms(300), "{longest:?}");
     });
 }
+
+#[cfg(feature = "http")]
+#[test]
+fn a_handler_is_told_that_retrying_is_of_no_use_once_its_call_has_retried_or_was_declined() {
+    for (retries, reason, is_exhausted) in
+        [(0, StopReason::NotRepeatable, false), (0, StopReason::Declined, true), (1, StopReason::MaxAttempts, true)]
+    {
+        with_retrier(|retrier, _| {
+            let failure = Verdict::transient();
+            let mut history = History::default();
+            (0..retries).for_each(|_| retrier.retry(&mut history, &failure, None, NextAttempt::AT_ONCE));
+            let mut call = crate::context::call::Call::new(None);
+            call.enter(|| retrier.finish(&history, Ok(()), &failure, Some(reason), |_, _| {})).unwrap();
+            assert_eq!(call.exhausted, is_exhausted, "{reason:?}");
+        });
+    }
+}
+
+#[test]
+fn only_a_refused_retry_takes_the_cause_of_the_failure_before_it() {
+    use crate::context::deadline::Limit;
+    use crate::{Cause, Error, ErrorKind};
+
+    let timeout = || Error::timeout(Limit::configured(ms(1), "timeout.total"));
+    let cases = [
+        (Error::refused(ErrorKind::BulkheadFull, None), Cause::Status(502)),
+        (timeout().unsent(), Cause::TotalTimeout),
+        (Error::new("the hook failed"), Cause::Other),
+    ];
+    for (error, cause) in cases {
+        with_retrier(|retrier, _| {
+            let mut history = History::default();
+            let mut failure = Verdict::transient();
+            failure.status = Some(502);
+            retrier.retry(&mut history, &failure, None, NextAttempt::AT_ONCE);
+            assert_eq!(retrier.abandon(&mut history, error, StopReason::Refused).failure_cause(), Some(cause));
+        });
+    }
+}
+
+#[test]
+fn a_response_to_the_only_attempt_is_not_annotated() {
+    with_retrier(|retrier, _| {
+        let annotate = |is_annotated: &mut bool, _| *is_annotated = true;
+        assert!(!retrier.finish(&History::default(), Ok(false), &Verdict::permanent(), None, annotate).unwrap());
+    });
+}

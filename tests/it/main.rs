@@ -10,6 +10,7 @@ mod never_worse;
 mod one_liners;
 mod operations;
 mod overload;
+mod pipeline;
 mod settings;
 mod store;
 mod support;

@@ -23,6 +23,8 @@ fn a_success_asks_for_a_wait_only_when_nothing_remains() {
         (r#"ratelimit: "default";r=0;t=3"#, Some(GitHub), Some(3000)),
         ("ratelimit: limit=10, remaining=0, reset=4", None, Some(4000)),
         ("ratelimit-remaining: 0 | ratelimit-reset: 5", None, Some(5000)),
+        ("ratelimit-remaining: 0 | ratelimit-reset: 999999999", None, Some(999_999_999_000)),
+        ("ratelimit-remaining: 0 | ratelimit-reset: 1000000000", None, None),
         ("x-ratelimit-remaining: 0 | x-ratelimit-reset: 1772532060", None, None),
         ("x-ratelimit-remaining: 0 | x-ratelimit-reset: 1772532060", Some(GitHub), Some(60_000)),
         ("x-ratelimit-remaining: 1 | x-ratelimit-reset: 1772532060", Some(GitHub), None),
@@ -54,11 +56,20 @@ fn assert_quotas(vendor: Vendor, groups: &[&[&str]]) {
 #[test]
 fn github_has_a_quota_for_each_resource() {
     let groups: &[&[&str]] = &[
-        &["GET /user", "POST /repos/a/search/issues", "GET /api/v3/user", "GET /"],
+        &[
+            "GET /user",
+            "POST /repos/a/search/issues",
+            "GET /api/v3/user",
+            "GET /",
+            "GET /repos/a/b/code-scanning/sarifs",
+        ],
         &["GET /search/issues", "GET /search/users", "GET /api/v3/search/commits"],
         &["GET /search/code"],
         &["POST /graphql", "POST /api/graphql"],
         &["POST /repos/a/b/code-scanning/sarifs"],
+        &["POST /app-manifests/code/conversions"],
+        &["POST /repos/a/b/dependency-graph/snapshots"],
+        &["GET /repos/a/b/dependency-graph/sbom"],
         &["GET /rate_limit"],
     ];
     assert_quotas(GitHub, groups);
@@ -75,6 +86,8 @@ fn discord_has_a_quota_for_each_route_and_top_level_resource() {
         &["GET /api/v10/guilds/1/members/5", "GET /api/v10/guilds/1/members/6"],
         &["POST /api/webhooks/1/token"],
         &["POST /api/webhooks/1/other"],
+        &["POST /api/interactions/1/token/callback"],
+        &["POST /api/interactions/2/token/callback"],
         &["GET /api/v10/users/1", "GET /api/v10/users/2"],
         &["GET /api/v10/invites/abc", "GET /api/v10/invites/def"],
         &["GET /"],

@@ -85,3 +85,40 @@ fn a_line_is_forgotten_after_a_minute_unused_but_never_with_a_call_in_it() {
     line.leave(place);
     assert_eq!([61_000, 61_001].map(|now| line.is_idle(at(now))), [false, true]);
 }
+
+#[test]
+fn only_the_latest_32_hopeless_routes_are_remembered() {
+    let mut line = Line::new(at(0));
+    (0..33).for_each(|route| line.give_up(route, at(0)));
+    assert_eq!([0, 1].map(|route| line.is_worth_joining(route, ms(1000), at(0))), [true, false]);
+}
+
+#[test]
+fn the_first_in_line_is_woken_when_an_answer_brings_its_turn_nearer() {
+    for (answer, is_woken) in [(Answer::Accepted, true), (Answer::Neither, false)] {
+        let mut line = Line::new(at(0));
+        let [first, second] = [ROUTE; 2].map(|route| line.join(route, at(0)));
+        let Ok(Release::Turn(turn)) = ask(&mut line, first, 0) else { panic!("the first has no turn") };
+        line.leave(first);
+        assert!(ask(&mut line, second, 0).is_err());
+        let [_, woken] = line.answered(Sent { at: at(0), route: ROUTE, turn: Some(turn) }, answer, at(1));
+        assert_eq!(woken.is_some(), is_woken);
+    }
+}
+
+#[test]
+fn only_a_refusal_beside_the_line_shows_that_the_limit_is_near() {
+    for (answer, is_measured) in [(Answer::Throttled, true), (Answer::Neither, false)] {
+        let mut line = Line::new(at(0));
+        for now in (0..5).map(|turn| turn * 100) {
+            let place = line.join(ROUTE, at(0));
+            let Ok(Release::Turn(turn)) = ask(&mut line, place, now) else { panic!("no turn at {now}") };
+            line.leave(place);
+            line.answered(Sent { at: at(now), route: ROUTE, turn: Some(turn) }, Answer::Accepted, at(now));
+        }
+        line.answered(Sent { at: at(400), route: ROUTE, turn: None }, answer, at(400));
+        // With a measured rate, nobody joins behind a call if there is no time left.
+        line.join(ROUTE, at(400));
+        assert_eq!(line.is_worth_joining(ROUTE, ms(0), at(400)), !is_measured);
+    }
+}

@@ -1,4 +1,5 @@
 mod line;
+mod lines;
 mod pace;
 mod quotas;
 mod successes;

@@ -100,3 +100,45 @@ fn a_refusal_beside_a_line_that_is_being_served_ends_its_quick_climb() {
     // From 40 a second, each adds about 0.07.
     assert_eq!(pace.measured_rate().map(f64::round), Some(47.0));
 }
+
+#[test]
+fn a_slow_refusal_takes_back_only_its_own_acceptance() {
+    let mut pace = after("x.");
+    let slow = pace.send(at(0), at(200));
+    pace.settle(at(400));
+    pace.answered(slow, Answer::Throttled, at(200), at(400));
+    (5..10).for_each(|index| send(&mut pace, Answer::Throttled, index * 100));
+    send(&mut pace, Answer::Accepted, 2100);
+    assert_eq!(pace.measured_rate(), Some(1.0 / 2.0));
+}
+
+#[test]
+fn a_cut_lowers_the_rate_though_the_cycle_accepted_more_than_it() {
+    let mut pace = after("x");
+    (1..=4).for_each(|millis| send(&mut pace, Answer::Accepted, millis));
+    send(&mut pace, Answer::Throttled, 5);
+    send(&mut pace, Answer::Accepted, 6);
+    assert_eq!(pace.measured_rate(), Some(36.0 * 0.98));
+}
+
+#[test]
+fn twenty_refusals_among_the_last_32_answers_are_heavy_however_short_their_runs() {
+    let rate_after = |refusals: usize, accepted: usize| {
+        let answers = format!("{}{}x", "x".repeat(refusals), ".".repeat(accepted));
+        let mut pace = after(&answers);
+        send(&mut pace, Answer::Accepted, 100_000);
+        pace.measured_rate().unwrap()
+    };
+    assert!(rate_after(19, 4) < 1.0);
+    assert_eq!(rate_after(18, 4), 36.0 * 0.8);
+    assert!(rate_after(19, 13) > 50.0);
+}
+
+#[test]
+fn the_rate_rises_by_at_most_2000_a_second() {
+    let mut pace = Pace::new();
+    (0..1000).for_each(|millis| send(&mut pace, Answer::Accepted, millis));
+    pace.other_was_throttled();
+    // Steps of 4 reach 500 after 120 requests. From there, each of the other 880 adds 4,000 to the square of the rate.
+    assert_eq!(pace.measured_rate().map(f64::round), Some(1942.0));
+}

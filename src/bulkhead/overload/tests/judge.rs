@@ -134,3 +134,15 @@ fn a_route_that_keeps_failing_joins_the_limit_and_is_let_go_if_only_others_are_a
         assert_eq!(waste(&overload, &route, 4, 3, 1000), stays);
     }
 }
+
+#[test]
+fn a_route_that_joins_a_limit_on_trial_starts_the_trial_afresh() {
+    // With no answer under it, the limit is lifted after 20 times the congested latency.
+    for (joins_at, is_limited) in [(0, false), (10_000, true)] {
+        let (overload, route) = server(ON, slowed_to(500));
+        overload.change(at(0), |gate| (0..10).for_each(|_| gate.wasted(QUEUE, 0, at(0))));
+        overload.judge_answer(&route, 0, in_flight(12), ms(500), at(joins_at));
+        overload.change(at(20_001), |_| {});
+        assert_eq!(overload.limits(&route), is_limited);
+    }
+}

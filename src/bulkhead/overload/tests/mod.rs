@@ -5,6 +5,7 @@ mod gate;
 mod judge;
 mod measurements;
 mod profile;
+mod visit;
 
 use std::sync::LazyLock;
 use std::time::Duration;

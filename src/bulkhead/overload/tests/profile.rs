@@ -85,3 +85,26 @@ fn a_handler_that_keeps_its_thread_is_judged_by_the_time_that_it_keeps_it() {
         assert_eq!(profile.evidence(ms(0), in_flight(1)).knee, if is_jammed { 1 } else { 3 });
     }
 }
+
+#[test]
+fn a_level_at_which_answers_were_slow_counts_towards_neither_the_knee_nor_the_best_throughput() {
+    // With 48 in flight it answers 192 or 160 a second, which is more than the 24 that it did when unloaded.
+    for (took, is_within) in [(240, true), (300, false)] {
+        let profile = after_answers(healthy(), in_flight(48), took);
+        let profile = after_answers(profile, in_flight(3), 125);
+        assert_eq!(profile.evidence(ms(900), in_flight(100)).knee, if is_within { 48 } else { 3 });
+        assert_eq!(profile.is_surge(100, ms(1000)), !is_within);
+        (0..12).for_each(|_| _ = profile.wasted(ms(2000)));
+        assert_eq!(profile.blames_a_queue(in_flight(1), in_flight(200), ms(2000)), !is_within);
+    }
+}
+
+#[test]
+fn the_knee_is_the_lower_of_what_the_route_and_the_server_have_shown() {
+    let unloaded = || after_answers(Profile::default(), in_flight(3), 125);
+    for at_start in [InFlight { route: 48, server: 3 }, InFlight { route: 3, server: 48 }] {
+        let profile = after_answers(unloaded(), in_flight(48), 300);
+        let profile = after_answers(profile, at_start, 125);
+        assert_eq!(profile.evidence(ms(900), in_flight(100)).knee, 3);
+    }
+}
