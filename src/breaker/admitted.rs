@@ -21,7 +21,7 @@ impl<'a> Admitted<'a> {
     /// Asks `breaker` to let a call through.
     #[inline]
     pub(crate) fn by(breaker: &'a Arc<Breaker>, deadline: &Deadline) -> Result<Self, Error> {
-        let pass = breaker.admit(|| *deadline)?;
+        let pass = breaker.admit(deadline)?;
         Ok(Self { breaker: Cow::Borrowed(breaker), pass })
     }
 

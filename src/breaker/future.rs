@@ -7,9 +7,11 @@ use tower_service::Service;
 
 use super::Recorded;
 use super::layer::Shared;
-use super::state::Pass;
+use super::state::{Pass, open_error};
+use crate::cause::PackedCause;
 use crate::classify::judge;
 use crate::context::deadline;
+use crate::event::Reporter;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::opaque_debug;
@@ -34,6 +36,8 @@ pin_project! {
     #[project = Projection]
     enum State<F, N, C, A> {
         Called { #[pin] future: F, note: N, guard: PassGuard<C>, attach: A },
+        // An open breaker refuses every call, and these are much quicker to move than the error that is made from them.
+        Open { now: Time, until: Time, cause: PackedCause, reporter: Option<Reporter> },
         Refused { error: Option<Error> },
     }
 }
@@ -64,6 +68,11 @@ where
     }
 
     #[inline]
+    pub(super) fn open(now: Time, until: Time, cause: PackedCause, reporter: Option<Reporter>) -> Self {
+        Self { state: State::Open { now, until, cause, reporter } }
+    }
+
+    #[inline]
     pub(super) fn refused(error: Error) -> Self {
         Self { state: State::Refused { error: Some(error) } }
     }
@@ -81,6 +90,9 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
+            Projection::Open { now, until, cause, reporter } => {
+                Poll::Ready(Err(open_error(*now, *until, *cause, reporter.take())))
+            }
             Projection::Refused { error } => Poll::Ready(Err(error.take().expect(POLLED_AGAIN))),
             Projection::Called { future, note, guard, attach } => {
                 let poll = excusing_waits(&mut guard.pass, || future.poll(cx));

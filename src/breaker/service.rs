@@ -5,11 +5,12 @@ use std::task::{Context, Poll, ready};
 use tower_service::Service;
 
 use super::future::PassGuard;
-use super::{CircuitBreakerLayer, Recorded, ResponseFuture};
+use super::{CircuitBreakerLayer, ClosedPass, Recorded, ResponseFuture};
 use crate::context::deadline;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::poll_once;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::time::Time;
 use crate::{AnyError, BoxError, Classify, Error, UntilResponse};
 
 /// Refuses calls while the inner service keeps failing. Made by [`CircuitBreakerLayer`].
@@ -36,7 +37,7 @@ where
     type Error = Error;
     type Future = ResponseFuture<S, C, A, Req>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         // While open, the inner service is left alone: readying it could take a permit that no call will use.
         if !self.layer.shared.breaker.is_refusing() {
@@ -49,16 +50,27 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
-        let guard = match shared.breaker.admit(deadline::current) {
-            Ok(pass) => PassGuard { shared: Arc::clone(shared), pass },
-            Err(refusal) => return ResponseFuture::refused(refusal),
+        let breaker = &shared.breaker;
+        let pass = match breaker.admit_if_closed() {
+            Some(ClosedPass(pass)) => pass,
+            None => {
+                let now = Time::now();
+                if let Some((until, cause)) = breaker.refuse_if_open(now) {
+                    return ResponseFuture::open(now, until, cause, breaker.reporter.if_distinct());
+                }
+                match breaker.decide(now, &deadline::current()) {
+                    Ok(pass) => pass,
+                    Err(refusal) => return ResponseFuture::refused(refusal),
+                }
+            }
         };
+        let guard = PassGuard { shared: Arc::clone(shared), pass };
         if !mem::take(&mut self.readied) {
             // The breaker was refusing at `poll_ready`, and has relented since.
             match poll_once(&mut self.inner) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(error)) => return ResponseFuture::refused(Error::new(error)),
-                Poll::Pending => return ResponseFuture::refused(shared.breaker.refuse("breaker.open_for", None)),
+                Poll::Pending => return ResponseFuture::refused(breaker.refuse("breaker.open_for", None)),
             }
         }
         let note = shared.classifier.note(&request);

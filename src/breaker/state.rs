@@ -55,11 +55,6 @@ pub(crate) struct Pass {
     pub(super) unanswered: Option<u32>,
 }
 
-struct Refusal {
-    setting: &'static str,
-    retry_after: Option<Duration>,
-}
-
 /// What a closed breaker gives a call. It holds no probe slot, so it needs no guard.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ClosedPass(pub(super) Option<Pass>);
@@ -137,6 +132,12 @@ impl Breaker {
         matches!(self.locked.lock().machine.state(), BreakerState::Open | BreakerState::HalfOpen)
     }
 
+    /// Whether it lets every call through and counts none.
+    #[inline]
+    pub(crate) fn is_bypassed(&self) -> bool {
+        self.gate().1 == BYPASS
+    }
+
     /// Lets a call through if that needs no decision. It changes nothing, so the call may still go another way.
     #[inline]
     pub(crate) fn admit_if_closed(&self) -> Option<ClosedPass> {
@@ -148,21 +149,20 @@ impl Breaker {
     }
 
     /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
-    #[inline(always)]
-    pub(super) fn admit(&self, deadline: impl FnOnce() -> Deadline) -> Result<Option<Pass>, Error> {
-        if let Some(ClosedPass(pass)) = self.admit_if_closed() {
-            return Ok(pass);
+    #[inline]
+    pub(super) fn admit(&self, deadline: &Deadline) -> Result<Option<Pass>, Error> {
+        match self.admit_if_closed() {
+            Some(ClosedPass(pass)) => Ok(pass),
+            None => self.decide(Time::now(), deadline),
         }
-        let now = Time::now();
-        let asked = match self.open_until.load() {
-            until if now < until => Err(Refusal { setting: "breaker.open_for", retry_after: Some(until.since(now)) }),
-            _ => self.ask(now, deadline()),
-        };
-        asked.map_err(|Refusal { setting, retry_after }| self.refuse(setting, retry_after))
     }
 
+    /// The same for a breaker that has been found not to be closed.
     #[cold]
-    fn ask(&self, now: Time, deadline: Deadline) -> Result<Option<Pass>, Refusal> {
+    pub(super) fn decide(&self, now: Time, deadline: &Deadline) -> Result<Option<Pass>, Error> {
+        if let Some((until, cause)) = self.refuse_if_open(now) {
+            return Err(open_error(now, until, cause, self.reporter.if_distinct()));
+        }
         let (admission, shadow) = self.at(now, |machine| {
             let admission = machine.admit(now, deadline.at, deadline.is_callers());
             (admission, machine.settings().shadow)
@@ -175,17 +175,23 @@ impl Breaker {
                 self.reporter.emit(EventKind::Refused { reason: ErrorKind::BreakerOpen, retry_after, shadow, cause });
                 Ok(None)
             }
-            Admission::Refused { retry_after, setting } => Err(Refusal { setting, retry_after }),
+            Admission::Refused { retry_after, setting } => Err(self.refuse(setting, retry_after)),
         }
     }
 
-    /// An open breaker refuses every call, so the error is made once and in place.
+    /// If it is open, reports a refusal without taking the lock, and returns until when it is open, and why.
     #[inline(always)]
+    pub(super) fn refuse_if_open(&self, now: Time) -> Option<(Time, PackedCause)> {
+        let until = Some(self.open_until.load()).filter(|&until| now < until)?;
+        let cause = self.cause();
+        self.reporter.report_refusal(ErrorKind::BreakerOpen, || Some(until.since(now)), cause);
+        Some((until, cause))
+    }
+
     pub(super) fn refuse(&self, setting: &'static str, retry_after: Option<Duration>) -> Error {
         let cause = self.cause();
-        self.reporter.report_refusal(ErrorKind::BreakerOpen, retry_after, cause);
-        let refusal = Error::refusal(ErrorKind::BreakerOpen, setting, retry_after);
-        refusal.with_packed_cause(cause).reported_by(&self.reporter)
+        self.reporter.report_refusal(ErrorKind::BreakerOpen, || retry_after, cause);
+        refusal(setting, retry_after, cause, self.reporter.if_distinct())
     }
 
     #[inline]
@@ -319,6 +325,22 @@ impl Breaker {
         self.gate.store(u64::from(machine.generation()) << 32 | u64::from(action), Ordering::Release);
         self.tally.reopen(machine.recorded(), machine.calm_until());
     }
+}
+
+/// The error for a call that was refused at `now` by a breaker that is open `until` a later time.
+#[inline(always)]
+pub(super) fn open_error(now: Time, until: Time, cause: PackedCause, reporter: Option<Reporter>) -> Error {
+    refusal("breaker.open_for", Some(until.since(now)), cause, reporter)
+}
+
+#[inline(always)]
+fn refusal(
+    setting: &'static str,
+    retry_after: Option<Duration>,
+    cause: PackedCause,
+    reporter: Option<Reporter>,
+) -> Error {
+    Error::refusal(ErrorKind::BreakerOpen, setting, retry_after).with_packed_cause(cause).reported_by(reporter)
 }
 
 impl Evictable for Breaker {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::machine::{Admission, Entry, Machine};
 use super::tally::Tally;
 use super::window::Mark;
-use super::{Admitted, Breaker, BreakerConfig, BreakerState, Order, Window};
+use super::{Admitted, Breaker, BreakerConfig, BreakerHandle, BreakerState, Order, Window};
 use crate::context::deadline;
 use crate::event::{FleetUpdate, Reporter};
 use crate::eviction::{Evictable, Retention};
@@ -267,4 +267,61 @@ fn a_breaker_in_shadow_mode_tells_its_fleet_nothing() {
         breaker.add_failure(Time::now());
         assert_eq!(matches!(updates.try_recv(), Ok(FleetUpdate::Opened(_))), !shadow);
     }
+}
+
+#[test]
+fn successes_that_were_counted_without_the_lock_are_counted_once() {
+    let breaker = shared(BreakerConfig::default(), None);
+    for calls in 1..=3 {
+        Admitted::by(&breaker, &deadline::current()).unwrap().record(&Verdict::success(), false, Time::now());
+        assert_eq!(BreakerHandle(Arc::clone(&breaker)).snapshot().calls, calls);
+    }
+}
+
+#[test]
+fn only_a_breaker_that_is_closed_admits_a_call_without_a_decision() {
+    let on = BreakerConfig::default;
+    // Whether it admits, and whether it counts nothing.
+    let cases = [
+        (on(), None, (true, false)),
+        (on().enabled(false), None, (true, true)),
+        (on(), Some(Order::ForceClosed), (true, true)),
+        (on(), Some(Order::ForceOpen), (false, false)),
+        (on(), Some(Order::FleetOpened), (false, false)),
+    ];
+    for (config, order, expected) in cases {
+        let breaker = shared(config, order);
+        assert_eq!((breaker.admit_if_closed().is_some(), breaker.is_bypassed()), expected, "{order:?}");
+    }
+}
+
+#[test]
+fn an_open_breaker_refuses_without_its_lock_until_its_time_is_up() {
+    let breaker = shared(BreakerConfig::default(), Some(Order::FleetOpened));
+    let until = breaker.at(Time::now(), |machine| machine.open_until()).unwrap();
+    assert_eq!(breaker.refuse_if_open(until.minus(ms(1))).map(|(until, _)| until), Some(until));
+    assert!(breaker.refuse_if_open(until).is_none());
+}
+
+#[test]
+fn a_breaker_that_is_off_counts_nothing() {
+    let (mut breaker, now) = machine(BreakerConfig::default().enabled(false));
+    assert!(matches!(breaker.admit(now, Time::NEVER, false), Admission::Uncounted));
+}
+
+#[test]
+fn calls_that_are_still_running_weigh_against_a_run_of_failures() {
+    for (unanswered, opens) in [(1, true), (2, false)] {
+        let breaker = shared(BreakerConfig::default().consecutive_failures(1), None);
+        let mut call = Admitted::by(&breaker, &deadline::current()).unwrap();
+        call.expect_more(unanswered);
+        call.record(&Verdict::transient(), false, Time::now());
+        assert_eq!(breaker.has_tripped(), opens);
+    }
+}
+
+#[test]
+fn a_fleet_learns_whether_a_breaker_has_a_use_for_a_turn_to_probe() {
+    let closed = BreakerHandle(shared(BreakerConfig::default(), None));
+    assert!(!closed.hold_probes(Time::PAST));
 }

@@ -72,6 +72,13 @@ impl PipelineScope {
         polled
     }
 
+    /// Runs the pipeline of a call that began at `started` to its end, in a scope of its own.
+    #[cfg(feature = "reqwest")]
+    pub(crate) async fn run<F: Future>(mut pipeline: Pin<&mut F>, started: Time) -> F::Output {
+        let mut scope = std::pin::pin!(Self::new(started));
+        poll_fn(|cx| scope.as_mut().poll(cx, |cx| pipeline.as_mut().poll(cx))).await
+    }
+
     #[inline]
     pub(crate) fn poll<T>(
         self: Pin<&mut Self>,

@@ -128,6 +128,32 @@ impl Scope {
     }
 }
 
+impl Scope {
+    /// Runs `poll` inside it until that is ready, the deadline passes, or it is `slow_at`. `alarm` is the scope's timer.
+    ///
+    /// `poll` keeps its own result, since moving a response through here would cost more than the rest does.
+    #[inline(always)]
+    pub(crate) fn poll(
+        &mut self,
+        mut alarm: Pin<&mut Alarm>,
+        slow_at: Time,
+        cx: &mut Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Poll<()> {
+        loop {
+            let entered = self.enter_for_poll(cx.waker());
+            let polled = poll(cx);
+            drop(entered);
+            if polled.is_ready() || self.has_expired() || self.reached >= slow_at {
+                return Poll::Ready(());
+            }
+            let wake_at = self.deadline.at.min(self.wake_at).min(slow_at);
+            ready!(alarm.as_mut().poll_until(wake_at, cx));
+            self.reach(wake_at);
+        }
+    }
+}
+
 impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
@@ -173,11 +199,6 @@ impl<F> Timed<F> {
     pub(crate) fn new(scope: Scope, inner: F) -> Self {
         Self { inner, alarm: Alarm::default(), scope }
     }
-
-    /// Its deadline, with the waits that the future has booked against it.
-    pub(crate) fn deadline(&self) -> &Deadline {
-        &self.scope.deadline
-    }
 }
 
 impl<F, T, E> Future for Timed<F>
@@ -190,19 +211,12 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        loop {
-            let entered = this.scope.enter_for_poll(cx.waker());
-            let poll = this.inner.as_mut().poll(cx);
-            drop(entered);
-            if let Poll::Ready(result) = poll {
-                return Poll::Ready(result.map_err(Error::new));
-            }
-            if this.scope.has_expired() {
-                return Poll::Ready(Err(this.scope.deadline.error()));
-            }
-            let wake_at = this.scope.deadline.at.min(this.scope.wake_at);
-            ready!(this.alarm.as_mut().poll_until(wake_at, cx));
-            this.scope.reach(wake_at);
-        }
+        let mut result = None;
+        let poll = |cx: &mut Context<'_>| this.inner.as_mut().poll(cx).map(|output| result = Some(output));
+        ready!(this.scope.poll(this.alarm, Time::NEVER, cx, poll));
+        Poll::Ready(match result {
+            Some(result) => result.map_err(Error::new),
+            None => Err(this.scope.deadline.error()),
+        })
     }
 }

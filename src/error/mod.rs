@@ -318,8 +318,8 @@ impl Error {
 
     /// Names `reporter` as the source, which has emitted the event for it.
     #[inline]
-    pub(crate) fn reported_by(self, reporter: &Reporter) -> Self {
-        Self { reporter: reporter.if_distinct(), reported: true, ..self }
+    pub(crate) fn reported_by(self, reporter: Option<Reporter>) -> Self {
+        Self { reporter, reported: true, ..self }
     }
 
     /// Names `reporter` as the source, unless a layer has done so already. Returns whether this was the first.

@@ -1,7 +1,9 @@
 //! The one place where events are emitted.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -39,6 +41,8 @@ struct Topic {
     listeners: OnceLock<ArcSwap<Vec<Listener>>>,
     /// A listener that hears nothing of healthy calls, so that they make no event for its sake.
     recorder: OnceLock<Listener>,
+    /// Set once it has a name, a listener or a recorder. An open breaker asks on every call.
+    is_distinct: AtomicBool,
     throttle: Throttle,
     labels: LabelTable,
     fleet: OnceLock<Box<FleetSender>>,
@@ -50,7 +54,7 @@ type FleetSender = dyn Fn(Option<&str>, FleetUpdate) + Send + Sync;
 impl Reporter {
     /// A reporter that goes by `name` unless it is given another.
     pub(crate) fn known_as(name: &'static str) -> Self {
-        let topic = Arc::new(Topic { default_name: Some(name), ..Topic::default() });
+        let topic = Arc::new(Topic { default_name: Some(name), is_distinct: true.into(), ..Topic::default() });
         Self(Arc::new(Source { topic, key: None, failures: Failures::default() }))
     }
 
@@ -63,16 +67,28 @@ impl Reporter {
     /// The first name given stays: it is already in the labels of live gauges.
     pub(crate) fn set_name(&self, name: &str) {
         self.0.topic.name.get_or_init(|| name.into());
+        self.mark_distinct();
     }
 
     pub(crate) fn listen(&self, listener: Listener) {
         let listeners = self.0.topic.listeners.get_or_init(ArcSwap::default);
         listeners.rcu(|listeners| listeners.iter().chain([&listener]).cloned().collect::<Vec<_>>());
+        self.mark_distinct();
     }
 
     #[cfg(all(feature = "axum", feature = "config"))]
     pub(crate) fn set_recorder(&self, recorder: Listener) {
         self.0.topic.recorder.get_or_init(|| recorder);
+        self.mark_distinct();
+    }
+
+    fn mark_distinct(&self) {
+        self.0.topic.is_distinct.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    fn is_distinct(&self) -> bool {
+        self.0.topic.is_distinct.load(Ordering::Acquire)
     }
 
     #[cfg(feature = "redis")]
@@ -94,7 +110,7 @@ impl Reporter {
     /// A clone, unless it has neither name nor listener. Then any reporter will do, and a call is spared the atomics.
     #[inline]
     pub(crate) fn if_distinct(&self) -> Option<Self> {
-        (self.name().is_some() || self.listeners().is_some()).then(|| self.clone())
+        self.is_distinct().then(|| self.clone())
     }
 
     #[inline]
@@ -141,13 +157,20 @@ impl Reporter {
     pub(crate) fn is_heard(&self, kind: &EventKind) -> bool {
         // A `CallMeter` counts the end of a call.
         let is_metered = meter::ENABLED && !matches!(kind, EventKind::Finished { .. });
-        is_metered || log::is_heard(kind) || self.listeners().is_some() || self.recorder_of(kind).is_some()
+        let has_listener = || self.listeners().is_some() || self.recorder_of(kind).is_some();
+        is_metered || log::is_heard(kind) || (self.is_distinct() && has_listener())
     }
 
     /// Whether the end of a call is worth describing.
     #[inline]
     pub(crate) fn hears_finished(&self) -> bool {
-        meter::ENABLED || self.is_heard(&EventKind::Finished { status: None, error: None, cause: None })
+        meter::ENABLED || self.hears_any_like(EventKind::Finished { status: None, error: None, cause: None })
+    }
+
+    /// `sample` must own nothing. It is not dropped, since that would cost more than the answer.
+    #[inline(always)]
+    fn hears_any_like(&self, sample: EventKind) -> bool {
+        self.is_heard(&ManuallyDrop::new(sample))
     }
 
     /// Reports `refusal` as this layer's doing, and returns it.
@@ -159,15 +182,20 @@ impl Reporter {
         if matches!(reason, ErrorKind::BulkheadFull | ErrorKind::Overloaded) && self.0.failures.exist() {
             refusal = refusal.with_cause(self.failing().map(|failing| failing.cause));
         }
-        self.report_refusal(reason, refusal.retry_after(), PackedCause::new(refusal.known_cause()));
+        self.report_refusal(reason, || refusal.retry_after(), PackedCause::new(refusal.known_cause()));
         refusal
     }
 
     /// The event is made only if something would take note of it.
-    #[inline]
-    pub(crate) fn report_refusal(&self, reason: ErrorKind, retry_after: Option<Duration>, cause: PackedCause) {
-        if self.is_heard(&EventKind::Refused { reason, retry_after: None, shadow: false, cause: None }) {
-            let retry_after = retry_after.filter(|wait| *wait != Duration::MAX);
+    #[inline(always)]
+    pub(crate) fn report_refusal(
+        &self,
+        reason: ErrorKind,
+        retry_after: impl FnOnce() -> Option<Duration>,
+        cause: PackedCause,
+    ) {
+        if self.hears_any_like(EventKind::Refused { reason, retry_after: None, shadow: false, cause: None }) {
+            let retry_after = retry_after().filter(|wait| *wait != Duration::MAX);
             self.deliver(None, EventKind::Refused { reason, retry_after, shadow: false, cause: cause.get() });
         }
     }

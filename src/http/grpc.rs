@@ -62,6 +62,11 @@ pub(super) fn verdict(status: u16, headers: &HeaderMap, pauses: bool) -> Verdict
     }
 }
 
+#[inline]
+pub(super) fn has_timeout(headers: &HeaderMap) -> bool {
+    rare_header(headers, &TIMEOUT).is_some()
+}
+
 /// Reads `grpc-timeout`: up to eight digits, and a unit.
 #[inline]
 pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {

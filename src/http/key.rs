@@ -27,6 +27,17 @@ impl Key {
         if text.len() <= MAX_LENGTH { Self::joined([text]) } else { Self::shortened(text) }
     }
 
+    /// For the start of a text that has been cut between two characters. Checking that would cost more than the copy.
+    #[cfg(feature = "reqwest")]
+    #[inline]
+    pub(super) fn from_text_bytes(text: &[u8]) -> Self {
+        if text.len() <= INLINE_LENGTH {
+            Self(SmallVec::from_slice(text))
+        } else {
+            Self::new(&String::from_utf8_lossy(text))
+        }
+    }
+
     #[cold]
     fn shortened(text: &str) -> Self {
         let hash = format!("#{:016x}", digest::of_text(text));
@@ -67,16 +78,19 @@ impl Key {
     /// Quicker than pushing each part, which matters since every call makes a key.
     #[inline]
     fn joined<const N: usize>(parts: [&str; N]) -> Self {
-        let mut buffer = [0; INLINE_LENGTH];
-        let mut length = 0;
-        for part in parts {
-            let Some(room) = buffer.get_mut(length..length + part.len()) else {
-                return Self(parts.concat().into_bytes().into());
-            };
-            room.copy_from_slice(part.as_bytes());
-            length += part.len();
+        let length = parts.iter().map(|part| part.len()).sum();
+        if length > INLINE_LENGTH {
+            return Self(parts.concat().into_bytes().into());
         }
-        Self(SmallVec::from_buf_and_len(buffer, length))
+        // Written where it stays, since moving text that has just been written stalls the processor.
+        let mut key = Self(SmallVec::from_buf_and_len([0; INLINE_LENGTH], length));
+        let mut room = &mut key.0[..];
+        for part in parts {
+            let (start, rest) = room.split_at_mut(part.len());
+            start.copy_from_slice(part.as_bytes());
+            room = rest;
+        }
+        key
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -134,7 +148,10 @@ impl Rules {
     /// A server's key: the one that the user chose, the method and matched path, or the gRPC method.
     #[inline]
     pub(crate) fn route_key<B>(&self, request: &Request<B>) -> Key {
-        self.chosen_key(request).or_else(|| route(request)).unwrap_or_else(|| Key::new(DEFAULT))
+        match self.chosen_key(request) {
+            Some(key) => key,
+            None => route(request),
+        }
     }
 
     /// Whose quota a request to `origin` with `headers` draws on.
@@ -151,7 +168,8 @@ impl Rules {
     }
 }
 
-fn route<B>(request: &Request<B>) -> Option<Key> {
+#[inline]
+fn route<B>(request: &Request<B>) -> Key {
     #[cfg(feature = "axum")]
     let matched = request.extensions().get::<axum::extract::MatchedPath>().map(|path| path.as_str());
     #[cfg(not(feature = "axum"))]
@@ -159,11 +177,12 @@ fn route<B>(request: &Request<B>) -> Option<Key> {
 
     // tonic routes a whole service as `/package.Service/{*rest}`.
     if matched.is_none_or(|path| path.ends_with("{*rest}")) && is_grpc_call(request) {
-        return Some(Key::new(request.uri().path()));
+        return Key::new(request.uri().path());
     }
+    let Some(matched) = matched else { return Key::new(DEFAULT) };
     // Callers can make methods up, and must not get a key for each.
     let known = request.method().is_idempotent() || [Method::POST, Method::PATCH].contains(request.method());
-    Some(Key::joined([if known { request.method().as_str() } else { "OTHER" }, " ", matched?]))
+    Key::joined([if known { request.method().as_str() } else { "OTHER" }, " ", matched])
 }
 
 fn is_grpc_call<B>(request: &Request<B>) -> bool {

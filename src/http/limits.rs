@@ -36,8 +36,15 @@ impl Rules {
     }
 
     /// The shortest limit that a request's headers ask for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn asked_limit(&self, headers: &HeaderMap) -> Option<Limit> {
+        if self.timeout.deadline_header.is_none() && !grpc::has_timeout(headers) {
+            return None;
+        }
+        self.read_asked_limit(headers)
+    }
+
+    fn read_asked_limit(&self, headers: &HeaderMap) -> Option<Limit> {
         let asked = |duration, setting| Limit { duration, setting, excused: true };
         let header = self.timeout.deadline_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
         let by_header = header.and_then(hints::milliseconds).map(|limit| asked(limit, "timeout.deadline_header"));

@@ -100,7 +100,7 @@ pub(crate) use self::resume::{Download, ResumeClient};
 pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;
-pub(crate) use self::saved::{SavedHead, SavedRequest};
+pub(crate) use self::saved::{HeaderList, SavedHead, SavedRequest};
 pub use self::server::{
     ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, PriorityConfig, Problem,
 };

@@ -4,46 +4,43 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Extensions, HeaderName, HeaderValue, Method, Request, Uri, Version};
 use http_body::Body as _;
-use smallvec::SmallVec;
 
 use super::body::{Recording, watch_upload};
 use super::{Body, CallOptions, Rules};
 use crate::middleware::replay::Echo;
 use crate::{StopReason, Verdict};
 
+/// Most requests are sent once, so their copy is a list, which is quicker to fill than a map.
+pub(crate) type HeaderList = Vec<(HeaderName, HeaderValue)>;
+
 /// A request without its body.
 pub(crate) struct SavedHead {
     pub(crate) method: Method,
     pub(crate) uri: Uri,
     version: Version,
-    /// Most requests have few headers and are sent once, so this copy costs no allocation where a map would cost two.
-    headers: SmallVec<[(HeaderName, HeaderValue); 4]>,
+    headers: HeaderList,
     extensions: Extensions,
 }
 
 impl SavedHead {
     #[inline]
     pub(crate) fn of<B>(request: &Request<B>) -> Self {
-        let mut head = Self::without_headers(request);
-        head.copy_headers(request);
-        head
+        Self::reusing(HeaderList::new(), request)
     }
 
     #[inline(always)]
-    fn without_headers<B>(request: &Request<B>) -> Self {
+    fn reusing<B>(mut headers: HeaderList, request: &Request<B>) -> Self {
+        headers.reserve_exact(request.headers().len());
+        for (name, value) in request.headers() {
+            headers.push((name.clone(), value.clone()));
+        }
         Self {
             method: request.method().clone(),
             uri: request.uri().clone(),
             version: request.version(),
-            headers: SmallVec::new(),
+            headers,
             extensions: request.extensions().clone(),
         }
-    }
-
-    #[inline]
-    fn copy_headers<B>(&mut self, request: &Request<B>) {
-        self.headers.reserve_exact(request.headers().len());
-        self.headers.extend(request.headers().iter().map(|(name, value)| (name.clone(), value.clone())));
     }
 
     pub(crate) fn headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> + Clone {
@@ -84,19 +81,12 @@ impl SavedRequest {
     /// whether its path is one of `repeatable_paths`.
     #[inline]
     pub(crate) fn new(rules: &Rules, request: &mut Request<Body>, listed: bool) -> Self {
-        let mut saved = None;
-        Self::write(&mut saved, rules, request, listed);
-        saved.expect("just written")
+        Self::reusing(HeaderList::new(), rules, request, listed)
     }
 
-    /// The same, but it is written where it is to stay, since it is large.
-    #[inline]
-    pub(crate) fn write<'a>(
-        place: &'a mut Option<Self>,
-        rules: &Rules,
-        request: &mut Request<Body>,
-        listed: bool,
-    ) -> &'a Self {
+    /// The same, with the headers copied into `list`, which must be empty.
+    #[inline(always)]
+    pub(crate) fn reusing(list: HeaderList, rules: &Rules, request: &mut Request<Body>, listed: bool) -> Self {
         rules.add_idempotency_key(request);
         watch_upload(request);
         let too_large = known_length(request) > rules.retry.max_replay_body as u64;
@@ -115,10 +105,15 @@ impl SavedRequest {
         };
         let repeatable = rules.is_repeatable_if(request, listed);
         let keyed = !request.method().is_safe() && rules.has_idempotency_key(request);
-        let head = SavedHead::without_headers(request);
-        let saved = place.insert(Self { head, body, repeatable, keyed, too_large, one_attempt: rules.one_attempt });
-        saved.head.copy_headers(request);
-        saved
+        let head = SavedHead::reusing(list, request);
+        Self { head, body, repeatable, keyed, too_large, one_attempt: rules.one_attempt }
+    }
+
+    /// Empties its list of headers, and gives that up for another request to use.
+    #[inline]
+    pub(crate) fn take_list(&mut self) -> HeaderList {
+        self.head.headers.clear();
+        std::mem::take(&mut self.head.headers)
     }
 
     /// Whether it can be sent again even after an attempt that may have run.

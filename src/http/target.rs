@@ -57,7 +57,7 @@ impl<'a> Target<'a> {
 /// What is kept of reqwest's URL once the first attempt has taken it. A short one needs no allocation.
 #[cfg(feature = "reqwest")]
 pub(crate) struct SavedUrl {
-    text: smallvec::SmallVec<[u8; 128]>,
+    text: smallvec::SmallVec<[u8; 96]>,
     path: std::ops::Range<usize>,
     /// Whether the text before the path is the origin as a [`Key`] writes it.
     starts_with_origin: bool,
@@ -80,10 +80,11 @@ impl SavedUrl {
 
     #[inline]
     fn origin(&self) -> Key {
-        let before_path = str::from_utf8(&self.text[..self.path.start]).expect("a path starts between characters");
-        match before_path {
-            origin if self.starts_with_origin => Key::new(origin),
-            other => Key::origin(&other.parse().unwrap_or_default()),
+        let before_path = &self.text[..self.path.start];
+        if self.starts_with_origin {
+            Key::from_text_bytes(before_path)
+        } else {
+            Key::origin(&Uri::try_from(before_path).unwrap_or_default())
         }
     }
 

@@ -1,7 +1,9 @@
 //! A bounded table of per-key layers.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use foldhash::quality::RandomState;
 
 use super::entries::{Entries, Entry};
 use crate::event::Reporter;
@@ -14,7 +16,7 @@ type Make<K, L> = dyn Fn(&K) -> Result<L, ConfigError> + Send + Sync;
 
 pub(crate) struct Table<K, L> {
     entries: RwLock<Entries<K, L>>,
-    /// Randomly keyed, since peers choose the keys.
+    /// Randomly seeded, since peers choose the keys. It need not be SipHash: only keys whose whole hashes are equal slow a B-tree.
     hasher: RandomState,
     max_keys: AtomicU32,
     /// Runs with the table locked for writing, so an entry made during a reload is either new enough or reloaded.
@@ -33,7 +35,7 @@ impl<K, L> Table<K, L> {
     ) -> Self {
         Self {
             entries: RwLock::new(Entries::new()),
-            hasher: RandomState::new(),
+            hasher: RandomState::default(),
             max_keys: AtomicU32::new(max_keys),
             make: Box::new(make),
             setting,

@@ -1,11 +1,8 @@
 //! The edges of a protected handler: the request body on the way in, and its errors on the way out.
 
 use std::mem;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
-use pin_project_lite::pin_project;
 
 use crate::http::{Body, CallOptions, FromBody, Rules, Upload};
 use crate::{BoxError, Error, ErrorKind};
@@ -25,31 +22,14 @@ pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: &mut Reque
 }
 
 /// Marks a refusal or a timeout that comes out of the handler as the handler's own failure: the handler has run.
-#[inline]
-pub(crate) fn from_handler<F>(future: F) -> HandlerFuture<F> {
-    HandlerFuture { future }
-}
-
-pin_project! {
-    pub(crate) struct HandlerFuture<F> {
-        #[pin]
-        future: F,
-    }
-}
-
-impl<F, R> Future for HandlerFuture<F>
+#[inline(always)]
+pub(crate) fn from_handler<R>(result: Result<Response<R>, Error>) -> Result<Response<Body>, Error>
 where
-    F: Future<Output = Result<Response<R>, Error>>,
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    type Output = Result<Response<Body>, Error>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(match ready!(self.project().future.poll(cx)) {
-            Ok(response) => Ok(response.map(Body::new)),
-            Err(error) if error.kind() == ErrorKind::Inner => Err(error),
-            Err(error) => Err(error.outbound()),
-        })
+    match result {
+        Ok(response) => Ok(response.map(Body::new)),
+        Err(error) if error.kind() == ErrorKind::Inner => Err(error),
+        Err(error) => Err(error.outbound()),
     }
 }

@@ -8,7 +8,7 @@ mod respond;
 
 pub(crate) use self::caller::CallerWord;
 pub use self::caller::{ByCaller, Caller, Identity};
-pub(crate) use self::handler::{HandlerFuture, from_handler, watch_request_body};
+pub(crate) use self::handler::{from_handler, watch_request_body};
 pub use self::priority::PriorityConfig;
 pub(crate) use self::priority::{PrioritySettings, route_hash};
 pub use self::problem::Problem;

@@ -148,27 +148,20 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         this.call.enter(|| {
-            let result = ready!(this.inner.poll(cx)).map(|response| response.map(Body::new));
+            let mut result = ready!(this.inner.poll(cx)).map(|response| response.map(Body::new));
             let meter = this.meter.take().expect(POLLED_AGAIN);
-            Poll::Ready(Ok(respond(&this.http.rules(), result, *this.is_grpc, meter)))
+            respond(&this.http.rules(), &mut result, *this.is_grpc, meter);
+            Poll::Ready(Ok(result.expect("every result becomes a response")))
         })
     }
 }
 
-/// Turns the result of the current call into its response, and reports that the call has ended.
+/// Turns the result of the current call into its response, in place, and reports that the call has ended.
 #[inline]
-pub(crate) fn respond(
-    rules: &Rules,
-    result: Result<Response<Body>, Error>,
-    is_grpc: bool,
-    meter: CallMeter,
-) -> Response<Body> {
+pub(crate) fn respond(rules: &Rules, result: &mut Result<Response<Body>, Error>, is_grpc: bool, meter: CallMeter) {
     match result {
-        Ok(mut response) => {
-            complete(rules, &mut response, None, is_grpc, meter);
-            response
-        }
-        Err(error) => respond_to_error(rules, &error, is_grpc, meter),
+        Ok(response) => complete(rules, response, None, is_grpc, meter),
+        Err(error) => *result = Ok(respond_to_error(rules, error, is_grpc, meter)),
     }
 }
 

@@ -15,6 +15,8 @@ mod policy;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "reqwest")]
+mod reqwest_call;
+#[cfg(feature = "reqwest")]
 mod reqwest_chain;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;

@@ -67,7 +67,7 @@ fn from_start(
     Pipeline::new(async move { pipeline::run(&mut setup, &router, &*mailbox, &mut request, started).await })
 }
 
-fn from_attempt(mut direct: Box<DirectCall>, router: Arc<Router>, mailbox: Arc<Mailbox>) -> ClientPipeline {
+fn from_attempt(mut direct: DirectCall, router: Arc<Router>, mailbox: Arc<Mailbox>) -> ClientPipeline {
     Pipeline::new(async move { direct.hand_over(&router, &*mailbox, pin!(mailbox.first_answer())).await })
 }
 
@@ -84,11 +84,7 @@ where
 
     /// Takes over a call whose first request has `answer`, or else is still in flight.
     #[cold]
-    pub(super) fn take_over(
-        direct: Box<DirectCall>,
-        router: Arc<Router>,
-        answer: Option<Result<Incoming, Error>>,
-    ) -> Self {
+    pub(super) fn take_over(direct: DirectCall, router: Arc<Router>, answer: Option<Result<Incoming, Error>>) -> Self {
         let mailbox = Arc::new(Mailbox::with_first(answer));
         let pipeline = from_attempt(direct, router, Arc::clone(&mailbox));
         Self { copies: Vec::new(), pipeline, mailbox }

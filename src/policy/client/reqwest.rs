@@ -1,6 +1,6 @@
 //! [`ClientLayer`] as a reqwest middleware.
 
-use std::future::{poll_fn, ready};
+use std::future::poll_fn;
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,17 +11,13 @@ use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
 use tower_service::Service;
 
 use super::ClientLayer;
-use super::pipeline::{self, CallSetup, DirectCall};
-use super::reqwest_chain::{Chain, take_request};
-use super::router::Router;
-use super::transport::Transport;
+use super::reqwest_call::ReqwestCall;
+use super::reqwest_chain::{Chain, ChainFuture};
 use crate::context::call::Call;
-use crate::context::pipeline::{PipelineScope, pipeline_timer};
 use crate::dead_letter::Redrive;
 use crate::http::{Incoming, request_id};
 use crate::middleware::BoxFuture;
 use crate::sync::Mutex;
-use crate::time::Time;
 use crate::{Attempts, Body, BoxError, ConfigError, Error, ErrorKind};
 
 /// Receives the [`Attempts`] of one call through reqwest, whose own errors have no room for them.
@@ -53,74 +49,62 @@ impl AttemptsHandle {
 /// A transport error comes back as `Error::Reqwest`, so `is_connect()` and the like keep working. A refusal, one of
 /// seawall's timeouts, or the error of a call that is one to dead-letter comes back as `Error::Middleware`, where
 /// [`Error::find`] finds it.
-#[async_trait::async_trait]
 impl Middleware for ClientLayer {
-    async fn handle(
-        &self,
-        mut original: reqwest::Request,
-        extensions: &mut Extensions,
-        next: Next<'_>,
-    ) -> reqwest_middleware::Result<reqwest::Response> {
-        let had_body = original.body().is_some();
-        let mut request = take_request(&mut original, extensions);
-        let mut chain = Chain::new(next, original, had_body);
+    // This is the signature that `#[async_trait]` makes. Its future would hold the request twice, and be too large for the
+    // allocator's quick path.
+    fn handle<'layer, 'extensions, 'next, 'call>(
+        &'layer self,
+        original: reqwest::Request,
+        extensions: &'extensions mut Extensions,
+        next: Next<'next>,
+    ) -> ChainFuture<'call>
+    where
+        'layer: 'call,
+        'extensions: 'call,
+        'next: 'call,
+    {
+        // Allocated first, so that the future is written into its box and not copied there.
+        let place = Box::new_uninit();
+        let future = async move {
+            let mut call = Call::new(request_id(original.headers()));
+            let started = call.started;
+            let mut chain = Chain::new(next, &original);
+            let mut first_extensions = Extensions::new();
 
-        let mut result = None;
-        {
-            let mut call = Call::new(request_id(request.headers()));
-            let mut scope = pin!(PipelineScope::new(call.started));
-            let mut sending = pin!(make_call(&self.router, &chain, &mut request, call.started, &mut result));
-            poll_fn(|cx| call.enter(|| scope.as_mut().poll(cx, |cx| sending.as_mut().poll(cx)))).await;
-        }
-        let result = result.expect("the call has ended");
-
-        if let Some(handle) = extensions.get::<AttemptsHandle>() {
-            let attempts =
-                result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
-            *handle.0.lock() = Some(attempts);
-        }
-        extensions.extend(chain.take_last_extensions());
-        match result {
-            Ok(response) => Ok(response.into_reqwest(chain.url())),
-            Err(error) => Err(to_reqwest_error(error)),
-        }
+            let result = {
+                let router = &*self.router;
+                let current = call.make_current();
+                let mut sending =
+                    ReqwestCall::start(router, &chain, original, extensions, &mut first_extensions, started);
+                drop(current);
+                let convert = |result| to_reqwest_result(result, &chain, extensions);
+                let mut ending = pin!(sending.finish(router, &chain, started, convert));
+                poll_fn(|cx| call.enter(|| ending.as_mut().poll(cx))).await
+            };
+            extensions.extend(chain.take_last_extensions().unwrap_or(first_extensions));
+            result
+        };
+        let future = Box::write(place, future);
+        Box::into_pin(future)
     }
 }
 
-/// Makes the call, and writes its result into `ended`.
-///
-/// The pipeline is boxed, so that a call which goes the direct way stays small.
-async fn make_call(
-    router: &Router,
+/// Also tells the caller's [`AttemptsHandle`], if `extensions` has one.
+#[inline(always)]
+fn to_reqwest_result(
+    result: Result<Incoming, Error>,
     chain: &Chain<'_>,
-    request: &mut Request<Body>,
-    started: Time,
-    ended: &mut Option<Result<Incoming, Error>>,
-) {
-    let mut direct = DirectCall::new(CallSetup::new(router, chain.library(), request));
-    let Some(scope) = direct.admit(router, chain.library(), request, started) else {
-        *ended = Some(Box::pin(pipeline::run(&mut direct.setup, router, chain, request, started)).await);
-        return;
-    };
-
-    let mut answer = pin!(chain.send(request, scope));
-    let answered_or_slow = poll_fn(|cx| {
-        let Poll::Ready(result) = answer.as_mut().poll(cx) else { return pipeline_timer(direct.slow_at(), cx) };
-        *ended = Some(result);
-        Poll::Ready(())
-    });
-    answered_or_slow.await;
-    if ended.as_mut().is_some_and(|result| direct.try_finish(router, chain.library(), result)) {
-        return;
+    extensions: &Extensions,
+) -> reqwest_middleware::Result<reqwest::Response> {
+    if let Some(handle) = extensions.get::<AttemptsHandle>() {
+        let attempts =
+            result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
+        *handle.0.lock() = Some(attempts);
     }
-
-    let rest = async {
-        match ended.take() {
-            Some(result) => direct.hand_over(router, chain, pin!(ready(result))).await,
-            None => direct.hand_over(router, chain, answer).await,
-        }
-    };
-    *ended = Some(Box::pin(rest).await);
+    match result {
+        Ok(response) => Ok(response.into_reqwest(chain.url())),
+        Err(error) => Err(to_reqwest_error(error)),
+    }
 }
 
 impl ClientLayer {

@@ -11,6 +11,7 @@ use reqwest_middleware::Next;
 use super::transport::{Library, Transport};
 use crate::context::scope::{Scope, Timed};
 use crate::http::{CallDeadline, Incoming, Redirected, SavedUrl, Target};
+use crate::middleware::BoxFuture;
 use crate::sync::Mutex;
 use crate::time::Time;
 use crate::{Body, Error};
@@ -29,27 +30,30 @@ pub(super) fn take_request(original: &mut reqwest::Request, extensions: &Extensi
 /// The rest of the middleware chain, as the transport of one call.
 pub(super) struct Chain<'a> {
     next: Next<'a>,
-    /// The caller's request without its headers and body, until the first attempt takes it.
-    original: Mutex<Option<reqwest::Request>>,
+    /// The caller's request without its headers and body, until the pipeline's first attempt takes it.
+    original: Mutex<Option<Box<reqwest::Request>>>,
     /// What later attempts are made from.
     url: SavedUrl,
     version: Version,
     timeout: Option<Duration>,
     had_body: bool,
-    /// The extensions as the latest attempt left them, for the middleware before ours.
+    /// The extensions as the pipeline's latest attempt left them, for the middleware before ours.
     last_extensions: Mutex<Extensions>,
 }
 
+/// What the rest of the chain returns for one request.
+pub(super) type ChainFuture<'a> = BoxFuture<'a, reqwest_middleware::Result<reqwest::Response>>;
+
 impl<'a> Chain<'a> {
     #[inline]
-    pub(super) fn new(next: Next<'a>, original: reqwest::Request, had_body: bool) -> Self {
+    pub(super) fn new(next: Next<'a>, original: &reqwest::Request) -> Self {
         Self {
             next,
             url: SavedUrl::of(original.url()),
             version: original.version(),
             timeout: original.timeout().copied(),
-            had_body,
-            original: Mutex::new(Some(original)),
+            had_body: original.body().is_some(),
+            original: Mutex::default(),
             last_extensions: Mutex::default(),
         }
     }
@@ -60,28 +64,72 @@ impl<'a> Chain<'a> {
         &self.url
     }
 
-    #[inline]
-    pub(super) fn take_last_extensions(&mut self) -> Extensions {
-        mem::take(self.last_extensions.get_mut())
+    /// Has the first attempt sent in `original`, which holds settings that a new request would lack.
+    pub(super) fn keep_for_first_attempt(&self, original: reqwest::Request) {
+        *self.original.lock() = Some(Box::new(original));
     }
 
-    /// Moves the parts of `request` into reqwest's request for one attempt.
+    pub(super) fn forget_last_extensions(&self) {
+        self.last_extensions.lock().clear();
+    }
+
     #[inline]
-    fn build(&self, request: &mut Request<Body>) -> Result<reqwest::Request, Error> {
-        let mut attempt = match self.original.lock().take() {
-            Some(original) if !self.is_redirected_by_hook(request.uri()) => original,
-            _ => self.new_request(request.uri())?,
-        };
+    pub(super) fn take_last_extensions(&mut self) -> Option<Extensions> {
+        Some(mem::take(self.last_extensions.get_mut())).filter(|extensions| !extensions.is_empty())
+    }
+
+    /// When an attempt that is sent now reaches the request's own `timeout`. That is the caller's choice, unlike the client's.
+    #[inline]
+    pub(super) fn own_deadline(&self) -> Option<Time> {
+        self.timeout.map(|timeout| Time::now().plus(timeout))
+    }
+
+    /// Moves the parts of `request` into `attempt` and `extensions`, and hands those to the next middleware.
+    #[inline(always)]
+    pub(super) fn run<'b>(
+        &'b self,
+        mut attempt: reqwest::Request,
+        request: &mut Request<Body>,
+        extensions: &'b mut Extensions,
+    ) -> ChainFuture<'b> {
         *attempt.method_mut() = request.method().clone();
         mem::swap(attempt.headers_mut(), request.headers_mut());
         if self.had_body || !request.body().is_end_stream() {
             *attempt.body_mut() = Some(mem::take(request.body_mut()).into_reqwest());
         }
-        Ok(attempt)
+        mem::swap(extensions, request.extensions_mut());
+        self.next.clone().run(attempt, extensions)
     }
 
-    fn new_request(&self, uri: &Uri) -> Result<reqwest::Request, Error> {
-        let mut request = reqwest::Request::new(http::Method::GET, self.url_of(uri)?);
+    /// Notes on an attempt's result what its verdict depends on and only reqwest knows.
+    #[inline(always)]
+    pub(super) fn receive(
+        &self,
+        result: Result<reqwest::Response, Error>,
+        moved_to: Option<&Uri>,
+        own_deadline: Option<Time>,
+    ) -> Result<Incoming, Error> {
+        let mut response = match result {
+            Ok(response) => response,
+            Err(error) if own_deadline.is_some_and(|deadline| Time::now() >= deadline) => return Err(error.excused()),
+            Err(error) => return Err(error),
+        };
+        if !response.status().is_success() {
+            let redirected = redirection(&self.url_of(moved_to)?, response.url());
+            response.extensions_mut().insert(redirected);
+        }
+        if let Some(deadline) = own_deadline {
+            response.extensions_mut().insert(CallDeadline(deadline));
+        }
+        Ok(response.into())
+    }
+
+    /// A request of reqwest's for one attempt, as yet without headers and body.
+    fn new_attempt(&self, moved_to: Option<&Uri>) -> Result<reqwest::Request, Error> {
+        if let Some(original) = self.original.lock().take().filter(|_| moved_to.is_none()) {
+            return Ok(*original);
+        }
+        let mut request = reqwest::Request::new(http::Method::GET, self.url_of(moved_to)?);
         *request.version_mut() = self.version;
         if self.timeout.is_some() {
             *request.timeout_mut() = self.timeout;
@@ -89,28 +137,17 @@ impl<'a> Chain<'a> {
         Ok(request)
     }
 
-    /// The caller's URL, unless a hook has pointed the request somewhere else.
-    fn url_of(&self, uri: &Uri) -> Result<Url, Error> {
-        let url = if self.is_redirected_by_hook(uri) { uri.to_string().parse() } else { self.url.as_str().parse() };
+    fn url_of(&self, moved_to: Option<&Uri>) -> Result<Url, Error> {
+        let url = match moved_to {
+            Some(uri) => uri.to_string().parse(),
+            None => self.url.as_str().parse(),
+        };
         url.map_err(Error::new)
     }
 
-    #[inline]
-    fn is_redirected_by_hook(&self, uri: &Uri) -> bool {
+    /// Whether a hook or the choice of an endpoint has pointed the request away from the caller's URL.
+    fn has_moved(&self, uri: &Uri) -> bool {
         uri.scheme().is_some() && uri != without_fragment(self.url.as_str())
-    }
-
-    /// Notes on `response` what its verdict depends on and only reqwest knows.
-    #[inline]
-    fn annotate(&self, response: &mut reqwest::Response, uri: &Uri, own_deadline: Option<Time>) -> Result<(), Error> {
-        if !response.status().is_success() {
-            let redirected = redirection(&self.url_of(uri)?, response.url());
-            response.extensions_mut().insert(redirected);
-        }
-        if let Some(deadline) = own_deadline {
-            response.extensions_mut().insert(CallDeadline(deadline));
-        }
-        Ok(())
     }
 }
 
@@ -122,22 +159,15 @@ impl Transport for Chain<'_> {
     }
 
     async fn send(&self, request: &mut Request<Body>, scope: Scope) -> Result<Incoming, Error> {
-        // The request's own `timeout` is the caller's choice, unlike the client's.
-        let own_deadline = self.timeout.map(|timeout| Time::now().plus(timeout));
-        let mut extensions = mem::take(request.extensions_mut());
-        let sent = self.next.clone().run(self.build(request)?, &mut extensions);
+        let moved_to = self.has_moved(request.uri()).then(|| request.uri().clone());
+        let own_deadline = self.own_deadline();
+        let mut extensions = Extensions::new();
+        let sent = self.run(self.new_attempt(moved_to.as_ref())?, request, &mut extensions);
         let result = Timed::new(scope, sent).await;
         if !extensions.is_empty() {
             *self.last_extensions.lock() = extensions;
         }
-        match result {
-            Ok(mut response) => {
-                self.annotate(&mut response, request.uri(), own_deadline)?;
-                Ok(response.into())
-            }
-            Err(error) if own_deadline.is_some_and(|deadline| Time::now() >= deadline) => Err(error.excused()),
-            Err(error) => Err(error),
-        }
+        self.receive(result, moved_to.as_ref(), own_deadline)
     }
 }
 

@@ -64,7 +64,7 @@ where
         let router = Arc::clone(&self.router);
 
         let current = call.make_current();
-        let mut direct = DirectCall::boxed(CallSetup::new(&router, Library::TOWER, &mut request));
+        let mut direct = DirectCall::new(CallSetup::new(&router, Library::TOWER, &mut request));
         let (first, stage) = match direct.admit(&router, Library::TOWER, &mut request, started) {
             Some(scope) => (Some(send(&mut self.inner, request, scope, Span::none())), Stage::Direct(direct, router)),
             None => {
@@ -104,8 +104,7 @@ pin_project! {
 }
 
 enum Stage<S: Service<Request<Body>>> {
-    /// It is boxed, since a future is moved several times on its way to being polled.
-    Direct(Box<DirectCall>, Arc<Router>),
+    Direct(DirectCall, Arc<Router>),
     Piped(Piped<S>),
     Ended,
 }

@@ -10,7 +10,7 @@ use super::route::Route;
 use crate::breaker::Admitted;
 use crate::bulkhead::overload::Visit;
 use crate::bulkhead::{Entrance, Permit};
-use crate::context::deadline;
+use crate::context::deadline::{self, Deadline};
 use crate::context::pipeline::first_poll;
 use crate::http::server::route_hash;
 use crate::http::{Note, Rules};
@@ -43,6 +43,20 @@ pub(super) struct Counted {
     pub(super) waited_before: Duration,
 }
 
+impl Counted {
+    /// Asks the breaker of `route` to let `request` through. It yields `None` if the breaker does not want the result.
+    fn by<B>(
+        route: &Route,
+        rules: &Rules,
+        request: &Request<B>,
+        deadline: &Deadline,
+    ) -> Result<Option<Box<Self>>, Error> {
+        let breaker = Admitted::by(&route.breaker, deadline)?.into_counted();
+        Ok(breaker
+            .map(|breaker| Box::new(Self { breaker, note: rules.note(request), waited_before: deadline.waited() })))
+    }
+}
+
 impl Admission {
     /// Starts the time limit and asks the breaker.
     #[inline(always)]
@@ -55,9 +69,8 @@ impl Admission {
 
         // Before the bulkhead, so that a refusal does not queue.
         let route = policy.routes.table.get_or_make(rules.route_key(request))?;
-        let breaker = Admitted::by(&route.layer.breaker, &clock.deadline)?.into_counted();
-        let waited_before = clock.deadline.waited();
-        let counted = breaker.map(|breaker| Box::new(Counted { breaker, note: rules.note(request), waited_before }));
+        let is_bypassed = route.layer.breaker.is_bypassed();
+        let counted = if is_bypassed { None } else { Counted::by(&route.layer, rules, request, &clock.deadline)? };
 
         let priority = rules.priority_of(request);
         let running = policy.bulkhead.permits.running();

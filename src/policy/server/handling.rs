@@ -14,11 +14,12 @@ use crate::bulkhead::overload::Visit;
 use crate::bulkhead::{Observer, Permit};
 use crate::classify::judge_with;
 use crate::context::deadline::Deadline;
-use crate::context::scope::{Scope, Timed};
-use crate::http::server::{HandlerFuture, from_handler};
+use crate::context::scope::Scope;
+use crate::http::server::from_handler;
 use crate::http::{Guards, Note, ResponseHead, Rules};
 use crate::middleware::dispatch::Dispatch;
 use crate::time::Time;
+use crate::time::alarm::Alarm;
 use crate::{Body, BoxError, Error, Verdict};
 
 /// A handler or router, as the pipeline needs it.
@@ -49,7 +50,8 @@ pin_project! {
         S: Service<Request<B>>,
     {
         #[pin]
-        handler: Timed<HandlerFuture<Dispatch<S, Request<B>>>>,
+        handler: Dispatch<S, Request<B>>,
+        scope: Scope,
         // After the handler, which must be dropped first.
         running: Running,
     }
@@ -81,17 +83,29 @@ impl<S: Handler<B>, B> Handling<S, B> {
         let entered = scope.enter_without_timer();
         let called = Dispatch::shared(handler, request);
         drop(entered);
-        Self { handler: Timed::new(scope, from_handler(called)), running }
+        Self { handler: called, scope, running }
     }
 
-    #[inline]
-    pub(super) fn poll(self: Pin<&mut Self>, rules: &Rules, cx: &mut Context<'_>) -> Poll<Handled> {
+    /// Writes the request's result into `ended` once it has one. `alarm` must be the same one at each poll.
+    #[inline(always)]
+    pub(super) fn poll(
+        self: Pin<&mut Self>,
+        rules: &Rules,
+        alarm: Pin<&mut Alarm>,
+        ended: &mut Option<Handled>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
         let mut this = self.project();
         this.running.polls = this.running.polls.saturating_add(1);
-        let mut result = ready!(this.handler.as_mut().poll(cx));
+        ready!(this.scope.poll(alarm, Time::NEVER, cx, |cx| {
+            *ended = Some(from_handler(ready!(this.handler.as_mut().poll(cx))));
+            Poll::Ready(())
+        }));
         // The handler has booked against this deadline the time that it waited for the caller's upload.
-        this.running.finish(rules, &mut result, this.handler.deadline());
-        Poll::Ready(result)
+        let deadline = &this.scope.deadline;
+        let result = ended.get_or_insert_with(|| Err(deadline.error()));
+        this.running.finish(rules, result, deadline);
+        Poll::Ready(())
     }
 }
 
@@ -104,20 +118,22 @@ impl Running {
         }
 
         let is_streaming = result.as_ref().is_ok_and(|response| response.body().in_memory().is_none());
-        let mut guards = Guards::default();
+        let mut recorded = None;
         match self.watchers.counted.take() {
-            Some(counted) => guards.recorded = self.count(*counted, rules, result, deadline, is_streaming),
+            Some(counted) => recorded = self.count(*counted, rules, result, deadline, is_streaming),
             // A route with no breaker is spared the work of classifying a plain success.
             None if is_answered => self.watchers.route.layer.reporter().note_success(Time::now),
             None => _ = self.note(rules, &Note::NONE, result, deadline, Time::now()),
         }
 
-        guards.permit = self.permit.take().filter(|permit| is_streaming && permit.outlives_call());
+        let permit = self.permit.take().filter(|permit| is_streaming && permit.outlives_call());
         if let Some(observer) = self.observer.take() {
             observer.finish(result.as_ref().map(|_| is_answered));
         }
-        if let Ok(response) = result {
-            guards.attach(response);
+        if let Ok(response) = result
+            && (recorded.is_some() || permit.is_some())
+        {
+            Guards { recorded, permit, ..Guards::default() }.attach(response);
         }
     }
 

@@ -4,9 +4,9 @@
 //! may have to wait gets a boxed future.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -25,8 +25,11 @@ use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::Dispatch;
 use crate::rate_limit::Callers;
 use crate::time::Time;
+use crate::time::alarm::Alarm;
 use crate::time::clock::CallClock;
 use crate::{Body, Error};
+
+pub(super) const HAS_ENDED: &str = "a request that is ready has its result";
 
 pin_project! {
     /// How far a request has got.
@@ -36,7 +39,7 @@ pin_project! {
         S: Service<Request<B>>,
     {
         Handling { #[pin] handling: Handling<S, B> },
-        Boxed { pipeline: Pipeline<Handled>, #[pin] scope: PipelineScope },
+        Boxed { pipeline: Pipeline<Handled>, scope: Pin<Box<PipelineScope>> },
         Ended { refusal: Option<Error> },
     }
 }
@@ -48,7 +51,7 @@ impl<S: Service<Request<B>>, B> Stage<S, B> {
         let mut pipeline = Pipeline::new(steps);
         let mut scope = PipelineScope::new(arrived);
         scope.start(|cx| pipeline.start(cx));
-        Self::Boxed { pipeline, scope }
+        Self::Boxed { pipeline, scope: Box::pin(scope) }
     }
 }
 
@@ -135,7 +138,13 @@ impl<S> Protected<S> {
         let mut handling = pin!(Handling::start(&self.policy, admission, permit, &mut self.handler, request));
         first_poll().await;
         let rules = &*self.rules;
-        poll_fn(|cx| handling.as_mut().poll(rules, cx)).await
+        let mut alarm = pin!(Alarm::default());
+        poll_fn(|cx| {
+            let mut ended = None;
+            ready!(handling.as_mut().poll(rules, alarm.as_mut(), &mut ended, cx));
+            Poll::Ready(ended.expect(HAS_ENDED))
+        })
+        .await
     }
 }
 

@@ -10,7 +10,7 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::pipeline::{self, Stage, StageProjection};
+use super::pipeline::{self, HAS_ENDED, Stage, StageProjection};
 use super::policy::ServerPolicy;
 use crate::context::call::Call;
 use crate::event::CallMeter;
@@ -18,6 +18,7 @@ use crate::http::server::respond;
 use crate::http::{FromBody, Rules, grpc, request_id};
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::time::alarm::Alarm;
 use crate::{Body, BoxError};
 
 /// A handler or router under a [`ServerLayer`](super::ServerLayer).
@@ -62,7 +63,7 @@ where
         let current = call.make_current();
         let stage = pipeline::start(policy, &rules, &mut self.inner, request, arrived);
         drop(current);
-        ServerFuture { stage, call, rules, meter, is_grpc, body: PhantomData }
+        ServerFuture { stage, alarm: Alarm::default(), call, rules, meter, is_grpc, body: PhantomData }
     }
 }
 
@@ -85,6 +86,8 @@ pin_project! {
     {
         #[pin]
         stage: Stage<S, B>,
+        #[pin]
+        alarm: Alarm,
         call: Call,
         rules: Arc<Rules>,
         meter: Option<CallMeter>,
@@ -113,14 +116,20 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let _current = this.call.make_current();
-        let result = match this.stage.as_mut().project() {
-            StageProjection::Handling { handling } => ready!(handling.poll(this.rules, cx)),
-            StageProjection::Boxed { pipeline, scope } => ready!(scope.poll(cx, |cx| pipeline.poll(cx))),
-            StageProjection::Ended { refusal } => Err(refusal.take().expect(POLLED_AGAIN)),
-        };
+        let mut ended = None;
+        match this.stage.as_mut().project() {
+            StageProjection::Handling { handling } => ready!(handling.poll(this.rules, this.alarm, &mut ended, cx)),
+            StageProjection::Boxed { pipeline, scope } => {
+                ended = Some(ready!(scope.as_mut().poll(cx, |cx| pipeline.poll(cx))));
+            }
+            StageProjection::Ended { refusal } => ended = Some(Err(refusal.take().expect(POLLED_AGAIN))),
+        }
         // A handler that has timed out is cancelled now, however long the caller keeps this future.
         this.stage.set(Stage::Ended { refusal: None });
         let meter = this.meter.take().expect(POLLED_AGAIN);
-        Poll::Ready(Ok(respond(this.rules, result, *this.is_grpc, meter)))
+        let result = ended.as_mut().expect(HAS_ENDED);
+        respond(this.rules, result, *this.is_grpc, meter);
+        let Some(Ok(response)) = ended else { unreachable!("every result becomes a response") };
+        Poll::Ready(Ok(response))
     }
 }

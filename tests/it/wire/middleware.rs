@@ -85,6 +85,74 @@ async fn each_attempt_starts_from_the_original_and_passes_later_middleware_once(
     }
 }
 
+/// The number of the attempt that left it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct LeftBy(usize);
+
+/// Answers each attempt with a status after a delay, and notes when its future is dropped.
+struct Answering {
+    answers: &'static [(u16, u64)],
+    started: Log<()>,
+    dropped: Log<tokio::time::Instant>,
+}
+
+struct NoteOnDrop(Log<tokio::time::Instant>);
+
+impl Drop for NoteOnDrop {
+    fn drop(&mut self) {
+        self.0.push(tokio::time::Instant::now());
+    }
+}
+
+#[async_trait::async_trait]
+impl Middleware for Answering {
+    async fn handle(
+        &self,
+        _: reqwest::Request,
+        extensions: &mut Extensions,
+        _: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        let _note = NoteOnDrop(self.dropped.clone());
+        let number = self.started.push(());
+        extensions.insert(LeftBy(number));
+        let (status, seconds) = self.answers[number];
+        tokio::time::sleep(secs(seconds)).await;
+        Ok(http::Response::builder().status(status).body("").unwrap().into())
+    }
+}
+
+/// Makes a GET that is given `answers`. Returns its extensions, and after how many seconds each attempt was dropped.
+async fn answered_with(settings: &str, answers: &'static [(u16, u64)]) -> (Extensions, Vec<u64>) {
+    let start = tokio::time::Instant::now();
+    let dropped = Log::new();
+    let answering = Answering { answers, started: Log::new(), dropped: dropped.clone() };
+    let client =
+        ClientBuilder::new(bare_reqwest().build().unwrap()).with(client_layer(settings)).with(answering).build();
+    let mut extensions = Extensions::new();
+    let request = client.get("http://peer/").build().unwrap();
+    client.execute_with_extensions(request, &mut extensions).await.unwrap();
+    (extensions, dropped.all().iter().map(|at| (*at - start).as_secs()).collect())
+}
+
+#[tokio::test(start_paused = true)]
+async fn earlier_middleware_gets_the_extensions_of_the_attempt_that_ended_last() {
+    // A slow attempt gets a backup after 10 s.
+    let cases: [(&[_], _); 4] =
+        [(&[(200, 0)], 0), (&[(500, 0), (200, 0)], 1), (&[(200, 99), (200, 0)], 1), (&[(200, 12), (500, 0)], 0)];
+    for (answers, last) in cases {
+        // A rate limit keeps a call off the direct way.
+        for settings in ["", "rate_limit.rate = '100/s'"] {
+            assert_eq!(answered_with(settings, answers).await.0.get(), Some(&LeftBy(last)), "{answers:?} {settings}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_is_cancelled_as_soon_as_it_has_timed_out_or_lost() {
+    assert_eq!(answered_with("timeout.attempt = '3s'", &[(200, 99), (200, 2)]).await.1, [3, 5]);
+    assert_eq!(answered_with("", &[(200, 99), (200, 2)]).await.1, [12, 12]);
+}
+
 #[tokio::test]
 async fn through_hyper_too_each_attempt_starts_from_the_original() {
     use tower::{ServiceBuilder, ServiceExt};

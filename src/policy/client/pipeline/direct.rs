@@ -4,6 +4,8 @@
 //! where the pipeline would do so without a wait, and keeps only a plain success. At anything else, or when the answer is
 //! slow, the pipeline takes the call over from where it stands.
 
+use std::cell::Cell;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -18,7 +20,7 @@ use super::{CallSetup, Classified, ClientCall};
 use crate::breaker::{Admitted, ClosedPass};
 use crate::bulkhead::{Observer, Permit};
 use crate::context::scope::Scope;
-use crate::http::{CallOptions, Exchanged, Incoming, Note, QuotaScope, SavedRequest, Upload, journal_of};
+use crate::http::{CallOptions, Exchanged, HeaderList, Incoming, Note, QuotaScope, SavedRequest, Upload, journal_of};
 use crate::keyed::Entry;
 use crate::policy::client::origin::Origin;
 use crate::policy::client::router::Router;
@@ -31,9 +33,40 @@ use crate::{Body, Error};
 /// A call that has yet to need the pipeline.
 pub(in crate::policy::client) struct DirectCall {
     pub(in crate::policy::client) setup: CallSetup,
-    /// Both are set once the request may be sent.
+    /// Set once the request may be sent.
+    kept: Option<Box<Kept>>,
+}
+
+/// What a call keeps while its request is in flight. It is boxed, since a future is moved several times before it is polled.
+#[derive(Default)]
+struct Kept {
     attempt: Option<DirectAttempt>,
     saved: Option<SavedRequest>,
+    /// Always empty. The next saved request takes over its capacity.
+    spare_list: HeaderList,
+}
+
+thread_local! {
+    /// The box of a call that has ended on this thread, with nothing in it. It spares the next call two allocations.
+    static SPARE: Cell<Option<Box<Kept>>> = const { Cell::new(None) };
+}
+
+impl Kept {
+    #[inline]
+    fn empty() -> Box<Self> {
+        SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()
+    }
+
+    /// Its attempt must have been taken.
+    #[inline]
+    fn recycle(mut self: Box<Self>) {
+        if let Some(saved) = &mut self.saved {
+            self.spare_list = saved.take_list();
+        }
+        self.saved = None;
+        // This fails only while the thread ends, and then the box is freed.
+        _ = SPARE.try_with(|spare| spare.set(Some(self)));
+    }
 }
 
 /// The first attempt, from when it is sent until it succeeds or the pipeline takes it over.
@@ -55,13 +88,7 @@ const WAS_ADMITTED: &str = "only a call that is in flight gets this far";
 impl DirectCall {
     #[inline]
     pub(in crate::policy::client) fn new(setup: CallSetup) -> Self {
-        Self { setup, attempt: None, saved: None }
-    }
-
-    #[inline]
-    pub(in crate::policy::client) fn boxed(setup: CallSetup) -> Box<Self> {
-        // Written into the box, which spares a copy of the room for the request.
-        Box::write(Box::new_uninit(), Self::new(setup))
+        Self { setup, kept: None }
     }
 
     /// Readies `request`, and returns the scope to send it in. If it returns `None`, the pipeline must make the whole call.
@@ -84,7 +111,9 @@ impl DirectCall {
         let quota_scope = rules.quota_scope(request, target);
         let clock = call.start_clock(request, now);
         let is_listed = call.has_repeatable_path(request);
-        let saved = SavedRequest::write(&mut self.saved, rules, request, is_listed);
+        let kept = self.kept.insert(Kept::empty());
+        let list = mem::take(&mut kept.spare_list);
+        let saved = kept.saved.insert(SavedRequest::reusing(list, rules, request, is_listed));
         let options = CallOptions::of(request);
         let limit = rules.attempt_limit(options, saved.is_always_resendable());
         let scope = Scope::new(clock.deadline.limited(limit, now), now);
@@ -98,14 +127,14 @@ impl DirectCall {
         let permit = permits.take_free()?;
         let observer = Observer::start(permits);
         let exchanged = Exchanged::prepare(rules, request, scope.deadline.at);
-        self.attempt = Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, slow_at });
+        kept.attempt = Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, slow_at });
         Some(scope)
     }
 
     /// When the pipeline must take the call over, if it has no answer by then.
     #[inline]
     pub(in crate::policy::client) fn slow_at(&self) -> Time {
-        self.attempt.as_ref().expect(WAS_ADMITTED).slow_at
+        self.kept.as_ref().and_then(|kept| kept.attempt.as_ref()).expect(WAS_ADMITTED).slow_at
     }
 
     /// Ends the call with `result`, if that is a plain success. Otherwise it does nothing, and returns false.
@@ -120,8 +149,9 @@ impl DirectCall {
         if !verdict.is_success() {
             return false;
         }
+        let mut kept = self.kept.take().expect(WAS_ADMITTED);
         let DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, .. } =
-            self.attempt.take().expect(WAS_ADMITTED);
+            kept.attempt.take().expect(WAS_ADMITTED);
         let origin = &*origin.layer;
         let breaker = Admitted::while_closed(&origin.breaker, pass);
         let admission = Admission { breaker, permit, observer, turn: None, at: clock.now };
@@ -129,11 +159,12 @@ impl DirectCall {
 
         let meter = self.setup.take_meter();
         let call = self.setup.call(router, library);
-        let head = &self.saved.as_ref().expect(WAS_ADMITTED).head;
+        let head = &kept.saved.as_ref().expect(WAS_ADMITTED).head;
         let to = Destination { call: &call, origin, head, scope: quota_scope, is_counted: &AtomicBool::new(false) };
         to.record_success(admission, response, &verdict, Time::now());
         origin.refill_budget(&verdict);
         call.report(result, meter);
+        kept.recycle();
         true
     }
 
@@ -144,15 +175,16 @@ impl DirectCall {
         transport: &impl Transport,
         answer: Answer<'_>,
     ) -> Result<Incoming, Error> {
+        let mut kept = self.kept.take().expect(WAS_ADMITTED);
         let DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, .. } =
-            self.attempt.take().expect(WAS_ADMITTED);
+            kept.attempt.take().expect(WAS_ADMITTED);
         let breaker = Admitted::while_closed(&origin.layer.breaker, pass);
         let admission = Admission { breaker, permit, observer, turn: None, at: clock.now };
         let start = Start::Sent(Box::new(Sent { answer, admission, exchanged }));
 
         let meter = self.setup.take_meter();
         let call = self.setup.call(router, transport.library());
-        let saved = self.saved.as_ref().expect(WAS_ADMITTED);
+        let saved = kept.saved.as_ref().expect(WAS_ADMITTED);
         let mut progress = Progress::new(clock, Outgoing::new(saved, Arc::clone(&origin), quota_scope), None);
         // This is never sent. The round reads its head, and a retry is put in its place.
         let mut request = saved.head.with_body(Body::empty());

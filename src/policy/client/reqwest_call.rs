@@ -1,0 +1,160 @@
+//! One call through reqwest, on the direct way or in the pipeline.
+//!
+//! Whatever is held across an `await` here lies in the middleware's future. The allocator has a quick path only for blocks of
+//! up to about 1 KiB, so the pipeline is boxed, and the request has left before the first `await`.
+
+use std::future::{self, poll_fn};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use http::{Extensions, Request};
+
+use super::pipeline::{self, CallSetup, DirectCall};
+use super::reqwest_chain::{Chain, ChainFuture, take_request};
+use super::router::Router;
+use super::transport::Transport;
+use crate::context::pipeline::PipelineScope;
+use crate::context::scope::{Scope, Timed};
+use crate::http::Incoming;
+use crate::middleware::BoxFuture;
+use crate::middleware::dispatch::POLLED_AGAIN;
+use crate::time::Time;
+use crate::time::alarm::Alarm;
+use crate::{Body, Error};
+
+pub(super) enum ReqwestCall<'a> {
+    Direct(Direct<'a>),
+    Pipeline(BoxFuture<'a, Result<Incoming, Error>>),
+}
+
+/// A call whose first request has been handed to the next middleware.
+pub(super) struct Direct<'a> {
+    /// It is dropped before the call, which holds its permit.
+    sent: Option<ChainFuture<'a>>,
+    call: DirectCall,
+    scope: Scope,
+    own_deadline: Option<Time>,
+}
+
+impl<'a> ReqwestCall<'a> {
+    /// Starts the call. If it goes the direct way, its request is sent with a copy of `extensions` in `first_extensions`.
+    #[inline(always)]
+    pub(super) fn start(
+        router: &'a Router,
+        chain: &'a Chain<'_>,
+        mut original: reqwest::Request,
+        extensions: &Extensions,
+        first_extensions: &'a mut Extensions,
+        started: Time,
+    ) -> Self {
+        let mut request = take_request(&mut original, extensions);
+        let mut call = DirectCall::new(CallSetup::new(router, chain.library(), &mut request));
+        let Some(scope) = call.admit(router, chain.library(), &mut request, started) else {
+            chain.keep_for_first_attempt(original);
+            return Self::Pipeline(from_start(call.setup, router, chain, request, started));
+        };
+        let own_deadline = chain.own_deadline();
+        let sent = chain.run(original, &mut request, first_extensions);
+        Self::Direct(Direct { sent: Some(sent), call, scope, own_deadline })
+    }
+
+    /// Runs the call to its end, and yields what `convert` makes of its result.
+    pub(super) async fn finish<T>(
+        &mut self,
+        router: &Router,
+        chain: &Chain<'_>,
+        started: Time,
+        convert: impl FnOnce(Result<Incoming, Error>) -> T,
+    ) -> T {
+        let direct = match self {
+            Self::Direct(direct) => direct,
+            Self::Pipeline(pipeline) => return convert(pipeline.await),
+        };
+        let rest = {
+            let mut alarm = pin!(Alarm::default());
+            match poll_fn(|cx| direct.poll_answer(alarm.as_mut(), cx)).await {
+                Some(answer) => {
+                    let mut result = chain.receive(answer, None, direct.own_deadline);
+                    if direct.call.try_finish(router, chain.library(), &mut result) {
+                        return convert(result);
+                    }
+                    from_attempt(&mut direct.call, router, chain, future::ready(result), started)
+                }
+                None => {
+                    let answer = direct.take_slow_answer(chain);
+                    from_attempt(&mut direct.call, router, chain, answer, started)
+                }
+            }
+        };
+        convert(rest.await)
+    }
+}
+
+impl<'a> Direct<'a> {
+    /// Yields the result of the first request, or `None` once that is slow enough for the pipeline to take over.
+    #[inline(always)]
+    fn poll_answer(
+        &mut self,
+        alarm: Pin<&mut Alarm>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<reqwest::Response, Error>>> {
+        let sent = self.sent.as_mut().expect(POLLED_AGAIN);
+        let mut answer = None;
+        let poll = |cx: &mut Context<'_>| sent.as_mut().poll(cx).map(|result| answer = Some(result));
+        ready!(self.scope.poll(alarm, self.call.slow_at(), cx, poll));
+        if answer.is_none() && !self.scope.has_expired() {
+            return Poll::Ready(None);
+        }
+        // This cancels a request that has timed out.
+        self.sent = None;
+        Poll::Ready(Some(match answer {
+            Some(result) => result.map_err(Error::new),
+            None => Err(self.scope.deadline.error()),
+        }))
+    }
+
+    /// The rest of the wait for the first request.
+    #[cold]
+    fn take_slow_answer<'b>(
+        &mut self,
+        chain: &'b Chain<'b>,
+    ) -> impl Future<Output = Result<Incoming, Error>> + Send + use<'a, 'b> {
+        let sent = Timed::new(self.scope, self.sent.take().expect(POLLED_AGAIN));
+        let own_deadline = self.own_deadline;
+        async move {
+            let answer = sent.await;
+            // It has ended after any copy that failed meanwhile, so its extensions are the ones to hand back.
+            chain.forget_last_extensions();
+            chain.receive(answer, None, own_deadline)
+        }
+    }
+}
+
+#[inline(never)]
+fn from_start<'a>(
+    mut setup: CallSetup,
+    router: &'a Router,
+    chain: &'a Chain<'_>,
+    mut request: Request<Body>,
+    started: Time,
+) -> BoxFuture<'a, Result<Incoming, Error>> {
+    Box::pin(async move {
+        let pipeline = pin!(pipeline::run(&mut setup, router, chain, &mut request, started));
+        PipelineScope::run(pipeline, started).await
+    })
+}
+
+#[cold]
+fn from_attempt<'a>(
+    call: &'a mut DirectCall,
+    router: &'a Router,
+    chain: &'a Chain<'_>,
+    answer: impl Future<Output = Result<Incoming, Error>> + Send + 'a,
+    started: Time,
+) -> BoxFuture<'a, Result<Incoming, Error>> {
+    Box::pin(async move {
+        let answer = pin!(answer);
+        let pipeline = pin!(call.hand_over(router, chain, answer));
+        PipelineScope::run(pipeline, started).await
+    })
+}
