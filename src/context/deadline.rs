@@ -179,10 +179,15 @@ pub(crate) fn book_wait(wait: Duration) {
 ///
 /// A timeout polls once more after its timer fires. Layers use that poll to record the timeout as a result, where
 /// they would otherwise only be dropped.
-#[inline]
+#[inline(always)]
 pub(crate) fn cut_short<T>(poll: Poll<Result<T, Error>>) -> Poll<Result<T, Error>> {
-    if poll.is_pending() && AMBIENT.with(|ambient| ambient.scope.reached.get()) >= at() {
-        return Poll::Ready(Err(current().error()));
+    // Taken apart, so that a small response is not moved with all the room that an error would need.
+    match poll {
+        Poll::Ready(Ok(response)) => Poll::Ready(Ok(response)),
+        Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
+        Poll::Pending if AMBIENT.with(|ambient| ambient.scope.reached.get()) >= at() => {
+            Poll::Ready(Err(current().error()))
+        }
+        Poll::Pending => Poll::Pending,
     }
-    poll
 }

@@ -72,7 +72,7 @@ impl Scope {
     }
 
     /// A scope that ends after `limit`, or with the ambient deadline if that is sooner.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn limited(limit: Limit) -> Self {
         // An enclosing timeout that is still inside its `call` has only just read the clock.
         let just_read = AMBIENT.with(|outer| (outer.scope.waker.get() == IN_CALL).then(|| outer.scope.reached.get()));

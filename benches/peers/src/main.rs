@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use harness::{Case, HEARTBEAT, Load, Sample};
 use inner::Inner;
 
-const ROUNDS: usize = 41;
+const ROUNDS: usize = 101;
 /// No new round starts after this, so a busy machine gives fewer rounds, not a longer run.
-const TIME_LIMIT: Duration = Duration::from_secs(30);
-const SAMPLE_TIME: Duration = Duration::from_millis(10);
+const TIME_LIMIT: Duration = Duration::from_secs(90);
+const SAMPLE_TIME: Duration = Duration::from_millis(3);
 const COLUMNS: [(Inner, usize); 4] =
     [(Inner::Ready, 1), (Inner::PendingOnce, 1), (Inner::Ready, 2), (Inner::PendingOnce, 2)];
 
@@ -75,8 +75,10 @@ fn main() {
     let mut rows: Vec<_> = cases.iter().map(|case| (case, COLUMNS.map(|column| Cell::new(case, column)))).collect();
     let mut rounds = 0;
     while rounds == 0 || (rounds < ROUNDS && started.elapsed() < TIME_LIMIT) {
-        for (case, cells) in &mut rows {
-            for cell in cells {
+        // Samples that are compared follow each other closely, so that a slow spell of the machine falls on both.
+        for column in 0..COLUMNS.len() {
+            for (case, cells) in &mut rows {
+                let cell = &mut cells[column];
                 cell.samples.push(case.sample(cell.load));
             }
         }
