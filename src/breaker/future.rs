@@ -36,7 +36,7 @@ pin_project! {
     #[project = Projection]
     enum State<F, N, C, A> {
         Called { #[pin] future: F, note: N, guard: PassGuard<C>, attach: A },
-        // An open breaker refuses every call, and these are much quicker to move than the error that is made from them.
+        // An open breaker refuses every call, and these are much quicker to move than the error made from them.
         Open { now: Time, until: Time, cause: PackedCause, reporter: Option<Reporter> },
         Refused { error: Option<Error> },
     }

@@ -126,9 +126,7 @@ impl Scope {
     pub(crate) fn has_expired(&self) -> bool {
         self.reached >= self.deadline.at
     }
-}
 
-impl Scope {
     /// Runs `poll` inside it until that is ready, the deadline passes, or it is `slow_at`. `alarm` is the scope's timer.
     ///
     /// `poll` keeps its own result, since moving a response through here would cost more than the rest does.

@@ -25,7 +25,7 @@ pub(crate) struct Exchanged {
 
 impl Exchanged {
     /// Writes the time left before `deadline` into `request`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prepare<B>(rules: &Rules, request: &mut Request<B>, deadline: Time) -> Self {
         if let Some(name) = &rules.timeout.deadline_header
             && deadline != Time::NEVER

@@ -96,6 +96,7 @@ pub(crate) fn deadline(headers: &HeaderMap) -> Time {
 /// Fixes the call's deadline, if the caller set a timeout or is serving a request that has one.
 ///
 /// A client's own limits end at the response head, so they are never sent: a server would cut a long stream short at them.
+#[inline]
 pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
     if is_grpc(request.headers()) {
         let at = deadline(request.headers());

@@ -87,7 +87,7 @@ impl Rules {
     }
 
     /// How long an attempt runs before a second is sent beside it, if it may be hedged.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn backup_delay(&self, options: &CallOptions, own: Option<Duration>) -> Option<Duration> {
         if self.slow_attempt != SlowAttempt::Hedge || self.attempt_timeout.is_some() || options.attempt.is_some() {
             return None;
@@ -115,6 +115,10 @@ impl Rules {
 
     #[inline]
     pub(crate) fn body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
+        let written = [options.body_idle, options.body_total, self.timeout.body_idle, self.timeout.body_total];
+        if written.iter().all(Option::is_none) {
+            return None;
+        }
         let idle = self.limit(options.body_idle, self.timeout.body_idle, "timeout.body_idle");
         let total = self.limit(options.body_total, self.timeout.body_total, "timeout.body_total");
         (idle.duration.min(total.duration) != Duration::MAX)

@@ -51,9 +51,8 @@ impl Counted {
         request: &Request<B>,
         deadline: &Deadline,
     ) -> Result<Option<Box<Self>>, Error> {
-        let breaker = Admitted::by(&route.breaker, deadline)?.into_counted();
-        Ok(breaker
-            .map(|breaker| Box::new(Self { breaker, note: rules.note(request), waited_before: deadline.waited() })))
+        let Some(breaker) = Admitted::by(&route.breaker, deadline)?.into_counted() else { return Ok(None) };
+        Ok(Some(Box::new(Self { breaker, note: rules.note(request), waited_before: deadline.waited() })))
     }
 }
 

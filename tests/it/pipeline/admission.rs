@@ -89,3 +89,12 @@ async fn chaos_adds_its_latency_before_the_request_or_after_it_and_under_the_tim
         assert_eq!(client.now(), 3000);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_waits_again_if_the_breaker_opens_while_it_waits_for_its_turn() {
+    let settings = "batch = true\nrate_limit = { rate = '1/s', burst = 1 }\nretry.max_attempts = 1
+                    breaker = { consecutive_failures = 1, open_for = '5s' }";
+    let client = Scripted::new(settings, |arrival| reply(if arrival.number == 0 { 500 } else { 200 }).after(10));
+    assert_eq!(client.get_at_once(2, "http://a").await, [Some(500), Some(200)]);
+    assert_eq!(client.refusals(), 0);
+}

@@ -3,6 +3,7 @@
 //! The peer follows a script on the paused clock, and the back-off has no jitter, so times are exact. They are in milliseconds.
 
 mod admission;
+mod bodies;
 mod copies;
 mod counting;
 mod endpoints;

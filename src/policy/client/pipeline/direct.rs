@@ -1,10 +1,9 @@
 //! The direct way of a call that waits for nothing and succeeds at once, as nearly all calls do.
 //!
-//! Such a call needs no `async fn`, and so no box. This file decides nothing of its own. It sends the first attempt only
+//! Such a call needs no `async fn`, and so no boxed future. This file decides nothing of its own. It sends the first attempt only
 //! where the pipeline would do so without a wait, and keeps only a plain success. At anything else, or when the answer is
 //! slow, the pipeline takes the call over from where it stands.
 
-use std::cell::Cell;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -14,20 +13,19 @@ use http::Request;
 use super::admission::Admission;
 use super::attempt::{Answer, Sent, Start};
 use super::destination::Destination;
+use super::kept::{DirectAttempt, Kept};
 use super::outgoing::Outgoing;
 use super::retries::Progress;
 use super::{CallSetup, Classified, ClientCall};
 use crate::breaker::{Admitted, ClosedPass};
-use crate::bulkhead::{Observer, Permit};
+use crate::bulkhead::Observer;
 use crate::context::scope::Scope;
-use crate::http::{CallOptions, Exchanged, HeaderList, Incoming, Note, QuotaScope, SavedRequest, Upload, journal_of};
-use crate::keyed::Entry;
+use crate::http::{CallOptions, Exchanged, Incoming, Note, SavedRequest, Upload, journal_of};
 use crate::policy::client::origin::Origin;
 use crate::policy::client::router::Router;
 use crate::policy::client::span;
 use crate::policy::client::transport::{Library, Transport};
 use crate::time::Time;
-use crate::time::clock::CallClock;
 use crate::{Body, Error};
 
 /// A call that has yet to need the pipeline.
@@ -35,52 +33,6 @@ pub(in crate::policy::client) struct DirectCall {
     pub(in crate::policy::client) setup: CallSetup,
     /// Set once the request may be sent.
     kept: Option<Box<Kept>>,
-}
-
-/// What a call keeps while its request is in flight. It is boxed, since a future is moved several times before it is polled.
-#[derive(Default)]
-struct Kept {
-    attempt: Option<DirectAttempt>,
-    saved: Option<SavedRequest>,
-    /// Always empty. The next saved request takes over its capacity.
-    spare_list: HeaderList,
-}
-
-thread_local! {
-    /// The box of a call that has ended on this thread, with nothing in it. It spares the next call two allocations.
-    static SPARE: Cell<Option<Box<Kept>>> = const { Cell::new(None) };
-}
-
-impl Kept {
-    #[inline]
-    fn empty() -> Box<Self> {
-        SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()
-    }
-
-    /// Its attempt must have been taken.
-    #[inline]
-    fn recycle(mut self: Box<Self>) {
-        if let Some(saved) = &mut self.saved {
-            self.spare_list = saved.take_list();
-        }
-        self.saved = None;
-        // This fails only while the thread ends, and then the box is freed.
-        _ = SPARE.try_with(|spare| spare.set(Some(self)));
-    }
-}
-
-/// The first attempt, from when it is sent until it succeeds or the pipeline takes it over.
-struct DirectAttempt {
-    pass: ClosedPass,
-    permit: Permit,
-    /// After the permit, which must be dropped first.
-    observer: Option<Observer>,
-    exchanged: Exchanged,
-    origin: Arc<Entry<Origin>>,
-    quota_scope: Option<QuotaScope>,
-    clock: CallClock,
-    /// The earliest time at which the pipeline might send a copy beside it.
-    slow_at: Time,
 }
 
 const WAS_ADMITTED: &str = "only a call that is in flight gets this far";

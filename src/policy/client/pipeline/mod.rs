@@ -4,6 +4,7 @@
 //! |---|---|
 //! | This one | The whole call: its policy, its dead letter, its fallback, and the report of how it ended |
 //! | [`direct`] | The way of a call that waits for nothing and succeeds at once |
+//! | [`kept`] | What such a call keeps while its request is in flight |
 //! | [`retries`] | The deadline, and one round after another until one settles the call |
 //! | [`decision`] | Whether a failed round is followed by another, when, and where |
 //! | [`outgoing`] | The saved request, and the origin of its current attempt |
@@ -26,6 +27,7 @@ mod decision;
 mod destination;
 mod direct;
 mod failover;
+mod kept;
 mod outgoing;
 mod record;
 mod retries;
@@ -102,7 +104,7 @@ impl Classified {
 
 impl CallSetup {
     /// Finds the policy for `request`, and starts to count the call as in flight.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(router: &Router, library: Library<'_>, request: &mut Request<Body>) -> Self {
         let rule = router.linked.first_match(request.method(), library.target(request.uri()));
         let (policy, rules) = match &rule {

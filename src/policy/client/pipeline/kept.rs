@@ -1,0 +1,58 @@
+//! What a [direct](super::direct) call keeps while its request is in flight.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use crate::breaker::ClosedPass;
+use crate::bulkhead::{Observer, Permit};
+use crate::http::{Exchanged, HeaderList, QuotaScope, SavedRequest};
+use crate::keyed::Entry;
+use crate::policy::client::origin::Origin;
+use crate::time::Time;
+use crate::time::clock::CallClock;
+
+/// It is boxed, since a future is moved several times before it is polled.
+#[derive(Default)]
+pub(super) struct Kept {
+    pub(super) attempt: Option<DirectAttempt>,
+    pub(super) saved: Option<SavedRequest>,
+    /// Always empty. The next saved request takes over its capacity.
+    pub(super) spare_list: HeaderList,
+}
+
+thread_local! {
+    /// The box of a call that has ended on this thread, with nothing in it. It spares the next call two allocations.
+    static SPARE: Cell<Option<Box<Kept>>> = const { Cell::new(None) };
+}
+
+impl Kept {
+    #[inline]
+    pub(super) fn empty() -> Box<Self> {
+        SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()
+    }
+
+    /// Its attempt must have been taken.
+    #[inline]
+    pub(super) fn recycle(mut self: Box<Self>) {
+        if let Some(saved) = &mut self.saved {
+            self.spare_list = saved.take_list();
+        }
+        self.saved = None;
+        // This fails only while the thread ends, and then the box is freed.
+        _ = SPARE.try_with(|spare| spare.set(Some(self)));
+    }
+}
+
+/// The first attempt, from when it is sent until it succeeds or the pipeline takes it over.
+pub(super) struct DirectAttempt {
+    pub(super) pass: ClosedPass,
+    pub(super) permit: Permit,
+    /// After the permit, which must be dropped first.
+    pub(super) observer: Option<Observer>,
+    pub(super) exchanged: Exchanged,
+    pub(super) origin: Arc<Entry<Origin>>,
+    pub(super) quota_scope: Option<QuotaScope>,
+    pub(super) clock: CallClock,
+    /// The earliest time at which the pipeline might send a copy beside it.
+    pub(super) slow_at: Time,
+}
