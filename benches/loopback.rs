@@ -1,39 +1,75 @@
-//! Throughput over loopback, with each preset and without. It needs `wrk`. See docs/performance.md.
+//! Throughput over loopback, with each preset, without it, and with the floor that no design beats. It needs `wrk`. See docs/performance.md.
 
+use std::convert::Infallible;
+use std::hint::black_box;
 use std::process::Command;
 use std::time::Duration;
 
-use axum::{Router, routing::get};
+use axum::Router;
+use axum::routing::{Route, get};
+use futures_util::FutureExt;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use seawall::{Body, BoxError, ClientLayer, ServerLayer};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
-use tower::{Layer, Service, ServiceExt};
+use tokio::time::{Instant, timeout};
+use tower::layer::layer_fn;
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 const ROUNDS: usize = 31;
 const CONNECTIONS: usize = 32;
 const SAMPLE: Duration = Duration::from_secs(1);
+const LIMIT: Duration = Duration::from_secs(30);
 
 fn main() -> Result<(), BoxError> {
     // One thread serves and one calls, so that each side has a core to itself.
     let servers = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let app = Router::new().route("/", get(async || "hello"));
-    let (bare, protected) = (serve(&servers, app.clone())?, serve(&servers, app.route_layer(ServerLayer::default()))?);
-    compare("axum with ServerLayer, under wrk", 0.93, || wrk(&bare), || wrk(&protected))?;
+    let bare = serve(&servers, app.clone())?;
+    let protected = serve(&servers, app.clone().route_layer(ServerLayer::default()))?;
+    let floor = serve(&servers, app.route_layer(layer_fn(server_floor)))?;
+    compare("axum with ServerLayer, under wrk", 0.93, [&|| wrk(&bare), &|| wrk(&protected), &|| wrk(&floor)])?;
 
     let callers = Builder::new_current_thread().enable_all().build()?;
     let client = || Client::builder(TokioExecutor::new()).build_http::<Body>();
-    let (plain, layered) = (client(), ClientLayer::default().layer(client()));
+    let plain = client();
+    let layered = ClientLayer::default().layer(client());
+    let floor = client_floor(client());
     compare(
         "hyper with ClientLayer",
         0.95,
-        || callers.block_on(load(&plain, &bare)),
-        || callers.block_on(load(&layered, &bare)),
+        [&|| callers.block_on(load(&plain, &bare)), &|| callers.block_on(load(&layered, &bare)), &|| {
+            callers.block_on(load(&floor, &bare))
+        }],
     )
+}
+
+/// What any layer with a time limit costs a route.
+fn server_floor(
+    route: Route,
+) -> impl Service<axum::extract::Request, Response = axum::response::Response, Error = Infallible, Future: Send> + Clone
+{
+    let limited = |answer| timeout(LIMIT, answer).map(|result| result.expect("the handler answers at once"));
+    ServiceExt::<axum::extract::Request>::map_future(route, limited)
+}
+
+/// The least that a client must do to retry, to time out and to follow a body: it keeps no state and decides nothing.
+fn client_floor(
+    client: Client<HttpConnector, Body>,
+) -> impl Service<Request<Body>, Response = Response<Body>, Error = BoxError, Future: Send> + Clone {
+    service_fn(move |request: Request<Body>| {
+        let spare = (client.clone(), request.uri().clone(), request.headers().clone());
+        let answer = timeout(LIMIT, client.request(request));
+        async move {
+            let response = answer.await??;
+            black_box(spare);
+            Ok(response.map(Body::new))
+        }
+    })
 }
 
 fn serve(runtime: &Runtime, app: Router) -> Result<String, BoxError> {
@@ -44,17 +80,17 @@ fn serve(runtime: &Runtime, app: Router) -> Result<String, BoxError> {
     Ok(url)
 }
 
-/// Takes turns between the two, so that a slow spell of the machine falls on both.
-fn compare(
-    name: &str,
-    target: f64,
-    bare: impl Fn() -> Result<f64, BoxError>,
-    ours: impl Fn() -> Result<f64, BoxError>,
-) -> Result<(), BoxError> {
-    let (bare, ours): (Vec<_>, Vec<_>) =
-        (0..ROUNDS).map(|_| Ok((bare()?, ours()?))).collect::<Result<_, BoxError>>()?;
-    let [bare, ours] = [bare, ours].map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
-    println!("{name}: {ours:.0} requests a second, {:.2} of bare ({bare:.0}); target: {target}", ours / bare);
+/// Takes turns among bare, ours and the floor, so that a slow spell of the machine falls on all three.
+fn compare(name: &str, target: f64, contenders: [&dyn Fn() -> Result<f64, BoxError>; 3]) -> Result<(), BoxError> {
+    let mut rates = [const { Vec::new() }; 3];
+    for _ in 0..ROUNDS {
+        for (rates, measure) in rates.iter_mut().zip(contenders) {
+            rates.push(measure()?);
+        }
+    }
+    let [bare, ours, floor] = rates.map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
+    println!("{name}: {ours:.0} requests a second, {:.2} of bare ({bare:.0})", ours / bare);
+    println!("  the floor: {:.2} of bare; target: {target}", floor / bare);
     Ok(())
 }
 
