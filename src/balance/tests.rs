@@ -221,3 +221,19 @@ fn a_replica_that_rejoins_keeps_its_requests_in_flight_and_starts_with_a_tenth_o
     let chosen = (0..1000).filter(|_| choose(&pool, &[], at(0)).address == 'b').count();
     assert!((60..=140).contains(&chosen), "{chosen}");
 }
+
+#[test]
+fn a_short_run_of_failures_is_chance_among_replicas_that_all_fail_often() {
+    let mut pool = Pool::new();
+    pool.set(&['a', 'b'], &[], at(0));
+    let mut answer = |address, answer| {
+        pool.start(&choice(address), at(0));
+        pool.finish(&choice(address), answer, at(0));
+    };
+    for address in "ab".chars().cycle().take(40) {
+        answer(address, FAILURE);
+        answer(address, success(10));
+    }
+    (0..3).for_each(|_| answer('a', FAILURE));
+    assert!(pool.judge(at(0)).is_empty());
+}

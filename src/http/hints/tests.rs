@@ -81,6 +81,7 @@ fn discord_has_a_quota_for_each_route_and_top_level_resource() {
         &["POST /api/v10/channels/1/messages", "POST /api/channels/1/messages"],
         &["POST /api/v10/channels/2/messages"],
         &["GET /api/v10/channels/1/messages"],
+        &["GET /api/v10/channels/1/messages/7"],
         &["PATCH /api/v10/channels/1/messages/7", "PATCH /api/v10/channels/1/messages/8"],
         &["PUT /api/v10/channels/1/messages/7/reactions/a/@me", "PUT /api/v10/channels/1/messages/8/reactions/b/@me"],
         &["GET /api/v10/guilds/1/members/5", "GET /api/v10/guilds/1/members/6"],

@@ -119,3 +119,17 @@ async fn a_resend_that_the_budget_has_paid_for_is_not_paid_for_again() {
     assert_eq!(client.origin("http://a").budget, Some(10 - resends));
     others.abort();
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_piled_up_in_a_pause_join_a_line_that_a_throttled_call_has_started() {
+    let client = Scripted::new("", |arrival| match arrival.number {
+        1 => reply(429).asking_to_wait(1),
+        _ => reply(200).after(500),
+    });
+    client.get("http://a").await;
+    let throttled = client.start(get("http://a"));
+    sleep(ms(1)).await;
+    assert_eq!(client.get_at_once(30, "http://a").await, [Some(200); 30]);
+    assert!(client.times().iter().any(|&at| at > 2000), "{}", client.timeline());
+    assert_eq!(throttled.await.unwrap().unwrap(), 200);
+}
