@@ -35,9 +35,10 @@ pub async fn keep_calling(caller: usize, client: Protected, ledger: Arc<Ledger>,
     while Instant::now() < end {
         let rank = if caller < CRITICAL_CALLERS { 0 } else { fastrand::usize(1..PRIORITIES.len()) };
         let request = request(ledger.started.fetch_add(1, Relaxed), PRIORITIES[rank]);
+        let is_keyed = request.headers().contains_key("idempotency-key");
         let patience = Duration::from_millis(if fastrand::u8(..20) == 0 { fastrand::u64(..10) } else { 60_000 });
         let ending = match timeout(patience, client.clone().oneshot(request)).await {
-            Err(_) if patience.as_secs() > 0 => panic!("a call outlived its deadline"),
+            Err(_) if patience.as_secs() > 0 => panic!("a call outlived its deadline (keyed: {is_keyed})"),
             Err(_) => "dropped",
             Ok(Err(error)) => {
                 ledger.shed.lock().unwrap()[rank] += u64::from(error.setting() == Some("bulkhead.max_queue"));
