@@ -55,6 +55,7 @@ where
             Some(ClosedPass(pass)) => pass,
             None => {
                 let now = Time::now();
+                // `decide` would refuse it too, but with an error that is slower to move.
                 if let Some((until, cause)) = breaker.refuse_if_open(now) {
                     return ResponseFuture::open(now, until, cause, breaker.reporter.if_distinct());
                 }

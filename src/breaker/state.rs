@@ -157,7 +157,7 @@ impl Breaker {
         }
     }
 
-    /// The same for a breaker that has been found not to be closed.
+    /// Lets a call through or refuses it, once [`admit_if_closed`](Self::admit_if_closed) has not let it through.
     #[cold]
     pub(super) fn decide(&self, now: Time, deadline: &Deadline) -> Result<Option<Pass>, Error> {
         if let Some((until, cause)) = self.refuse_if_open(now) {

@@ -127,20 +127,21 @@ impl Scope {
         self.reached >= self.deadline.at
     }
 
-    /// Runs `poll` inside it until that is ready, the deadline passes, or it is `slow_at`. `alarm` is the scope's timer.
+    /// Runs `work` inside it until that is ready, the deadline passes, or it is `slow_at`. `alarm` is the scope's timer.
     ///
-    /// `poll` keeps its own result, since moving a response through here would cost more than the rest does.
+    /// `work` keeps its own result, since moving a response through here would cost more than the rest does. If it has none,
+    /// [`has_expired`](Self::has_expired) tells which of the two times has come.
     #[inline(always)]
     pub(crate) fn poll(
         &mut self,
         mut alarm: Pin<&mut Alarm>,
         slow_at: Time,
         cx: &mut Context<'_>,
-        mut poll: impl FnMut(&mut Context<'_>) -> Poll<()>,
+        mut work: impl FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> Poll<()> {
         loop {
             let entered = self.enter_for_poll(cx.waker());
-            let polled = poll(cx);
+            let polled = work(cx);
             drop(entered);
             if polled.is_ready() || self.has_expired() || self.reached >= slow_at {
                 return Poll::Ready(());

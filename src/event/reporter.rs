@@ -107,7 +107,7 @@ impl Reporter {
         }
     }
 
-    /// A clone, unless it has neither name nor listener. Then any reporter will do, and a call is spared the atomics.
+    /// A clone, unless it has no name, listener or recorder. Then any reporter will do, and a call is spared the atomics.
     #[inline]
     pub(crate) fn if_distinct(&self) -> Option<Self> {
         self.is_distinct().then(|| self.clone())

@@ -27,7 +27,7 @@ impl Key {
         if text.len() <= MAX_LENGTH { Self::joined([text]) } else { Self::shortened(text) }
     }
 
-    /// For the start of a text that has been cut between two characters. Checking that would cost more than the copy.
+    /// `text` must be UTF-8, or `as_str` panics. Checking it here would cost more than the copy.
     #[cfg(feature = "reqwest")]
     #[inline]
     pub(super) fn from_text_bytes(text: &[u8]) -> Self {

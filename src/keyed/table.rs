@@ -16,7 +16,8 @@ type Make<K, L> = dyn Fn(&K) -> Result<L, ConfigError> + Send + Sync;
 
 pub(crate) struct Table<K, L> {
     entries: RwLock<Entries<K, L>>,
-    /// Randomly seeded, since peers choose the keys. It need not be SipHash: only keys whose whole hashes are equal slow a B-tree.
+    /// Randomly seeded, since peers choose the keys. It is weaker than SipHash and much quicker. That is enough here: only keys
+    /// whose whole hashes are equal slow a look-up, and `max_keys` bounds their number.
     hasher: RandomState,
     max_keys: AtomicU32,
     /// Runs with the table locked for writing, so an entry made during a reload is either new enough or reloaded.

@@ -21,7 +21,9 @@ pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: &mut Reque
     *request.body_mut() = B::from_body(body);
 }
 
-/// Gives a response our body type. Marks a refusal or a timeout that comes out of the handler as the handler's own failure: the handler has run.
+/// Gives the handler's response our body type.
+///
+/// A refusal or a timeout that comes out of the handler is marked as the handler's own failure, since the handler has run.
 #[inline(always)]
 pub(crate) fn from_handler<R>(result: Result<Response<R>, Error>) -> Result<Response<Body>, Error>
 where

@@ -50,8 +50,8 @@ impl AttemptsHandle {
 /// seawall's timeouts, or the error of a call that is one to dead-letter comes back as `Error::Middleware`, where
 /// [`Error::find`] finds it.
 impl Middleware for ClientLayer {
-    // This is the signature that `#[async_trait]` makes. Its future would hold the request twice, and be too large for the
-    // allocator's quick path.
+    // Written out by hand, since the future that `#[async_trait]` makes would hold the request twice, and so be too large for
+    // the allocator's quick path.
     fn handle<'layer, 'extensions, 'next, 'call>(
         &'layer self,
         original: reqwest::Request,
@@ -81,7 +81,7 @@ impl Middleware for ClientLayer {
                 let mut ending = pin!(sending.finish(router, &chain, started, convert));
                 poll_fn(|cx| call.enter(|| ending.as_mut().poll(cx))).await
             };
-            extensions.extend(chain.take_last_extensions().unwrap_or(first_extensions));
+            extensions.extend(chain.take_last_extensions(first_extensions));
             result
         };
         let future = Box::write(place, future);

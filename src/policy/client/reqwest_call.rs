@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use http::{Extensions, Request};
 
 use super::pipeline::{self, CallSetup, DirectCall};
-use super::reqwest_chain::{Chain, ChainFuture, take_request};
+use super::reqwest_chain::{Chain, ChainFuture, LastEnded, take_request};
 use super::router::Router;
 use super::transport::Transport;
 use crate::context::pipeline::PipelineScope;
@@ -29,7 +29,7 @@ pub(super) enum ReqwestCall<'a> {
 
 /// A call whose first request has been handed to the next middleware.
 pub(super) struct Direct<'a> {
-    /// It is dropped before the call, which holds its permit.
+    /// It is dropped before the call, which holds its permit until the pipeline takes over.
     sent: Option<ChainFuture<'a>>,
     call: DirectCall,
     scope: Scope,
@@ -121,10 +121,10 @@ impl<'a> Direct<'a> {
     ) -> impl Future<Output = Result<Incoming, Error>> + Send + use<'a, 'b> {
         let sent = Timed::new(self.scope, self.sent.take().expect(POLLED_AGAIN));
         let own_deadline = self.own_deadline;
+        chain.set_last_ended(LastEnded::NoneYet);
         async move {
             let answer = sent.await;
-            // It has ended after any copy that failed meanwhile, so its extensions are the ones to hand back.
-            chain.forget_last_extensions();
+            chain.set_last_ended(LastEnded::First);
             chain.receive(answer, None, own_deadline)
         }
     }

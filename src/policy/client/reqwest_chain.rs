@@ -37,8 +37,16 @@ pub(super) struct Chain<'a> {
     version: Version,
     timeout: Option<Duration>,
     had_body: bool,
-    /// The extensions as the pipeline's latest attempt left them, for the middleware before ours.
-    last_extensions: Mutex<Extensions>,
+    last_ended: Mutex<LastEnded>,
+}
+
+/// The attempt that ended last. The middleware before ours gets the extensions as that one left them.
+pub(super) enum LastEnded {
+    /// The request of the direct way. Whoever started it has its extensions.
+    First,
+    /// That request is still running, and may yet be cancelled.
+    NoneYet,
+    Later(Extensions),
 }
 
 /// What the rest of the chain returns for one request.
@@ -54,7 +62,7 @@ impl<'a> Chain<'a> {
             timeout: original.timeout().copied(),
             had_body: original.body().is_some(),
             original: Mutex::default(),
-            last_extensions: Mutex::default(),
+            last_ended: Mutex::new(LastEnded::First),
         }
     }
 
@@ -64,18 +72,23 @@ impl<'a> Chain<'a> {
         &self.url
     }
 
-    /// Has the first attempt sent in `original`, which holds settings that a new request would lack.
+    /// Keeps `original` for the pipeline's first attempt, since it holds settings that a new request would lack.
     pub(super) fn keep_for_first_attempt(&self, original: reqwest::Request) {
         *self.original.lock() = Some(Box::new(original));
     }
 
-    pub(super) fn forget_last_extensions(&self) {
-        self.last_extensions.lock().clear();
+    pub(super) fn set_last_ended(&self, attempt: LastEnded) {
+        *self.last_ended.lock() = attempt;
     }
 
+    /// The extensions to hand back, where `first` are those of the direct way's request.
     #[inline]
-    pub(super) fn take_last_extensions(&mut self) -> Option<Extensions> {
-        Some(mem::take(self.last_extensions.get_mut())).filter(|extensions| !extensions.is_empty())
+    pub(super) fn take_last_extensions(&mut self, first: Extensions) -> Extensions {
+        match self.last_ended.get_mut() {
+            LastEnded::First => first,
+            LastEnded::NoneYet => Extensions::new(),
+            LastEnded::Later(extensions) => mem::take(extensions),
+        }
     }
 
     /// When an attempt that is sent now reaches the request's own `timeout`. That is the caller's choice, unlike the client's.
@@ -165,7 +178,7 @@ impl Transport for Chain<'_> {
         let sent = self.run(self.new_attempt(moved_to.as_ref())?, request, &mut extensions);
         let result = Timed::new(scope, sent).await;
         if !extensions.is_empty() {
-            *self.last_extensions.lock() = extensions;
+            self.set_last_ended(LastEnded::Later(extensions));
         }
         self.receive(result, moved_to.as_ref(), own_deadline)
     }

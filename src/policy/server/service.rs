@@ -118,7 +118,9 @@ where
         let _current = this.call.make_current();
         let mut ended = None;
         match this.stage.as_mut().project() {
-            StageProjection::Handling { handling } => ready!(handling.poll(this.rules, this.alarm, &mut ended, cx)),
+            StageProjection::Handling { handling } => {
+                ready!(handling.poll(this.rules, this.alarm.as_mut(), &mut ended, cx))
+            }
             StageProjection::Boxed { pipeline, scope } => {
                 ended = Some(ready!(scope.as_mut().poll(cx, |cx| pipeline.poll(cx))));
             }
@@ -126,6 +128,7 @@ where
         }
         // A handler that has timed out is cancelled now, however long the caller keeps this future.
         this.stage.set(Stage::Ended { refusal: None });
+        this.alarm.set(Alarm::default());
         let meter = this.meter.take().expect(POLLED_AGAIN);
         let result = ended.as_mut().expect(HAS_ENDED);
         respond(this.rules, result, *this.is_grpc, meter);

@@ -89,7 +89,7 @@ async fn each_attempt_starts_from_the_original_and_passes_later_middleware_once(
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct LeftBy(usize);
 
-/// Answers each attempt with a status after a delay, and notes when its future is dropped.
+/// Answers each attempt with a status after a delay, and notes when its future is dropped. A 204 leaves no extension.
 struct Answering {
     answers: &'static [(u16, u64)],
     started: Log<()>,
@@ -114,8 +114,10 @@ impl Middleware for Answering {
     ) -> reqwest_middleware::Result<reqwest::Response> {
         let _note = NoteOnDrop(self.dropped.clone());
         let number = self.started.push(());
-        extensions.insert(LeftBy(number));
         let (status, seconds) = self.answers[number];
+        if status != 204 {
+            extensions.insert(LeftBy(number));
+        }
         tokio::time::sleep(secs(seconds)).await;
         Ok(http::Response::builder().status(status).body("").unwrap().into())
     }
@@ -145,6 +147,11 @@ async fn earlier_middleware_gets_the_extensions_of_the_attempt_that_ended_last()
             assert_eq!(answered_with(settings, answers).await.0.get(), Some(&LeftBy(last)), "{answers:?} {settings}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn earlier_middleware_gets_no_extensions_from_an_attempt_that_was_cancelled() {
+    assert!(answered_with("", &[(200, 99), (204, 0)]).await.0.is_empty());
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,7 +13,7 @@ use http::Request;
 use super::admission::Admission;
 use super::attempt::{Answer, Sent, Start};
 use super::destination::Destination;
-use super::kept::{DirectAttempt, Kept};
+use super::direct_state::{DirectAttempt, DirectState};
 use super::outgoing::Outgoing;
 use super::retries::Progress;
 use super::{CallSetup, Classified, ClientCall};
@@ -32,7 +32,7 @@ use crate::{Body, Error};
 pub(in crate::policy::client) struct DirectCall {
     pub(in crate::policy::client) setup: CallSetup,
     /// Set once the request may be sent.
-    kept: Option<Box<Kept>>,
+    state: Option<Box<DirectState>>,
 }
 
 const WAS_ADMITTED: &str = "only a call that is in flight gets this far";
@@ -40,7 +40,7 @@ const WAS_ADMITTED: &str = "only a call that is in flight gets this far";
 impl DirectCall {
     #[inline]
     pub(in crate::policy::client) fn new(setup: CallSetup) -> Self {
-        Self { setup, kept: None }
+        Self { setup, state: None }
     }
 
     /// Readies `request`, and returns the scope to send it in. If it returns `None`, the pipeline must make the whole call.
@@ -63,9 +63,9 @@ impl DirectCall {
         let quota_scope = rules.quota_scope(request, target);
         let clock = call.start_clock(request, now);
         let is_listed = call.has_repeatable_path(request);
-        let kept = self.kept.insert(Kept::empty());
-        let list = mem::take(&mut kept.spare_list);
-        let saved = kept.saved.insert(SavedRequest::reusing(list, rules, request, is_listed));
+        let state = self.state.insert(DirectState::empty());
+        let list = mem::take(&mut state.spare_list);
+        let saved = state.saved.insert(SavedRequest::reusing(list, rules, request, is_listed));
         let options = CallOptions::of(request);
         let limit = rules.attempt_limit(options, saved.is_always_resendable());
         let scope = Scope::new(clock.deadline.limited(limit, now), now);
@@ -79,14 +79,14 @@ impl DirectCall {
         let permit = permits.take_free()?;
         let observer = Observer::start(permits);
         let exchanged = Exchanged::prepare(rules, request, scope.deadline.at);
-        kept.attempt = Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, slow_at });
+        state.attempt = Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, slow_at });
         Some(scope)
     }
 
     /// When the pipeline must take the call over, if it has no answer by then.
     #[inline]
     pub(in crate::policy::client) fn slow_at(&self) -> Time {
-        self.kept.as_ref().and_then(|kept| kept.attempt.as_ref()).expect(WAS_ADMITTED).slow_at
+        self.state.as_ref().and_then(|state| state.attempt.as_ref()).expect(WAS_ADMITTED).slow_at
     }
 
     /// Ends the call with `result`, if that is a plain success. Otherwise it does nothing, and returns false.
@@ -101,9 +101,9 @@ impl DirectCall {
         if !verdict.is_success() {
             return false;
         }
-        let mut kept = self.kept.take().expect(WAS_ADMITTED);
+        let mut state = self.state.take().expect(WAS_ADMITTED);
         let DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, .. } =
-            kept.attempt.take().expect(WAS_ADMITTED);
+            state.attempt.take().expect(WAS_ADMITTED);
         let origin = &*origin.layer;
         let breaker = Admitted::while_closed(&origin.breaker, pass);
         let admission = Admission { breaker, permit, observer, turn: None, at: clock.now };
@@ -111,12 +111,12 @@ impl DirectCall {
 
         let meter = self.setup.take_meter();
         let call = self.setup.call(router, library);
-        let head = &kept.saved.as_ref().expect(WAS_ADMITTED).head;
+        let head = &state.saved.as_ref().expect(WAS_ADMITTED).head;
         let to = Destination { call: &call, origin, head, scope: quota_scope, is_counted: &AtomicBool::new(false) };
         to.record_success(admission, response, &verdict, Time::now());
         origin.refill_budget(&verdict);
         call.report(result, meter);
-        kept.recycle();
+        state.recycle();
         true
     }
 
@@ -127,16 +127,16 @@ impl DirectCall {
         transport: &impl Transport,
         answer: Answer<'_>,
     ) -> Result<Incoming, Error> {
-        let mut kept = self.kept.take().expect(WAS_ADMITTED);
+        let mut state = self.state.take().expect(WAS_ADMITTED);
         let DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, .. } =
-            kept.attempt.take().expect(WAS_ADMITTED);
+            state.attempt.take().expect(WAS_ADMITTED);
         let breaker = Admitted::while_closed(&origin.layer.breaker, pass);
         let admission = Admission { breaker, permit, observer, turn: None, at: clock.now };
         let start = Start::Sent(Box::new(Sent { answer, admission, exchanged }));
 
         let meter = self.setup.take_meter();
         let call = self.setup.call(router, transport.library());
-        let saved = kept.saved.as_ref().expect(WAS_ADMITTED);
+        let saved = state.saved.as_ref().expect(WAS_ADMITTED);
         let mut progress = Progress::new(clock, Outgoing::new(saved, Arc::clone(&origin), quota_scope), None);
         // This is never sent. The round reads its head, and a retry is put in its place.
         let mut request = saved.head.with_body(Body::empty());

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | This one | The whole call: its policy, its dead letter, its fallback, and the report of how it ended |
 //! | [`direct`] | The way of a call that waits for nothing and succeeds at once |
-//! | [`kept`] | What such a call keeps while its request is in flight |
+//! | [`direct_state`] | What such a call keeps while its request is in flight |
 //! | [`retries`] | The deadline, and one round after another until one settles the call |
 //! | [`decision`] | Whether a failed round is followed by another, when, and where |
 //! | [`outgoing`] | The saved request, and the origin of its current attempt |
@@ -26,8 +26,8 @@ mod credential;
 mod decision;
 mod destination;
 mod direct;
+mod direct_state;
 mod failover;
-mod kept;
 mod outgoing;
 mod record;
 mod retries;

@@ -11,9 +11,9 @@ use crate::policy::client::origin::Origin;
 use crate::time::Time;
 use crate::time::clock::CallClock;
 
-/// It is boxed, since a future is moved several times before it is polled.
+/// The attempt, and the request as it was saved for a retry. They are boxed, since a future is often moved.
 #[derive(Default)]
-pub(super) struct Kept {
+pub(super) struct DirectState {
     pub(super) attempt: Option<DirectAttempt>,
     pub(super) saved: Option<SavedRequest>,
     /// Always empty. The next saved request takes over its capacity.
@@ -22,10 +22,10 @@ pub(super) struct Kept {
 
 thread_local! {
     /// The box of a call that has ended on this thread, with nothing in it. It spares the next call two allocations.
-    static SPARE: Cell<Option<Box<Kept>>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Box<DirectState>>> = const { Cell::new(None) };
 }
 
-impl Kept {
+impl DirectState {
     #[inline]
     pub(super) fn empty() -> Box<Self> {
         SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()
