@@ -1,4 +1,5 @@
-//! Throughput over loopback, with each preset, without it, and with the floor that no design beats. It needs `wrk`. See docs/performance.md.
+//! Throughput over loopback, with each preset, without it, and with the floor that no design beats.
+//! It needs `wrk`. See docs/performance.md.
 
 use std::convert::Infallible;
 use std::hint::black_box;

@@ -51,15 +51,15 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
         let breaker = &shared.breaker;
+        // The steps of `Breaker::admit`, but an open breaker's error is not made until the future is polled.
         let pass = match breaker.admit_if_closed() {
             Some(ClosedPass(pass)) => pass,
             None => {
                 let now = Time::now();
-                // `decide` would refuse it too, but with an error that is slower to move.
                 if let Some((until, cause)) = breaker.refuse_if_open(now) {
                     return ResponseFuture::open(now, until, cause, breaker.reporter.if_distinct());
                 }
-                match breaker.decide(now, &deadline::current()) {
+                match breaker.ask(now, &deadline::current()) {
                     Ok(pass) => pass,
                     Err(refusal) => return ResponseFuture::refused(refusal),
                 }

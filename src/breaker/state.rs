@@ -151,18 +151,19 @@ impl Breaker {
     /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
     #[inline]
     pub(super) fn admit(&self, deadline: &Deadline) -> Result<Option<Pass>, Error> {
-        match self.admit_if_closed() {
-            Some(ClosedPass(pass)) => Ok(pass),
-            None => self.decide(Time::now(), deadline),
+        if let Some(ClosedPass(pass)) = self.admit_if_closed() {
+            return Ok(pass);
+        }
+        let now = Time::now();
+        match self.refuse_if_open(now) {
+            Some((until, cause)) => Err(open_error(now, until, cause, self.reporter.if_distinct())),
+            None => self.ask(now, deadline),
         }
     }
 
-    /// Lets a call through or refuses it, once [`admit_if_closed`](Self::admit_if_closed) has not let it through.
+    /// Has the machine decide, under the lock.
     #[cold]
-    pub(super) fn decide(&self, now: Time, deadline: &Deadline) -> Result<Option<Pass>, Error> {
-        if let Some((until, cause)) = self.refuse_if_open(now) {
-            return Err(open_error(now, until, cause, self.reporter.if_distinct()));
-        }
+    pub(super) fn ask(&self, now: Time, deadline: &Deadline) -> Result<Option<Pass>, Error> {
         let (admission, shadow) = self.at(now, |machine| {
             let admission = machine.admit(now, deadline.at, deadline.is_callers());
             (admission, machine.settings().shadow)

@@ -6,6 +6,13 @@ fn limited_path(arrival: &Arrival) -> Reply {
     reply(if arrival.path == "/limited" { 429 } else { 200 })
 }
 
+fn second_starts_a_pause(arrival: &Arrival) -> Reply {
+    match arrival.number {
+        1 => reply(429).asking_to_wait(1),
+        _ => reply(200).after(500),
+    }
+}
+
 /// Keeps `/other` succeeding, every 20 ms.
 fn keep_succeeding(client: &Scripted) -> JoinHandle<()> {
     let client = client.clone();
@@ -97,10 +104,7 @@ async fn a_batch_starts_at_a_pace_unless_throttling_is_off() {
 
 #[tokio::test(start_paused = true)]
 async fn calls_that_piled_up_in_a_pause_are_not_put_in_a_line_that_nobody_has_started() {
-    let client = Scripted::new("retry.max_attempts = 1", |arrival| match arrival.number {
-        1 => reply(429).asking_to_wait(1),
-        _ => reply(200).after(500),
-    });
+    let client = Scripted::new("retry.max_attempts = 1", second_starts_a_pause);
     client.get("http://a").await;
     client.get("http://a").await;
     client.get_at_once(30, "http://a").await;
@@ -122,10 +126,7 @@ async fn a_resend_that_the_budget_has_paid_for_is_not_paid_for_again() {
 
 #[tokio::test(start_paused = true)]
 async fn calls_that_piled_up_in_a_pause_join_a_line_that_a_throttled_call_has_started() {
-    let client = Scripted::new("", |arrival| match arrival.number {
-        1 => reply(429).asking_to_wait(1),
-        _ => reply(200).after(500),
-    });
+    let client = Scripted::new("", second_starts_a_pause);
     client.get("http://a").await;
     let throttled = client.start(get("http://a"));
     sleep(ms(1)).await;

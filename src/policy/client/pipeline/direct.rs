@@ -1,8 +1,8 @@
 //! The direct way of a call that waits for nothing and succeeds at once, as nearly all calls do.
 //!
-//! Such a call needs no `async fn`, and so no boxed future. This file decides nothing of its own. It sends the first attempt only
-//! where the pipeline would do so without a wait, and keeps only a plain success. At anything else, or when the answer is
-//! slow, the pipeline takes the call over from where it stands.
+//! Such a call needs no `async fn`, and so no boxed future. This file decides nothing of its own. It sends the first attempt
+//! only where the pipeline would do so without a wait, and keeps only a plain success. At anything else, or when the answer
+//! is slow, the pipeline takes the call over from where it stands.
 
 use std::mem;
 use std::sync::Arc;
