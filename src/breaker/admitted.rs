@@ -70,7 +70,7 @@ impl<'a> Admitted<'a> {
     }
 
     /// Counts the call's result. If it is a success and `has_body`, returns the means to take that back.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(mut self, verdict: &Verdict, has_body: bool, now: Time) -> Option<Recorded> {
         let entry = self.breaker.record(self.pass.take()?, verdict, now);
         self.follow_body(verdict, has_body, entry)

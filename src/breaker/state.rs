@@ -111,8 +111,13 @@ impl Breaker {
         match self.gate().1 {
             COUNT | BYPASS => false,
             REFUSE => true,
-            _ => self.locked.lock().machine.is_refusing(),
+            _ => self.is_machine_refusing(),
         }
+    }
+
+    #[cold]
+    fn is_machine_refusing(&self) -> bool {
+        self.locked.lock().machine.is_refusing()
     }
 
     /// If it is refusing calls, the time for which it will certainly go on doing so.

@@ -19,7 +19,10 @@ use crate::{Error, ErrorKind, Priority};
 /// Set in `running` while calls wait. A newcomer then cannot jump the queue, and a release knows to serve it.
 const QUEUED: u32 = 1 << 31;
 
+/// The order of the fields is fixed, so that `running` lies beside the count of its `Arc`. Each permit changes both, and
+/// threads then contend for one cache line and not two.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Permits {
     running: AtomicU32,
     limit: AtomicU32,

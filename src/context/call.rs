@@ -4,8 +4,8 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::AMBIENT;
 pub(crate) use super::task::spawn;
+use super::with_ambient;
 use crate::time::Time;
 
 /// One call through a preset.
@@ -47,7 +47,7 @@ impl Call {
     };
 
     /// A call with no id of its own takes that of the handler which makes it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(request_id: Option<Arc<str>>) -> Self {
         let request_id = request_id.or_else(|| with(|outer| outer.request_id.clone()).flatten());
         Self { started: Time::now(), request_id, ..Self::NONE }
@@ -76,14 +76,29 @@ impl Call {
     }
 
     /// Makes this the current call until the guard is dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make_current(&mut self) -> Current<'_> {
         // Swapped and not cloned, which would cost two atomic operations on each poll.
-        let had_outer = AMBIENT.with(|ambient| {
+        let had_outer = with_ambient(|ambient| {
             mem::swap(&mut *ambient.call.borrow_mut(), self);
             ambient.has_call.replace(true)
         });
         Current { place: self, had_outer }
+    }
+
+    /// Whether it has anything to pass up.
+    #[inline]
+    fn has_news(&self) -> bool {
+        self.exhausted || self.retry_at != Time::PAST
+    }
+
+    /// Tells its parts in other tasks and the outer call what has happened in it.
+    #[cold]
+    fn tell_others(&mut self) {
+        self.exchange_flags();
+        if self.has_news() {
+            self.pass_up();
+        }
     }
 
     #[inline]
@@ -102,15 +117,14 @@ pub(crate) struct Current<'a> {
 }
 
 impl Drop for Current<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        AMBIENT.with(|ambient| {
+        with_ambient(|ambient| {
             mem::swap(&mut *ambient.call.borrow_mut(), self.place);
             ambient.has_call.set(self.had_outer);
         });
-        self.place.exchange_flags();
-        if self.place.exhausted || self.place.retry_at != Time::PAST {
-            self.place.pass_up();
+        if self.place.shared.is_some() || self.place.has_news() {
+            self.place.tell_others();
         }
     }
 }
@@ -118,7 +132,7 @@ impl Drop for Current<'_> {
 /// Reads or changes the current call, if there is one.
 #[inline]
 pub(crate) fn with<R>(access: impl FnOnce(&mut Call) -> R) -> Option<R> {
-    AMBIENT.with(|ambient| {
+    with_ambient(|ambient| {
         if !ambient.has_call.get() {
             return None;
         }

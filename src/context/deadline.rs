@@ -3,7 +3,7 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::AMBIENT;
+use super::with_ambient;
 use crate::time::Time;
 use crate::{Cause, Error};
 
@@ -89,6 +89,12 @@ impl Deadline {
         Self { at, started: now, setting: limit.setting, chooser, waited: 0 }
     }
 
+    /// The same for a limit that may not exist.
+    #[inline]
+    pub(crate) fn limited_if(self, limit: Option<Limit>, now: Time) -> Self {
+        limit.map_or(self, |limit| self.limited(limit, now))
+    }
+
     /// This deadline, for a call that inherits it at `now`.
     ///
     /// A peer that has most of the time and does not answer is still to blame. Otherwise its breaker would never open
@@ -159,7 +165,7 @@ impl Deadline {
 /// The ambient deadline.
 #[inline]
 pub(crate) fn current() -> Deadline {
-    AMBIENT.with(|ambient| ambient.scope.deadline.get())
+    with_ambient(|ambient| ambient.scope.deadline.get())
 }
 
 /// When the ambient deadline passes, or `Time::NEVER`.
@@ -172,7 +178,7 @@ pub(crate) fn at() -> Time {
 pub(crate) fn book_wait(wait: Duration) {
     let mut deadline = current();
     deadline.book_wait(wait);
-    AMBIENT.with(|ambient| ambient.scope.deadline.set(deadline));
+    with_ambient(|ambient| ambient.scope.deadline.set(deadline));
 }
 
 /// Ends a call that is still pending at the ambient deadline.
@@ -185,7 +191,7 @@ pub(crate) fn cut_short<T>(poll: Poll<Result<T, Error>>) -> Poll<Result<T, Error
     match poll {
         Poll::Ready(Ok(response)) => Poll::Ready(Ok(response)),
         Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
-        Poll::Pending if AMBIENT.with(|ambient| ambient.scope.reached.get()) >= at() => {
+        Poll::Pending if with_ambient(|ambient| ambient.scope.reached.get()) >= at() => {
             Poll::Ready(Err(current().error()))
         }
         Poll::Pending => Poll::Pending,

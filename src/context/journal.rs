@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::AMBIENT;
+use super::with_ambient;
 use crate::sync::Mutex;
 use crate::{Error, Verdict};
 
@@ -79,11 +79,11 @@ impl Journal {
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                AMBIENT.with(|ambient| ambient.journal.replace(self.0.take()));
+                with_ambient(|ambient| ambient.journal.replace(self.0.take()));
             }
         }
 
-        let _restore = Restore(AMBIENT.with(|ambient| ambient.journal.replace(Some(Arc::clone(self)))));
+        let _restore = Restore(with_ambient(|ambient| ambient.journal.replace(Some(Arc::clone(self)))));
         work()
     }
 
@@ -109,7 +109,7 @@ impl Journal {
 
 /// The ambient journal, if it is one for `protocol`.
 pub(crate) fn current(protocol: Protocol) -> Option<Arc<Journal>> {
-    AMBIENT.with(|ambient| ambient.journal.borrow().clone()).filter(|journal| journal.protocol == protocol)
+    with_ambient(|ambient| ambient.journal.borrow().clone()).filter(|journal| journal.protocol == protocol)
 }
 
 /// The queue that the current call is being redriven from.

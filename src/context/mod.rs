@@ -40,6 +40,12 @@ thread_local! {
     };
 }
 
+/// Unlike `AMBIENT.with`, this is sure to be inlined, which leaves a few plain loads and stores.
+#[inline(always)]
+fn with_ambient<R>(access: impl FnOnce(&Ambient) -> R) -> R {
+    AMBIENT.try_with(|ambient| access(ambient)).expect("it has no destructor")
+}
+
 /// Runs `work`, telling the queues inside it not to send the call before `until`.
 ///
 /// This is how a pause layer reaches a call that had passed it already.
@@ -49,15 +55,15 @@ pub(crate) fn hold<R>(until: Time, work: impl FnOnce() -> R) -> R {
 
     impl Drop for Restore {
         fn drop(&mut self) {
-            AMBIENT.with(|ambient| ambient.held_until.set(self.0));
+            with_ambient(|ambient| ambient.held_until.set(self.0));
         }
     }
 
-    let _restore = Restore(AMBIENT.with(|ambient| ambient.held_until.replace(until)));
+    let _restore = Restore(with_ambient(|ambient| ambient.held_until.replace(until)));
     work()
 }
 
 /// The time before which the current call must not leave a queue.
 pub(crate) fn held_until() -> Time {
-    AMBIENT.with(|ambient| ambient.held_until.get())
+    with_ambient(|ambient| ambient.held_until.get())
 }

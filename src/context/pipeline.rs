@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 
-use super::scope::{self, Scope};
+use super::scope::Scope;
 use super::{call, deadline};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::POLLED_AGAIN;
@@ -63,9 +63,9 @@ impl PipelineScope {
     /// service there.
     ///
     /// There is no task to wake yet. Nothing is lost, because the first real poll registers every wait again.
-    pub(crate) fn start<R>(&mut self, poll: impl FnOnce(&mut Context<'_>) -> R) -> R {
+    pub(crate) fn start<R>(self: Pin<&mut Self>, poll: impl FnOnce(&mut Context<'_>) -> R) -> R {
         let mut cx = Context::from_waker(Waker::noop());
-        let _entered = self.scope.enter_for_poll(cx.waker());
+        let _entered = self.project().scope.enter_for_poll(cx.waker());
         call::with(|call| call.is_starting = true);
         let polled = poll(&mut cx);
         call::with(|call| call.is_starting = false);
@@ -98,12 +98,6 @@ impl PipelineScope {
             this.scope.reach(wake_at);
         }
     }
-}
-
-/// Waits until `at` on the timer of the [`PipelineScope`] that is being polled.
-#[inline]
-pub(crate) fn pipeline_timer(at: Time, cx: &Context<'_>) -> Poll<()> {
-    scope::share_timer(at, cx.waker()).expect("it is polled inside that scope")
 }
 
 /// Suspends a pipeline that [`PipelineScope::start`] is polling, until its future is polled.

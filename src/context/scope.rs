@@ -9,8 +9,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 
-use super::AMBIENT;
 use super::deadline::{self, Deadline, Limit};
+use super::with_ambient;
 use crate::time::Time;
 use crate::time::alarm::Alarm;
 use crate::{BoxError, Error};
@@ -75,7 +75,7 @@ impl Scope {
     #[inline(always)]
     pub(crate) fn limited(limit: Limit) -> Self {
         // An enclosing timeout that is still inside its `call` has only just read the clock.
-        let just_read = AMBIENT.with(|outer| (outer.scope.waker.get() == IN_CALL).then(|| outer.scope.reached.get()));
+        let just_read = with_ambient(|outer| (outer.scope.waker.get() == IN_CALL).then(|| outer.scope.reached.get()));
         let now = just_read.unwrap_or_else(Time::now);
         Self::new(deadline::current().limited(limit, now), now)
     }
@@ -100,7 +100,7 @@ impl Scope {
 
     #[inline]
     fn enter(&mut self, waker: WakerId) -> Entered<'_> {
-        AMBIENT.with(|ambient| {
+        with_ambient(|ambient| {
             let current = &ambient.scope;
             let outer = Self {
                 deadline: current.deadline.replace(self.deadline),
@@ -127,23 +127,29 @@ impl Scope {
         self.reached >= self.deadline.at
     }
 
-    /// Runs `work` inside it until that is ready, the deadline passes, or it is `slow_at`. `alarm` is the scope's timer.
-    ///
-    /// `work` keeps its own result, since moving a response through here would cost more than the rest does. If it has none,
-    /// [`has_expired`](Self::has_expired) tells which of the two times has come.
+    /// Polls `work` inside it, and writes its result into `ended`, or a timeout if the deadline passes first. At `slow_at`
+    /// it is ready with neither. `alarm` is the scope's timer.
     #[inline(always)]
-    pub(crate) fn poll(
+    pub(crate) fn poll<T>(
         &mut self,
         mut alarm: Pin<&mut Alarm>,
         slow_at: Time,
+        ended: &mut Option<Result<T, Error>>,
         cx: &mut Context<'_>,
-        mut work: impl FnMut(&mut Context<'_>) -> Poll<()>,
+        mut work: impl FnMut(&mut Context<'_>) -> Poll<Result<T, Error>>,
     ) -> Poll<()> {
         loop {
             let entered = self.enter_for_poll(cx.waker());
-            let polled = work(cx);
+            if let Poll::Ready(result) = work(cx) {
+                *ended = Some(result);
+                return Poll::Ready(());
+            }
             drop(entered);
-            if polled.is_ready() || self.has_expired() || self.reached >= slow_at {
+            if self.has_expired() {
+                *ended = Some(Err(self.deadline.error()));
+                return Poll::Ready(());
+            }
+            if self.reached >= slow_at {
                 return Poll::Ready(());
             }
             let wake_at = self.deadline.at.min(self.wake_at).min(slow_at);
@@ -156,7 +162,7 @@ impl Scope {
 impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
-        AMBIENT.with(|ambient| {
+        with_ambient(|ambient| {
             let current = &ambient.scope;
             current.waker.set(self.outer_waker);
             self.scope.deadline = current.deadline.replace(self.outer.deadline);
@@ -169,7 +175,7 @@ impl Drop for Entered<'_> {
 /// Asks the enclosing scope to poll again at `at`. Returns `None` if there is none, or it would wake another task.
 #[inline]
 pub(crate) fn share_timer(at: Time, waker: &Waker) -> Option<Poll<()>> {
-    AMBIENT.with(|ambient| {
+    with_ambient(|ambient| {
         let current = &ambient.scope;
         if current.reached.get() >= at {
             return Some(Poll::Ready(()));
@@ -200,6 +206,24 @@ impl<F> Timed<F> {
     }
 }
 
+impl<F, T, E> Timed<F>
+where
+    F: Future<Output = Result<T, E>>,
+    E: Into<BoxError> + 'static,
+{
+    /// Writes its result into `ended` once it has one. At `slow_at` it is ready without one, and can be polled on.
+    #[inline(always)]
+    pub(crate) fn poll_until(
+        self: Pin<&mut Self>,
+        slow_at: Time,
+        ended: &mut Option<Result<T, Error>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let mut this = self.project();
+        this.scope.poll(this.alarm, slow_at, ended, cx, |cx| this.inner.as_mut().poll(cx).map_err(Error::new))
+    }
+}
+
 impl<F, T, E> Future for Timed<F>
 where
     F: Future<Output = Result<T, E>>,
@@ -209,13 +233,8 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let mut result = None;
-        let poll = |cx: &mut Context<'_>| this.inner.as_mut().poll(cx).map(|output| result = Some(output));
-        ready!(this.scope.poll(this.alarm, Time::NEVER, cx, poll));
-        Poll::Ready(match result {
-            Some(result) => result.map_err(Error::new),
-            None => Err(this.scope.deadline.error()),
-        })
+        let mut ended = None;
+        ready!(self.poll_until(Time::NEVER, &mut ended, cx));
+        Poll::Ready(ended.expect("it is never taken for slow"))
     }
 }

@@ -155,22 +155,25 @@ impl Reporter {
     /// Whether anything would take note of such an event.
     #[inline(always)]
     pub(crate) fn is_heard(&self, kind: &EventKind) -> bool {
-        // A `CallMeter` counts the end of a call.
-        let is_metered = meter::ENABLED && !matches!(kind, EventKind::Finished { .. });
-        let has_listener = || self.listeners().is_some() || self.recorder_of(kind).is_some();
-        is_metered || log::is_heard(kind) || (self.is_distinct() && has_listener())
+        is_metered_or_logged(kind) || (self.is_distinct() && self.has_listener(kind))
     }
 
     /// Whether the end of a call is worth describing.
     #[inline]
     pub(crate) fn hears_finished(&self) -> bool {
-        meter::ENABLED || self.hears_any_like(EventKind::Finished { status: None, error: None, cause: None })
+        meter::ENABLED || self.hears_any_like(|| EventKind::Finished { status: None, error: None, cause: None })
     }
 
-    /// `sample` must own nothing. It is not dropped, since that would cost more than the answer.
+    /// What `sample` makes must own nothing. It is not dropped, since that would cost more than the answer.
     #[inline(always)]
-    fn hears_any_like(&self, sample: EventKind) -> bool {
-        self.is_heard(&ManuallyDrop::new(sample))
+    fn hears_any_like(&self, sample: impl Fn() -> EventKind) -> bool {
+        let sample = || ManuallyDrop::new(sample());
+        is_metered_or_logged(&sample()) || (self.is_distinct() && self.has_listener(&sample()))
+    }
+
+    #[inline]
+    fn has_listener(&self, kind: &EventKind) -> bool {
+        self.listeners().is_some() || self.recorder_of(kind).is_some()
     }
 
     /// Reports `refusal` as this layer's doing, and returns it.
@@ -194,7 +197,7 @@ impl Reporter {
         retry_after: impl FnOnce() -> Option<Duration>,
         cause: PackedCause,
     ) {
-        if self.hears_any_like(EventKind::Refused { reason, retry_after: None, shadow: false, cause: None }) {
+        if self.hears_any_like(|| EventKind::Refused { reason, retry_after: None, shadow: false, cause: None }) {
             let retry_after = retry_after().filter(|wait| *wait != Duration::MAX);
             self.deliver(None, EventKind::Refused { reason, retry_after, shadow: false, cause: cause.get() });
         }
@@ -311,6 +314,13 @@ impl Reporter {
     fn listeners(&self) -> Option<&ArcSwap<Vec<Listener>>> {
         self.0.topic.listeners.get()
     }
+}
+
+#[inline(always)]
+fn is_metered_or_logged(kind: &EventKind) -> bool {
+    // A `CallMeter` counts the end of a call.
+    let is_metered = meter::ENABLED && !matches!(kind, EventKind::Finished { .. });
+    is_metered || log::is_heard(kind)
 }
 
 impl fmt::Debug for Reporter {

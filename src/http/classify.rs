@@ -95,7 +95,7 @@ impl Rules {
     }
 
     /// Looks at a request before it is sent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note<B>(&self, request: &Request<B>) -> Note {
         let target = self.hooks.classify.is_some().then(|| (request.method().clone(), request.uri().clone()));
         let upload = UploadMark::of(request.extensions());
@@ -107,7 +107,7 @@ impl Rules {
     }
 
     /// Judges the result of that request.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn classify(&self, note: &Note, result: Result<ResponseHead<'_>, &Error>) -> Verdict {
         let mut verdict = match result {
             Ok(response) if !response.reports_error() => Verdict::success(),

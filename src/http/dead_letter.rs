@@ -30,6 +30,7 @@ struct Kept;
 #[derive(Clone, Debug)]
 struct CarriedReceipt(Stored);
 
+#[inline]
 pub(super) fn is_redriven(extensions: &Extensions) -> bool {
     extensions.get::<Redriven>().is_some()
 }
@@ -39,9 +40,9 @@ pub(super) fn is_redriven(extensions: &Extensions) -> bool {
 /// The ambient journal is another call's unless the request is marked: a hook or an inner service may be fetching a token.
 #[inline]
 pub(crate) fn journal_of<B>(request: &Request<B>) -> Option<Arc<Journal>> {
-    let journal = journal::current(Protocol::Http)?;
     let extensions = request.extensions();
-    (is_redriven(extensions) || extensions.get::<Kept>().is_some()).then_some(journal)
+    let is_marked = is_redriven(extensions) || extensions.get::<Kept>().is_some();
+    if is_marked { journal::current(Protocol::Http) } else { None }
 }
 
 pub(super) fn receipt(extensions: &Extensions) -> Option<&Stored> {

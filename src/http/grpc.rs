@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 
 use super::{CallDeadline, hints, rare_header};
@@ -10,9 +9,9 @@ use crate::context::deadline;
 use crate::time::{Time, ceil_millis};
 use crate::{Health, Verdict};
 
-pub(super) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(super) const STATUS: &str = "grpc-status";
 pub(super) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
-static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+const TIMEOUT: &str = "grpc-timeout";
 
 const OK: u16 = 0;
 pub(crate) const CANCELLED: u16 = 1;
@@ -27,16 +26,19 @@ pub(super) const INTERNAL: u16 = 13;
 pub(crate) const UNAVAILABLE: u16 = 14;
 const DATA_LOSS: u16 = 15;
 
-#[inline]
+#[inline(always)]
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    static NAME: HeaderName = CONTENT_TYPE;
-    rare_header(headers, &NAME).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+    rare_header(headers, "content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// The status of a call that failed, from its headers or trailers.
-#[inline]
+#[inline(always)]
 pub(crate) fn failure(headers: &HeaderMap) -> Option<u16> {
-    rare_header(headers, &STATUS)?.to_str().ok()?.parse().ok().filter(|&status| status != OK)
+    rare_header(headers, STATUS).and_then(read_failure)
+}
+
+fn read_failure(status: &HeaderValue) -> Option<u16> {
+    status.to_str().ok()?.parse().ok().filter(|&status| status != OK)
 }
 
 pub(super) fn health(status: u16) -> Health {
@@ -62,15 +64,15 @@ pub(super) fn verdict(status: u16, headers: &HeaderMap, pauses: bool) -> Verdict
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn has_timeout(headers: &HeaderMap) -> bool {
-    rare_header(headers, &TIMEOUT).is_some()
+    rare_header(headers, TIMEOUT).is_some()
 }
 
 /// Reads `grpc-timeout`: up to eight digits, and a unit.
 #[inline]
 pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
-    let text = rare_header(headers, &TIMEOUT)?.to_str().ok()?;
+    let text = rare_header(headers, TIMEOUT)?.to_str().ok()?;
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let unit = match unit {
         "H" => Duration::from_secs(3600),
@@ -96,7 +98,7 @@ pub(crate) fn deadline(headers: &HeaderMap) -> Time {
 /// Fixes the call's deadline, if the caller set a timeout or is serving a request that has one.
 ///
 /// A client's own limits end at the response head, so they are never sent: a server would cut a long stream short at them.
-#[inline]
+#[inline(always)]
 pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
     if is_grpc(request.headers()) {
         let at = deadline(request.headers());
@@ -107,16 +109,21 @@ pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
 }
 
 /// Writes what is left of that deadline into an attempt, and returns the deadline.
+#[inline(always)]
 pub(super) fn write_timeout<B>(request: &mut Request<B>) -> Option<CallDeadline> {
+    let &CallDeadline(at) = request.extensions().get()?;
+    request.headers_mut().insert(TIMEOUT, timeout_until(at));
+    Some(CallDeadline(at))
+}
+
+fn timeout_until(at: Time) -> HeaderValue {
     const MOST: u64 = 99_999_999;
 
-    let &CallDeadline(at) = request.extensions().get()?;
     let millis = ceil_millis(at.since(Time::now()));
     let text = match millis {
         ..=MOST => format!("{millis}m"),
         _ if millis.div_ceil(1000) <= MOST => format!("{}S", millis.div_ceil(1000)),
         _ => format!("{}H", millis.div_ceil(3_600_000).min(MOST)),
     };
-    request.headers_mut().insert(&TIMEOUT, HeaderValue::try_from(text).expect("digits and a letter"));
-    Some(CallDeadline(at))
+    HeaderValue::try_from(text).expect("digits and a letter")
 }

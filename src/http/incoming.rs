@@ -24,6 +24,27 @@ enum Form {
     Reqwest(reqwest::Response),
 }
 
+/// What a policy needs to know of a response, whatever its type.
+#[derive(Clone, Copy)]
+pub(crate) struct Received<'a> {
+    pub(crate) head: ResponseHead<'a>,
+    /// Whether some of its body is still to come from the peer.
+    pub(crate) is_streaming: bool,
+}
+
+impl<'a> Received<'a> {
+    #[inline]
+    pub(crate) fn of<B: http_body::Body + 'static>(response: &'a Response<B>) -> Self {
+        Self { head: ResponseHead::of(response), is_streaming: !Body::is_in_memory(response.body()) }
+    }
+
+    #[cfg(feature = "reqwest")]
+    #[inline]
+    pub(crate) fn of_reqwest(response: &'a reqwest::Response) -> Self {
+        Self { head: with_reqwest::head_of(response), is_streaming: response.content_length() != Some(0) }
+    }
+}
+
 impl From<Response<Body>> for Incoming {
     #[inline]
     fn from(response: Response<Body>) -> Self {
@@ -37,11 +58,7 @@ impl Incoming {
         match &self.response {
             Form::Http(response) => ResponseHead::of(response),
             #[cfg(feature = "reqwest")]
-            Form::Reqwest(response) => ResponseHead {
-                status: response.status(),
-                headers: response.headers(),
-                extensions: response.extensions(),
-            },
+            Form::Reqwest(response) => with_reqwest::head_of(response),
         }
     }
 
@@ -54,13 +71,12 @@ impl Incoming {
         }
     }
 
-    /// Whether some of its body is still to come from the peer.
     #[inline]
-    pub(crate) fn is_streaming(&self) -> bool {
+    pub(crate) fn received(&self) -> Received<'_> {
         match &self.response {
-            Form::Http(response) => response.body().in_memory().is_none(),
+            Form::Http(response) => Received::of(response),
             #[cfg(feature = "reqwest")]
-            Form::Reqwest(response) => response.content_length() != Some(0),
+            Form::Reqwest(response) => Received::of_reqwest(response),
         }
     }
 
@@ -79,7 +95,7 @@ impl Incoming {
     /// Reads a short body to its end, so that keeping the response keeps neither a connection nor a permit.
     pub(crate) async fn read_into_memory(&mut self, time_left: Duration) {
         self.guards = Guards::default();
-        if self.is_streaming() {
+        if self.received().is_streaming {
             let (head, body) = self.take_http().into_parts();
             let body = Buffering::new(body, ERROR_BODY).within(ERROR_BODY_TIME.min(time_left)).await;
             *self = Response::from_parts(head, body.into_body()).into();
@@ -108,10 +124,10 @@ impl Incoming {
 mod with_reqwest {
     use std::mem;
 
-    use http::Response;
+    use http::{Extensions, Response};
     use reqwest::{ResponseBuilderExt, Url};
 
-    use super::{Body, Form, Guards, Incoming};
+    use super::{Body, Form, Guards, Incoming, ResponseHead};
     use crate::http::SavedUrl;
 
     /// In a converted response's extensions, the URL that it came from.
@@ -130,24 +146,36 @@ mod with_reqwest {
         #[inline]
         pub(crate) fn into_reqwest(self, requested: &SavedUrl) -> reqwest::Response {
             match self.response {
-                Form::Reqwest(response) if self.guards.is_empty() => response,
-                // reqwest has no way to wrap a response's body in place.
-                Form::Reqwest(response) => {
-                    let url = response.url().clone();
-                    let mut response = Response::from(response);
-                    let body = mem::take(response.body_mut());
-                    *response.body_mut() = reqwest::Body::wrap(self.guards.around(body, response.extensions()));
-                    with_url(response, url)
-                }
+                Form::Reqwest(response) => self.guards.wrap_reqwest(response),
                 Form::Http(mut response) => {
                     self.guards.attach(&mut response);
                     let reached = response.extensions_mut().remove().map(|FinalUrl(url)| url);
-                    match reached.or_else(|| requested.as_str().parse().ok()) {
-                        Some(url) => with_url(response.map(Body::into_reqwest), url),
-                        None => response.map(Body::into_reqwest).into(),
+                    if let Some(url) = reached.or_else(|| requested.as_str().parse().ok()) {
+                        set_url(response.extensions_mut(), url);
                     }
+                    response.map(Body::into_reqwest).into()
                 }
             }
+        }
+    }
+
+    #[inline]
+    pub(super) fn head_of(response: &reqwest::Response) -> ResponseHead<'_> {
+        ResponseHead { status: response.status(), headers: response.headers(), extensions: response.extensions() }
+    }
+
+    impl Guards {
+        /// Gives them to the body of `response`. reqwest has no way to wrap a body in place, so the response is rebuilt.
+        #[inline(always)]
+        pub(crate) fn wrap_reqwest(self, response: reqwest::Response) -> reqwest::Response {
+            if self.is_empty() {
+                return response;
+            }
+            let url = response.url().clone();
+            let (mut head, body) = Response::from(response).into_parts();
+            let body = reqwest::Body::wrap(self.around(body, &head.extensions));
+            set_url(&mut head.extensions, url);
+            Response::from_parts(head, body).into()
         }
     }
 
@@ -159,14 +187,13 @@ mod with_reqwest {
 
     /// reqwest takes a response's URL only from a builder, so the extensions are passed through one.
     #[inline]
-    fn with_url(mut response: Response<reqwest::Body>, url: Url) -> reqwest::Response {
+    fn set_url(extensions: &mut Extensions, url: Url) {
         let mut builder = Response::builder();
-        if let Some(extensions) = builder.extensions_mut() {
-            mem::swap(extensions, response.extensions_mut());
+        if let Some(passed) = builder.extensions_mut() {
+            mem::swap(passed, extensions);
         }
-        if let Some(extensions) = builder.url(url).extensions_mut() {
-            mem::swap(extensions, response.extensions_mut());
+        if let Some(passed) = builder.url(url).extensions_mut() {
+            mem::swap(passed, extensions);
         }
-        response.into()
     }
 }

@@ -47,13 +47,14 @@ impl Key {
     /// Scheme, host and port, as a browser writes an origin: in lower case, with no userinfo and no default port.
     #[inline]
     pub(crate) fn origin(uri: &Uri) -> Self {
-        match uri.authority() {
-            Some(authority) => Self::origin_of(uri.scheme_str().unwrap_or("http"), authority.as_str()),
-            None => Self::new(DEFAULT),
+        let Some(authority) = uri.authority() else { return Self::new(DEFAULT) };
+        match (uri.scheme_str().unwrap_or("http"), authority.as_str()) {
+            ("http", authority) if needs_no_rewriting(authority, ":80") => Self::joined(["http://", authority]),
+            ("https", authority) if needs_no_rewriting(authority, ":443") => Self::joined(["https://", authority]),
+            (scheme, authority) => Self::origin_of(scheme, authority),
         }
     }
 
-    #[inline]
     fn origin_of(scheme: &str, authority: &str) -> Self {
         let mut key = match (scheme, split_port(authority)) {
             (_, (host, "")) | ("http", (host, ":80")) | ("https", (host, ":443")) => {
@@ -76,7 +77,7 @@ impl Key {
     }
 
     /// Quicker than pushing each part, which matters since every call makes a key.
-    #[inline]
+    #[inline(always)]
     fn joined<const N: usize>(parts: [&str; N]) -> Self {
         let length = parts.iter().map(|part| part.len()).sum();
         if length > INLINE_LENGTH {
@@ -112,10 +113,21 @@ impl Hash for Key {
     }
 }
 
+/// Whether `authority` is plainly written as an origin has it, as nearly all are.
+#[inline(always)]
+fn needs_no_rewriting(authority: &str, default_port: &str) -> bool {
+    let digits = authority.bytes().rev().take_while(u8::is_ascii_digit).count();
+    let (host, port) = match authority.as_bytes()[..authority.len() - digits] {
+        [ref host @ .., b':'] => (host, &authority[host.len()..]),
+        _ => (authority.as_bytes(), ""),
+    };
+    // With no early exit, the compiler tests many bytes at once.
+    let is_odd = host.iter().fold(false, |is_odd, byte| is_odd | matches!(byte, b':' | b'@' | b'A'..=b'Z'));
+    let is_plain_port = port.is_empty() || (port != default_port && is_canonical(port));
+    !is_odd && is_plain_port && authority.len() <= INLINE_LENGTH
+}
+
 /// The host of `authority` without its userinfo, and its port with the colon.
-///
-/// `Uri::host` and `Uri::port` each search the text anew, which would be a fifth of the cost of a call.
-#[inline]
 fn split_port(authority: &str) -> (&str, &str) {
     let after_userinfo = authority.bytes().rposition(|byte| byte == b'@').map_or(0, |at| at + 1);
     let host_and_port = &authority[after_userinfo..];
@@ -133,14 +145,14 @@ fn is_canonical(port: &str) -> bool {
 }
 
 impl Rules {
-    #[inline]
+    #[inline(always)]
     fn chosen_key<B>(&self, request: &Request<B>) -> Option<Key> {
         let from_hook = || self.hooks.key.as_ref()?(&RequestHead::of(request)).map(|key| Key::new(&key));
         CallOptions::of(request).key.as_deref().map(Key::new).or_else(from_hook)
     }
 
     /// A client's key: the one that the user chose, or the origin.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn origin_key<B>(&self, request: &Request<B>, target: Target<'_>) -> Key {
         self.chosen_key(request).unwrap_or_else(|| target.origin())
     }
@@ -226,7 +238,15 @@ mod tests {
 
     #[test]
     fn an_origin_has_the_host_and_port_that_the_uri_reports() {
-        let hosts = ["API.example.com", "user:pass@host", "a@b@host", "[::1]", "user:1@[2001:DB8::80]", "10.0.0.1"];
+        let hosts = [
+            "API.example.com",
+            "user:pass@host",
+            "a@b@host",
+            "[::1]",
+            "user:1@[2001:DB8::80]",
+            "10.0.0.1",
+            "api.example.com",
+        ];
         let ports = ["", ":", ":0", ":00", ":80", ":080", ":+443", ":443", ":8080", ":65535", ":65536", ":8x"];
         for scheme in ["http", "https", "ws"] {
             for (host, port) in hosts.into_iter().flat_map(|host| ports.map(|port| (host, port))) {

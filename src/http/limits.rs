@@ -19,11 +19,13 @@ pub(crate) struct CallDeadline(pub(crate) Time);
 
 impl Rules {
     /// The caller's choice if it made one, or else the policy's.
+    #[inline]
     fn limit(&self, chosen: Option<Duration>, configured: Option<Duration>, setting: &'static str) -> Limit {
         let configured = configured.filter(|_| self.timeout.enabled).unwrap_or(Duration::MAX);
         Limit { duration: chosen.unwrap_or(configured), setting, excused: chosen.is_some() }
     }
 
+    #[inline]
     fn total(&self, options: &CallOptions) -> Limit {
         self.limit(options.total, Some(self.timeout.total), "timeout.total")
     }
@@ -53,7 +55,7 @@ impl Rules {
     }
 
     /// A client's total limit. A default gives way to a longer limit that the caller gave the request as its `own`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn client_limit(&self, options: &CallOptions, own: Option<Duration>) -> Limit {
         let total = self.total(options);
         match own {
@@ -96,29 +98,33 @@ impl Rules {
         (total != Duration::MAX).then(|| total / 3)
     }
 
-    /// The limit for one attempt. `is_resendable` says whether another could follow it.
-    #[inline]
-    pub(crate) fn attempt_limit(&self, options: &CallOptions, is_resendable: bool) -> Limit {
+    /// The limit for one attempt, if it has one of its own. `is_resendable` says whether another could follow it.
+    #[inline(always)]
+    pub(crate) fn attempt_limit(&self, options: &CallOptions, is_resendable: impl FnOnce() -> bool) -> Option<Limit> {
+        let has_limit =
+            options.attempt.is_some() || self.attempt_timeout.is_some() || self.slow_attempt == SlowAttempt::Cut;
+        has_limit.then(|| self.written_attempt_limit(options, is_resendable()))
+    }
+
+    fn written_attempt_limit(&self, options: &CallOptions, is_resendable: bool) -> Limit {
         let total = self.total(options);
         let limit = self.limit(options.attempt, self.attempt_timeout, "timeout.attempt");
         // A caller who lifts the total for a long poll means the attempt too.
         if options.attempt.is_some() || (self.attempt_timeout.is_some() && total.duration <= self.timeout.total) {
             return limit;
         }
-        if self.attempt_timeout.is_none() && self.slow_attempt != SlowAttempt::Cut {
-            return Limit { duration: Duration::MAX, ..limit };
-        }
         let share = (total.duration / 3).max(self.attempt_timeout.unwrap_or_default());
         let duration = if is_resendable && total.duration != Duration::MAX { share } else { Duration::MAX };
         Limit { duration, setting: limit.setting, ..total }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
         let written = [options.body_idle, options.body_total, self.timeout.body_idle, self.timeout.body_total];
-        if written.iter().all(Option::is_none) {
-            return None;
-        }
+        if written.iter().all(Option::is_none) { None } else { self.written_body_limits(options) }
+    }
+
+    fn written_body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
         let idle = self.limit(options.body_idle, self.timeout.body_idle, "timeout.body_idle");
         let total = self.limit(options.body_total, self.timeout.body_total, "timeout.body_total");
         (idle.duration.min(total.duration) != Duration::MAX)

@@ -89,7 +89,7 @@ pub(crate) use self::hedge::may_hedge;
 pub(crate) use self::hints::Scope as QuotaScope;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
 pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
-pub(crate) use self::incoming::Incoming;
+pub(crate) use self::incoming::{Incoming, Received};
 pub(crate) use self::key::Tenant;
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{CallDeadline, TotalLimit};
@@ -100,7 +100,7 @@ pub(crate) use self::resume::{Download, ResumeClient};
 pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
 pub(crate) use self::rules::Rules;
-pub(crate) use self::saved::{HeaderList, SavedHead, SavedRequest};
+pub(crate) use self::saved::{SavedHead, SavedRequest};
 pub use self::server::{
     ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, PriorityConfig, Problem,
 };
@@ -115,14 +115,24 @@ use std::sync::Arc;
 const MAX_REQUEST_ID: usize = 128;
 
 /// The request's `x-request-id`, if it is short and printable.
-#[inline]
+#[inline(always)]
 pub(crate) fn request_id(headers: &http::HeaderMap) -> Option<Arc<str>> {
-    static NAME: http::HeaderName = http::HeaderName::from_static("x-request-id");
-    rare_header(headers, &NAME).filter(|id| id.len() <= MAX_REQUEST_ID)?.to_str().ok().map(Arc::from)
+    rare_header(headers, "x-request-id").and_then(read_request_id)
+}
+
+fn read_request_id(id: &http::HeaderValue) -> Option<Arc<str>> {
+    id.to_str().ok().filter(|id| id.len() <= MAX_REQUEST_ID).map(Arc::from)
 }
 
 /// A header that every message is asked for, and few have. Looking through the names is quicker than hashing one.
-#[inline]
-fn rare_header<'a>(headers: &'a http::HeaderMap, name: &http::HeaderName) -> Option<&'a http::HeaderValue> {
-    if headers.keys().any(|present| present == name) { headers.get(name) } else { None }
+///
+/// `name` must be in lower case.
+#[inline(always)]
+fn rare_header<'a>(headers: &'a http::HeaderMap, name: &str) -> Option<&'a http::HeaderValue> {
+    for present in headers.keys() {
+        if present.as_str() == name {
+            return headers.get(present);
+        }
+    }
+    None
 }

@@ -50,7 +50,7 @@ impl Rules {
     }
 
     /// Which of its credential's quotas a request to `target` draws on, if the peer is known to have several.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn quota_scope<B>(&self, request: &Request<B>, target: Target<'_>) -> Option<QuotaScope> {
         if let Some(quota_by) = &self.hooks.quota
             && let Some(name) = quota_by(&RequestHead::of(request))

@@ -30,7 +30,9 @@ pub struct Http(Arc<ArcSwap<Rules>>);
 
 opaque_debug!(Http);
 
+/// Aligned, so that no field shares a cache line with the count of its `Arc`, which every call changes.
 #[derive(Clone)]
+#[repr(align(64))]
 pub(crate) struct Rules {
     pub(crate) retry: HttpRetrySettings,
     pub(crate) retry_after: HttpRetryAfterSettings,
@@ -162,6 +164,7 @@ impl Rules {
     }
 
     /// Gives `request` an idempotency key, if keys are generated and it needs one.
+    #[inline]
     pub(crate) fn add_idempotency_key<B>(&self, request: &mut Request<B>) {
         if self.retry.idempotency_key == IdempotencyKeys::Generate && !request.method().is_idempotent() {
             request.headers_mut().entry(&self.retry.idempotency_header).or_insert_with(|| {

@@ -1,5 +1,7 @@
 //! What is kept of a request once it has been sent, so that it can be sent again.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Extensions, HeaderName, HeaderValue, Method, Request, Uri, Version};
@@ -10,37 +12,53 @@ use super::{Body, CallOptions, Rules};
 use crate::middleware::replay::Echo;
 use crate::{StopReason, Verdict};
 
-/// Most requests are sent once, so their copy is a list, which is quicker to fill than a map.
-pub(crate) type HeaderList = Vec<(HeaderName, HeaderValue)>;
-
 /// A request without its body.
+#[derive(Default)]
 pub(crate) struct SavedHead {
-    pub(crate) method: Method,
-    pub(crate) uri: Uri,
+    method: Method,
+    /// `None` stands for the default, which nearly every request through reqwest has, and which is slow to copy.
+    uri: Option<Uri>,
     version: Version,
-    headers: HeaderList,
+    /// Most requests are sent once, so their copy is a list, which is quicker to fill than a map.
+    headers: Vec<(HeaderName, HeaderValue)>,
     extensions: Extensions,
 }
 
 impl SavedHead {
-    #[inline]
     pub(crate) fn of<B>(request: &Request<B>) -> Self {
-        Self::reusing(HeaderList::new(), request)
+        let mut head = Self::default();
+        head.copy_from(request);
+        head
     }
 
+    /// It must be new, or have been cleared.
     #[inline(always)]
-    fn reusing<B>(mut headers: HeaderList, request: &Request<B>) -> Self {
-        headers.reserve_exact(request.headers().len());
+    pub(crate) fn copy_from<B>(&mut self, request: &Request<B>) {
+        self.method = request.method().clone();
+        if !is_default(request.uri()) {
+            self.uri = Some(request.uri().clone());
+        }
+        self.version = request.version();
+        self.headers.reserve_exact(request.headers().len());
         for (name, value) in request.headers() {
-            headers.push((name.clone(), value.clone()));
+            self.headers.push((name.clone(), value.clone()));
         }
-        Self {
-            method: request.method().clone(),
-            uri: request.uri().clone(),
-            version: request.version(),
-            headers,
-            extensions: request.extensions().clone(),
+        if !request.extensions().is_empty() {
+            self.extensions = request.extensions().clone();
         }
+    }
+
+    /// Lets go of all that it has copied, but keeps the room for another request's headers.
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        self.uri = None;
+        self.headers.clear();
+        self.extensions = Extensions::new();
+    }
+
+    pub(crate) fn uri(&self) -> &Uri {
+        static DEFAULT: LazyLock<Uri> = LazyLock::new(Uri::default);
+        self.uri.as_ref().unwrap_or_else(|| &DEFAULT)
     }
 
     pub(crate) fn headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> + Clone {
@@ -50,12 +68,17 @@ impl SavedHead {
     pub(crate) fn with_body(&self, body: Body) -> Request<Body> {
         let mut request = Request::new(body);
         *request.method_mut() = self.method.clone();
-        *request.uri_mut() = self.uri.clone();
+        *request.uri_mut() = self.uri().clone();
         *request.version_mut() = self.version;
         *request.headers_mut() = self.headers.iter().cloned().collect();
         *request.extensions_mut() = self.extensions.clone();
         request
     }
+}
+
+#[inline(always)]
+fn is_default(uri: &Uri) -> bool {
+    uri.authority().is_none() && uri.path_and_query().is_some_and(|path| path.as_str() == "/")
 }
 
 /// The caller's original request.
@@ -69,6 +92,7 @@ pub(crate) struct SavedRequest {
     too_large: bool,
     /// Retries are off. It is kept only if it may have to be sent with a new token.
     one_attempt: bool,
+    always_resendable: bool,
 }
 
 enum SavedBody {
@@ -79,17 +103,11 @@ enum SavedBody {
 impl SavedRequest {
     /// Readies `request` for its first attempt, and keeps what later ones are made from. `listed` says
     /// whether its path is one of `repeatable_paths`.
-    #[inline]
     pub(crate) fn new(rules: &Rules, request: &mut Request<Body>, listed: bool) -> Self {
-        Self::reusing(HeaderList::new(), rules, request, listed)
-    }
-
-    /// The same, with the headers copied into `list`, which must be empty.
-    #[inline(always)]
-    pub(crate) fn reusing(list: HeaderList, rules: &Rules, request: &mut Request<Body>, listed: bool) -> Self {
         rules.add_idempotency_key(request);
         watch_upload(request);
-        let too_large = known_length(request) > rules.retry.max_replay_body as u64;
+        let too_large = rules.is_too_large_to_replay(request);
+        let always_resendable = rules.is_always_resendable(request, listed);
         let body = if CallOptions::of(request).no_retry {
             Err(StopReason::Forbidden)
         } else if rules.one_attempt && rules.hooks.credentials.is_empty() {
@@ -105,21 +123,14 @@ impl SavedRequest {
         };
         let repeatable = rules.is_repeatable_if(request, listed);
         let keyed = !request.method().is_safe() && rules.has_idempotency_key(request);
-        let head = SavedHead::reusing(list, request);
-        Self { head, body, repeatable, keyed, too_large, one_attempt: rules.one_attempt }
+        let head = SavedHead::of(request);
+        Self { head, body, repeatable, keyed, too_large, one_attempt: rules.one_attempt, always_resendable }
     }
 
-    /// Empties its list of headers, and gives that up for another request to use.
-    #[inline]
-    pub(crate) fn take_list(&mut self) -> HeaderList {
-        self.head.headers.clear();
-        std::mem::take(&mut self.head.headers)
-    }
-
-    /// Whether it can be sent again even after an attempt that may have run.
+    /// See [`Rules::is_always_resendable`].
     #[inline]
     pub(crate) fn is_always_resendable(&self) -> bool {
-        self.repeatable && self.body.is_ok() && !self.too_large && !self.one_attempt
+        self.always_resendable
     }
 
     /// Its body, if that was in memory and has been kept.
@@ -169,6 +180,18 @@ impl SavedRequest {
             409 if self.keyed && !verdict.conclusive => Some(Echo::StillRunning),
             _ => None,
         }
+    }
+}
+
+impl Rules {
+    /// Whether `request` can be sent again even after an attempt that may have run.
+    pub(crate) fn is_always_resendable(&self, request: &Request<Body>, listed: bool) -> bool {
+        let may_retry = !self.one_attempt && !CallOptions::of(request).no_retry;
+        may_retry && self.is_repeatable_if(request, listed) && !self.is_too_large_to_replay(request)
+    }
+
+    fn is_too_large_to_replay(&self, request: &Request<Body>) -> bool {
+        known_length(request) > self.retry.max_replay_body as u64
     }
 }
 

@@ -16,7 +16,7 @@ pub(crate) enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn origin(self) -> Key {
         match self {
             Self::Uri(uri) => Key::origin(uri),
@@ -59,29 +59,24 @@ impl<'a> Target<'a> {
 pub(crate) struct SavedUrl {
     text: smallvec::SmallVec<[u8; 96]>,
     path: std::ops::Range<usize>,
-    /// Whether the text before the path is the origin as a [`Key`] writes it.
-    starts_with_origin: bool,
 }
 
 #[cfg(feature = "reqwest")]
 impl SavedUrl {
     #[inline]
     pub(crate) fn of(url: &reqwest::Url) -> Self {
-        let length_with_mark = |part: Option<&str>| part.map_or(0, |part| part.len() + 1);
-        let path_end = url.as_str().len() - length_with_mark(url.query()) - length_with_mark(url.fragment());
-        Self {
-            text: smallvec::SmallVec::from_slice(url.as_str().as_bytes()),
-            path: path_end - url.path().len()..path_end,
-            starts_with_origin: matches!(url.scheme(), "http" | "https")
-                && url.username().is_empty()
-                && url.password().is_none(),
-        }
+        let (text, path) = (url.as_str(), url.path());
+        // The path is a slice of the text. Each of the URL's other parts would cost a call to find.
+        let path_start = path.as_ptr().addr() - text.as_ptr().addr();
+        Self { text: smallvec::SmallVec::from_slice(text.as_bytes()), path: path_start..path_start + path.len() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn origin(&self) -> Key {
         let before_path = &self.text[..self.path.start];
-        if self.starts_with_origin {
+        let is_http = before_path.starts_with(b"http://") || before_path.starts_with(b"https://");
+        // Without userinfo, such a URL starts with its origin as a key writes it.
+        if is_http && !before_path.iter().fold(false, |found, byte| found | (*byte == b'@')) {
             Key::from_text_bytes(before_path)
         } else {
             Key::origin(&Uri::try_from(before_path).unwrap_or_default())

@@ -7,8 +7,9 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::{Extensions, Response};
+use pin_project_lite::pin_project;
 
-use super::{Body, NextFrame, forward_size};
+use super::{Body, Converted, NextFrame, forward_size};
 use crate::breaker::Recorded;
 use crate::bulkhead::Permit;
 use crate::event::PendingSuccess;
@@ -60,11 +61,41 @@ impl Guards {
         *response.body_mut() = Body::streaming(self.around(body, response.extensions()));
     }
 
+    /// Gives `response` our body type and, with the same allocation, these guards. They must be empty unless its body streams.
+    #[inline]
+    pub(crate) fn wrap<B>(self, response: Response<B>) -> Response<Body>
+    where
+        B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let (head, body) = response.into_parts();
+        let body = if self.is_empty() {
+            Body::new(body)
+        } else {
+            Body::streaming(self.around(Converted { body }, &head.extensions))
+        };
+        Response::from_parts(head, body)
+    }
+
     /// They go in the body and not the extensions, which reqwest drops when it streams a response.
     #[inline]
     pub(crate) fn around<B>(self, body: B, extensions: &Extensions) -> Guarded<B> {
         let excused_from = extensions.get().map_or(Time::NEVER, |&CallDeadline(at)| at);
         Guarded { body, guards: self, excused_from }
+    }
+
+    /// Reports that their body has failed.
+    #[cold]
+    fn fail(self, cause: Cause, excused_from: Time) {
+        let cause = if Time::now() < excused_from { cause } else { Cause::CallerTimeout };
+        self.success.fail(cause);
+        let health = match cause {
+            Cause::Grpc(status) => grpc::health(status),
+            _ if cause.is_ours() => Health::Neutral,
+            _ => Health::Failure,
+        };
+        if let Some(recorded) = self.recorded.filter(|_| health == Health::Failure) {
+            recorded.fail(cause);
+        }
     }
 }
 
@@ -89,52 +120,32 @@ where
     }
 }
 
-pub(crate) struct Guarded<B> {
-    body: B,
-    guards: Guards,
-    /// The caller's own deadline. A body that breaks from then on is not the peer's fault.
-    excused_from: Time,
-}
-
-impl<B> Guarded<B> {
-    #[inline]
-    fn end(&mut self) {
-        self.guards = Guards::default();
-    }
-
-    #[cold]
-    fn fail(&mut self, cause: Cause) {
-        let guards = mem::take(&mut self.guards);
-        let cause = if Time::now() < self.excused_from { cause } else { Cause::CallerTimeout };
-        guards.success.fail(cause);
-        let health = match cause {
-            Cause::Grpc(status) => grpc::health(status),
-            _ if cause.is_ours() => Health::Neutral,
-            _ => Health::Failure,
-        };
-        if let Some(recorded) = guards.recorded.filter(|_| health == Health::Failure) {
-            recorded.fail(cause);
-        }
+pin_project! {
+    pub(crate) struct Guarded<B> {
+        #[pin]
+        body: B,
+        guards: Guards,
+        // The caller's own deadline. A body that breaks from then on is not the peer's fault.
+        excused_from: Time,
     }
 }
 
-impl<B> http_body::Body for Guarded<B>
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> http_body::Body for Guarded<B> {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
-        let frame: Option<Result<_, BoxError>> = ready!(Pin::new(&mut self.body).poll_frame(cx).map_err(Into::into));
-        match &frame {
-            Some(Ok(frame)) if frame.is_data() && !self.body.is_end_stream() => {}
-            Some(Ok(frame)) => match frame.trailers_ref().and_then(grpc::failure) {
-                Some(status) => self.fail(Cause::Grpc(status)),
-                None => self.end(),
-            },
-            Some(Err(error)) => self.fail(body_failure(&**error)),
-            None => self.end(),
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
+        let mut this = self.project();
+        let frame: Option<Result<_, BoxError>> = ready!(this.body.as_mut().poll_frame(cx).map_err(Into::into));
+        let failure = match &frame {
+            Some(Ok(data)) if data.is_data() && !this.body.is_end_stream() => return Poll::Ready(frame),
+            Some(Ok(last)) => last.trailers_ref().and_then(grpc::failure).map(Cause::Grpc),
+            Some(Err(error)) => Some(body_failure(&**error)),
+            None => None,
+        };
+        let guards = mem::take(this.guards);
+        if let Some(cause) = failure {
+            guards.fail(cause, *this.excused_from);
         }
         Poll::Ready(frame)
     }

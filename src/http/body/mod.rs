@@ -84,6 +84,16 @@ impl Body {
         body.is_end_stream().then(Bytes::new)
     }
 
+    /// Whether [`bytes_of`](Self::bytes_of) would have the bytes of `body`.
+    #[inline]
+    pub(crate) fn is_in_memory<B: http_body::Body + 'static>(body: &B) -> bool {
+        let any: &dyn Any = body;
+        match any.downcast_ref::<Self>() {
+            Some(ours) => ours.in_memory().is_some(),
+            None => any.is::<String>() || any.is::<Full<Bytes>>() || body.is_end_stream(),
+        }
+    }
+
     /// A body with nothing in it.
     pub const fn empty() -> Self {
         Self(Kind::InMemory(Bytes::new()))
@@ -94,6 +104,7 @@ impl Body {
         self.in_memory().map(|bytes| &**bytes)
     }
 
+    #[inline]
     pub(crate) fn in_memory(&self) -> Option<&Bytes> {
         match &self.0 {
             Kind::InMemory(bytes) => Some(bytes),

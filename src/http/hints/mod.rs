@@ -31,7 +31,7 @@ pub(crate) fn after_failure(status: u16, headers: &HeaderMap, vendor: Option<Ven
 /// The wait that a successful response asks for, by saying that nothing is left of a quota.
 ///
 /// `Retry-After` is not read, since on a success it says when to poll that one resource. This runs for every healthy
-/// call: with no vendor and no such headers, it costs two look-ups.
+/// call: with no vendor and no such headers, it costs one look through their names.
 #[inline]
 pub(crate) fn after_success(headers: &HeaderMap, vendor: Option<Vendor>) -> Option<Duration> {
     let from_vendor = vendor.and_then(|vendor| vendor::wait_after_success(headers, vendor));

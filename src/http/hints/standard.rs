@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 
 use super::value::{is_spent, milliseconds, seconds, until, until_unix_time, values};
 
 /// Azure's and AWS's counterparts of `Retry-After`. They are more precise, so they come first.
 const IN_MILLISECONDS: [&str; 3] = ["retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"];
 
-static RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
-static REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");
+const RATE_LIMIT: &str = "ratelimit";
+const REMAINING: &str = "ratelimit-remaining";
 
 /// The names that the IETF drafts give to what is left of a quota and to the seconds until it renews: those of draft 12,
 /// and those of the drafts since 8.
@@ -33,13 +33,15 @@ fn date_or_seconds(value: &str, headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// The time until each quota with nothing left renews, by any draft of the IETF's `RateLimit` fields.
-#[inline]
+#[inline(always)]
 pub(super) fn spent_quota(headers: &HeaderMap) -> Option<Duration> {
-    if !headers.contains_key(&RATE_LIMIT) && !headers.contains_key(&REMAINING) {
-        return None;
-    }
+    let has_fields = headers.keys().any(|name| matches!(name.as_str(), RATE_LIMIT | REMAINING));
+    if has_fields { read_spent_quota(headers) } else { None }
+}
+
+fn read_spent_quota(headers: &HeaderMap) -> Option<Duration> {
     // Parsing allocates, and a field that holds no zero has no spent quota.
-    let fields = values(headers, RATE_LIMIT.as_str()).filter(|field| field.contains("=0"));
+    let fields = values(headers, RATE_LIMIT).filter(|field| field.contains("=0"));
     let combined = fields.filter_map(|field| list_of_quotas(field).or_else(|| dictionary(field))).max();
     combined.or_else(|| separate_fields(headers))
 }
@@ -64,7 +66,7 @@ fn dictionary(field: &str) -> Option<Duration> {
 
 /// Up to draft 6: `RateLimit-Remaining: 0` and `RateLimit-Reset: 7`.
 fn separate_fields(headers: &HeaderMap) -> Option<Duration> {
-    if !is_spent(headers, REMAINING.as_str()) {
+    if !is_spent(headers, REMAINING) {
         return None;
     }
     let reset = values(headers, "ratelimit-reset").filter_map(seconds).max()?;

@@ -151,7 +151,7 @@ pub(super) fn grpc_response(error: &Error) -> Response<Body> {
     let mut response = Response::new(Body::empty());
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    headers.insert(&grpc::STATUS, status.into());
+    headers.insert(grpc::STATUS, status.into());
     headers.insert("grpc-message", HeaderValue::from_static(detail));
     if let Some(wait) = invitation(error) {
         headers.insert(grpc::PUSHBACK, ceil_millis(wait).into());

@@ -12,7 +12,7 @@ use tracing::{Instrument, Span};
 use super::mailbox::{Instruction, Mailbox};
 use super::pipeline::{self, CallSetup, DirectCall};
 use super::router::Router;
-use crate::context::pipeline::Pipeline;
+use crate::context::pipeline::{Pipeline, PipelineScope};
 use crate::context::scope::{Scope, Timed};
 use crate::http::Incoming;
 use crate::middleware::dispatch::Dispatch;
@@ -33,22 +33,24 @@ where
     Timed::new(scope, sent).instrument(span)
 }
 
-#[inline]
-pub(super) fn poll_in_flight<S, R>(
-    request: Pin<&mut InFlight<S>>,
-    cx: &mut Context<'_>,
-) -> Poll<Result<Incoming, Error>>
+/// The result of a request, as the pipeline takes it.
+pub(super) fn receive<R>(result: Result<Response<R>, Error>) -> Result<Incoming, Error>
 where
-    S: Service<Request<Body>, Response = Response<R>, Error: Into<BoxError> + 'static>,
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
-    request.poll(cx).map_ok(|response| response.map(Body::new).into())
+    result.map(|response| response.map(Body::new).into())
 }
 
 type ClientPipeline = Pipeline<Result<Incoming, Error>>;
 
-/// The pipeline, and the requests of all its mailbox's slots but the first. That one is pinned in the call's future.
+/// A call that the pipeline makes. Its requests are polled in the pipeline's scope, so that all share one timer.
 pub(super) struct Piped<S: Service<Request<Body>>> {
+    sender: Sender<S>,
+    scope: Pin<Box<PipelineScope>>,
+}
+
+/// The pipeline, and the requests of all its mailbox's slots but the first. That one is pinned in the call's future.
+struct Sender<S: Service<Request<Body>>> {
     /// They are dropped before the pipeline, which holds their permits.
     copies: Vec<Option<Pin<Box<InFlight<S>>>>>,
     pipeline: ClientPipeline,
@@ -79,7 +81,7 @@ where
     pub(super) fn new(setup: CallSetup, router: Arc<Router>, request: Request<Body>, started: Time) -> Self {
         let mailbox = Arc::new(Mailbox::default());
         let pipeline = from_start(setup, router, Arc::clone(&mailbox), request, started);
-        Self { copies: Vec::new(), pipeline, mailbox }
+        Self::with_pipeline(pipeline, mailbox, started)
     }
 
     /// Takes over a call whose first request has `answer`, or else is still in flight.
@@ -87,11 +89,35 @@ where
     pub(super) fn take_over(direct: DirectCall, router: Arc<Router>, answer: Option<Result<Incoming, Error>>) -> Self {
         let mailbox = Arc::new(Mailbox::with_first(answer));
         let pipeline = from_attempt(direct, router, Arc::clone(&mailbox));
-        Self { copies: Vec::new(), pipeline, mailbox }
+        Self::with_pipeline(pipeline, mailbox, Time::now())
+    }
+
+    fn with_pipeline(pipeline: ClientPipeline, mailbox: Arc<Mailbox>, now: Time) -> Self {
+        Self { sender: Sender { copies: Vec::new(), pipeline, mailbox }, scope: Box::pin(PipelineScope::new(now)) }
     }
 
     /// Runs the pipeline as far as it goes inside `call`. Returns its first request, if it has come to that.
-    pub(super) fn start(&mut self, inner: &mut S, cx: &mut Context<'_>) -> Option<InFlight<S>> {
+    pub(super) fn start(&mut self, inner: &mut S) -> Option<InFlight<S>> {
+        self.scope.as_mut().start(|cx| self.sender.start(inner, cx))
+    }
+
+    #[inline(never)]
+    pub(super) fn poll(
+        &mut self,
+        mut first: Pin<&mut Option<InFlight<S>>>,
+        inner: &mut S,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Response<Body>, Error>> {
+        self.scope.as_mut().poll(cx, |cx| self.sender.poll(first.as_mut(), inner, cx))
+    }
+}
+
+impl<S, R> Sender<S>
+where
+    S: Service<Request<Body>, Response = Response<R>, Error: Into<BoxError> + 'static> + Clone,
+    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    fn start(&mut self, inner: &mut S, cx: &mut Context<'_>) -> Option<InFlight<S>> {
         self.pipeline.start(cx);
         match self.mailbox.next_instruction()? {
             (_, Instruction::Send(request, scope, span)) => Some(send(inner, request, scope, span)),
@@ -99,8 +125,7 @@ where
         }
     }
 
-    #[inline(never)]
-    pub(super) fn poll(
+    fn poll(
         &mut self,
         mut first: Pin<&mut Option<InFlight<S>>>,
         inner: &mut S,
@@ -127,9 +152,9 @@ where
                 0 => first.as_mut().as_pin_mut(),
                 _ => self.copies[number - 1].as_mut().map(Pin::as_mut),
             };
-            if let Some(Poll::Ready(result)) = in_flight.map(|in_flight| poll_in_flight(in_flight, cx)) {
+            if let Some(Poll::Ready(result)) = in_flight.map(|in_flight| in_flight.poll(cx)) {
                 self.replace(first.as_mut(), number, None);
-                self.mailbox.answer(number, result);
+                self.mailbox.answer(number, receive(result));
             }
         }
     }

@@ -42,6 +42,14 @@ impl AttemptsHandle {
     pub fn get(&self) -> Option<Attempts> {
         *self.0.lock()
     }
+
+    /// Tells the handle in a call's `extensions`, if there is one.
+    #[inline]
+    pub(super) fn tell(extensions: &Extensions, attempts: impl FnOnce() -> Attempts) {
+        if let Some(handle) = extensions.get::<Self>() {
+            *handle.0.lock() = Some(attempts());
+        }
+    }
 }
 
 /// Middleware added after this one runs once for each attempt.
@@ -77,11 +85,13 @@ impl Middleware for ClientLayer {
                 let mut sending =
                     ReqwestCall::start(router, &chain, original, extensions, &mut first_extensions, started);
                 drop(current);
-                let convert = |result| to_reqwest_result(result, &chain, extensions);
-                let mut ending = pin!(sending.finish(router, &chain, started, convert));
+                let mut ending = pin!(sending.finish(router, &chain, extensions, started));
                 poll_fn(|cx| call.enter(|| ending.as_mut().poll(cx))).await
             };
-            extensions.extend(chain.take_last_extensions(first_extensions));
+            let last_extensions = chain.take_last_extensions(first_extensions);
+            if !last_extensions.is_empty() {
+                extensions.extend(last_extensions);
+            }
             result
         };
         let future = Box::write(place, future);
@@ -90,17 +100,13 @@ impl Middleware for ClientLayer {
 }
 
 /// Also tells the caller's [`AttemptsHandle`], if `extensions` has one.
-#[inline(always)]
-fn to_reqwest_result(
+pub(super) fn to_reqwest_result(
     result: Result<Incoming, Error>,
     chain: &Chain<'_>,
     extensions: &Extensions,
 ) -> reqwest_middleware::Result<reqwest::Response> {
-    if let Some(handle) = extensions.get::<AttemptsHandle>() {
-        let attempts =
-            result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
-        *handle.0.lock() = Some(attempts);
-    }
+    let attempts = || result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
+    AttemptsHandle::tell(extensions, attempts);
     match result {
         Ok(response) => Ok(response.into_reqwest(chain.url())),
         Err(error) => Err(to_reqwest_error(error)),

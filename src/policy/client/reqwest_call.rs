@@ -10,17 +10,18 @@ use std::task::{Context, Poll, ready};
 use http::{Extensions, Request};
 
 use super::pipeline::{self, CallSetup, DirectCall};
-use super::reqwest_chain::{Chain, ChainFuture, LastEnded, take_request};
+use super::reqwest::{AttemptsHandle, to_reqwest_result};
+use super::reqwest_chain::{Chain, ChainFuture, LastEnded, note_own_deadline, take_request};
 use super::router::Router;
 use super::transport::Transport;
 use crate::context::pipeline::PipelineScope;
 use crate::context::scope::{Scope, Timed};
-use crate::http::Incoming;
+use crate::http::{Incoming, Received};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::time::Time;
 use crate::time::alarm::Alarm;
-use crate::{Body, Error};
+use crate::{Attempts, Body, Error};
 
 pub(super) enum ReqwestCall<'a> {
     Direct(Direct<'a>),
@@ -58,26 +59,34 @@ impl<'a> ReqwestCall<'a> {
         Self::Direct(Direct { sent: Some(sent), call, scope, own_deadline })
     }
 
-    /// Runs the call to its end, and yields what `convert` makes of its result.
-    pub(super) async fn finish<T>(
+    /// Runs the call to its end. `extensions` are the caller's.
+    pub(super) async fn finish(
         &mut self,
         router: &Router,
         chain: &Chain<'_>,
+        extensions: &Extensions,
         started: Time,
-        convert: impl FnOnce(Result<Incoming, Error>) -> T,
-    ) -> T {
+    ) -> reqwest_middleware::Result<reqwest::Response> {
         let direct = match self {
             Self::Direct(direct) => direct,
-            Self::Pipeline(pipeline) => return convert(pipeline.await),
+            Self::Pipeline(pipeline) => return to_reqwest_result(pipeline.await, chain, extensions),
         };
         let rest = {
             let mut alarm = pin!(Alarm::default());
-            match poll_fn(|cx| direct.poll_answer(alarm.as_mut(), cx)).await {
+            let mut answer = None;
+            poll_fn(|cx| direct.poll_answer(alarm.as_mut(), &mut answer, cx)).await;
+            if let Some(Ok(response)) = &answer
+                && let Some((exchanged, guards)) =
+                    direct.call.try_finish(router, chain.library(), Received::of_reqwest(response))
+                && let Some(Ok(mut response)) = answer
+            {
+                note_own_deadline(&mut response, direct.own_deadline);
+                AttemptsHandle::tell(extensions, || Attempts::of(response.extensions()));
+                return Ok(exchanged.deliver_reqwest(response, guards, chain.url()));
+            }
+            match answer {
                 Some(answer) => {
-                    let mut result = chain.receive(answer, None, direct.own_deadline);
-                    if direct.call.try_finish(router, chain.library(), &mut result) {
-                        return convert(result);
-                    }
+                    let result = chain.receive(answer, None, direct.own_deadline);
                     from_attempt(&mut direct.call, router, chain, future::ready(result), started)
                 }
                 None => {
@@ -86,31 +95,27 @@ impl<'a> ReqwestCall<'a> {
                 }
             }
         };
-        convert(rest.await)
+        to_reqwest_result(rest.await, chain, extensions)
     }
 }
 
 impl<'a> Direct<'a> {
-    /// Yields the result of the first request, or `None` once that is slow enough for the pipeline to take over.
+    /// Writes the result of the first request into `answer`. It is ready with none once the pipeline is to take over.
     #[inline(always)]
     fn poll_answer(
         &mut self,
         alarm: Pin<&mut Alarm>,
+        answer: &mut Option<Result<reqwest::Response, Error>>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<reqwest::Response, Error>>> {
+    ) -> Poll<()> {
         let sent = self.sent.as_mut().expect(POLLED_AGAIN);
-        let mut answer = None;
-        let poll = |cx: &mut Context<'_>| sent.as_mut().poll(cx).map(|result| answer = Some(result));
-        ready!(self.scope.poll(alarm, self.call.slow_at(), cx, poll));
-        if answer.is_none() && !self.scope.has_expired() {
-            return Poll::Ready(None);
+        let poll = |cx: &mut Context<'_>| sent.as_mut().poll(cx).map_err(Error::new);
+        ready!(self.scope.poll(alarm, self.call.slow_at(), answer, cx, poll));
+        if answer.is_some() {
+            // This cancels a request that has timed out.
+            self.sent = None;
         }
-        // This cancels a request that has timed out.
-        self.sent = None;
-        Poll::Ready(Some(match answer {
-            Some(result) => result.map_err(Error::new),
-            None => Err(self.scope.deadline.error()),
-        }))
+        Poll::Ready(())
     }
 
     /// The rest of the wait for the first request.

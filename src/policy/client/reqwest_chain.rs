@@ -115,7 +115,6 @@ impl<'a> Chain<'a> {
     }
 
     /// Notes on an attempt's result what its verdict depends on and only reqwest knows.
-    #[inline(always)]
     pub(super) fn receive(
         &self,
         result: Result<reqwest::Response, Error>,
@@ -131,9 +130,7 @@ impl<'a> Chain<'a> {
             let redirected = redirection(&self.url_of(moved_to)?, response.url());
             response.extensions_mut().insert(redirected);
         }
-        if let Some(deadline) = own_deadline {
-            response.extensions_mut().insert(CallDeadline(deadline));
-        }
+        note_own_deadline(&mut response, own_deadline);
         Ok(response.into())
     }
 
@@ -181,6 +178,14 @@ impl Transport for Chain<'_> {
             self.set_last_ended(LastEnded::Later(extensions));
         }
         self.receive(result, moved_to.as_ref(), own_deadline)
+    }
+}
+
+/// Notes on `response` when its request's own `timeout` passes, if it has one.
+#[inline]
+pub(super) fn note_own_deadline(response: &mut reqwest::Response, own_deadline: Option<Time>) {
+    if let Some(deadline) = own_deadline {
+        response.extensions_mut().insert(CallDeadline(deadline));
     }
 }
 

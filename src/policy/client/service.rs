@@ -11,13 +11,12 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 use tracing::Span;
 
-use super::piped::{InFlight, Piped, poll_in_flight, send};
+use super::piped::{InFlight, Piped, receive, send};
 use super::pipeline::{CallSetup, DirectCall};
 use super::router::Router;
 use super::transport::Library;
 use crate::context::call::Call;
-use crate::context::pipeline::{PipelineScope, pipeline_timer};
-use crate::http::{Incoming, request_id};
+use crate::http::{Incoming, Received, request_id};
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{Body, BoxError, Error};
@@ -60,7 +59,6 @@ where
         let mut request = request.map(Body::new);
         let mut call = Call::new(request_id(request.headers()));
         let started = call.started;
-        let mut scope = PipelineScope::new(started);
         let router = Arc::clone(&self.router);
 
         let current = call.make_current();
@@ -69,11 +67,11 @@ where
             Some(scope) => (Some(send(&mut self.inner, request, scope, Span::none())), Stage::Direct(direct, router)),
             None => {
                 let mut piped = Piped::new(direct.setup, router, request, started);
-                (scope.start(|cx| piped.start(&mut self.inner, cx)), Stage::Piped(piped))
+                (piped.start(&mut self.inner), Stage::Piped(piped))
             }
         };
         drop(current);
-        ClientFuture { first, stage, inner: self.inner.clone(), call, scope, body: PhantomData }
+        ClientFuture { first, stage, inner: self.inner.clone(), call, body: PhantomData }
     }
 }
 
@@ -97,8 +95,6 @@ pin_project! {
         stage: Stage<S>,
         inner: S,
         call: Call,
-        #[pin]
-        scope: PipelineScope,
         body: PhantomData<fn() -> R>,
     }
 }
@@ -127,29 +123,25 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let _current = this.call.make_current();
-        this.scope.poll(cx, |cx| {
-            loop {
-                let (direct, router) = match this.stage {
-                    Stage::Direct(direct, router) => (direct, router),
-                    Stage::Piped(piped) => return piped.poll(this.first.as_mut(), this.inner, cx),
-                    Stage::Ended => panic!("{POLLED_AGAIN}"),
-                };
-                match poll_in_flight(this.first.as_mut().as_pin_mut().expect(POLLED_AGAIN), cx) {
-                    Poll::Ready(mut result) => {
-                        this.first.set(None);
-                        if direct.try_finish(router, Library::TOWER, &mut result) {
-                            *this.stage = Stage::Ended;
-                            return Poll::Ready(result.map(Incoming::into_http));
-                        }
-                        this.stage.hand_over(Some(result));
-                    }
-                    Poll::Pending => {
-                        ready!(pipeline_timer(direct.slow_at(), cx));
-                        this.stage.hand_over(None);
-                    }
-                }
+        if let Stage::Direct(direct, router) = this.stage {
+            let first = this.first.as_mut().as_pin_mut().expect(POLLED_AGAIN);
+            let mut answer = None;
+            // A direct call has no span to enter.
+            ready!(first.inner_pin_mut().poll_until(direct.slow_at(), &mut answer, cx));
+            if answer.is_some() {
+                this.first.set(None);
             }
-        })
+            if let Some(Ok(response)) = &answer
+                && let Some((exchanged, guards)) = direct.try_finish(router, Library::TOWER, Received::of(response))
+                && let Some(Ok(response)) = answer
+            {
+                *this.stage = Stage::Ended;
+                return Poll::Ready(Ok(exchanged.deliver(response, guards)));
+            }
+            this.stage.hand_over(answer.map(receive));
+        }
+        let Stage::Piped(piped) = this.stage else { panic!("{POLLED_AGAIN}") };
+        piped.poll(this.first, this.inner, cx)
     }
 }
 

@@ -8,6 +8,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::admission::{Admission, Counted, Watchers};
+use super::pipeline::HAS_ENDED;
 use super::policy::ServerPolicy;
 use crate::breaker::Recorded;
 use crate::bulkhead::overload::Visit;
@@ -97,14 +98,10 @@ impl<S: Handler<B>, B> Handling<S, B> {
     ) -> Poll<()> {
         let mut this = self.project();
         this.running.polls = this.running.polls.saturating_add(1);
-        ready!(this.scope.poll(alarm, Time::NEVER, cx, |cx| {
-            *ended = Some(from_handler(ready!(this.handler.as_mut().poll(cx))));
-            Poll::Ready(())
-        }));
+        let handle = |cx: &mut Context<'_>| this.handler.as_mut().poll(cx).map(from_handler);
+        ready!(this.scope.poll(alarm, Time::NEVER, ended, cx, handle));
         // The handler has booked against this deadline the time that it waited for the caller's upload.
-        let deadline = &this.scope.deadline;
-        let result = ended.get_or_insert_with(|| Err(deadline.error()));
-        this.running.finish(rules, result, deadline);
+        this.running.finish(rules, ended.as_mut().expect(HAS_ENDED), &this.scope.deadline);
         Poll::Ready(())
     }
 }

@@ -49,9 +49,9 @@ impl<S: Service<Request<B>>, B> Stage<S, B> {
     #[inline(never)]
     fn boxed(steps: impl Future<Output = Handled> + Send + 'static, arrived: Time) -> Self {
         let mut pipeline = Pipeline::new(steps);
-        let mut scope = PipelineScope::new(arrived);
-        scope.start(|cx| pipeline.start(cx));
-        Self::Boxed { pipeline, scope: Box::pin(scope) }
+        let mut scope = Box::pin(PipelineScope::new(arrived));
+        scope.as_mut().start(|cx| pipeline.start(cx));
+        Self::Boxed { pipeline, scope }
     }
 }
 

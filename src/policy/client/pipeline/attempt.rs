@@ -107,8 +107,8 @@ impl<'a, T: Transport> Attempt<'a, T> {
         ended.is_admitted = true;
 
         // The attempt's limit starts here, so that it times the peer and not our queues.
-        let limit = rules.attempt_limit(CallOptions::of(request), self.outgoing.saved.is_always_resendable());
-        let scope = Scope::new(clock.deadline.limited(limit, clock.now), clock.now);
+        let limit = rules.attempt_limit(CallOptions::of(request), || self.outgoing.saved.is_always_resendable());
+        let scope = Scope::new(clock.deadline.limited_if(limit, clock.now), clock.now);
         let note = rules.note(request);
         let upload = if clock.is_movable() { rules.upload_to_follow(request) } else { None };
         let span = self.call.spans.start(&self.call.policy.reporter, request, &self.call.library);
@@ -183,11 +183,11 @@ impl<'a, T: Transport> Attempt<'a, T> {
     async fn send_while_progressing(
         &self,
         request: &mut Request<Body>,
-        limit: Limit,
+        limit: Option<Limit>,
         upload: Upload,
         clock: &mut CallClock,
     ) -> Result<Incoming, Error> {
-        let scope = Scope::new(clock.latest_deadline().limited(limit, clock.now), clock.now);
+        let scope = Scope::new(clock.latest_deadline().limited_if(limit, clock.now), clock.now);
         let mut sending = pin!(self.exchange_with_chaos(request, scope));
         let mut alarm = pin!(Alarm::default());
         poll_fn(|cx| {

@@ -35,7 +35,7 @@ impl Destination<'_> {
     }
 
     pub(super) fn route(&self) -> u64 {
-        self.call.library.target(&self.head.uri).route()
+        self.call.library.target(self.head.uri()).route()
     }
 
     /// The pause that holds the request now, and the quota that it is for.
@@ -49,7 +49,7 @@ impl Destination<'_> {
     }
 
     fn tenant(&self) -> Tenant {
-        let origin = self.call.library.target(&self.head.uri).origin();
+        let origin = self.call.library.target(self.head.uri()).origin();
         self.call.rules.tenant(origin, self.head.headers())
     }
 }

@@ -4,7 +4,6 @@
 //! only where the pipeline would do so without a wait, and keeps only a plain success. At anything else, or when the answer
 //! is slow, the pipeline takes the call over from where it stands.
 
-use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -20,7 +19,7 @@ use super::{CallSetup, Classified, ClientCall};
 use crate::breaker::{Admitted, ClosedPass};
 use crate::bulkhead::Observer;
 use crate::context::scope::Scope;
-use crate::http::{CallOptions, Exchanged, Incoming, Note, SavedRequest, Upload, journal_of};
+use crate::http::{CallOptions, Exchanged, Guards, Incoming, Note, Received, SavedRequest, Upload, journal_of};
 use crate::policy::client::origin::Origin;
 use crate::policy::client::router::Router;
 use crate::policy::client::span;
@@ -61,14 +60,11 @@ impl DirectCall {
         let pass = pass_without_waiting(&origin.layer)?;
 
         let quota_scope = rules.quota_scope(request, target);
+        rules.add_idempotency_key(request);
         let clock = call.start_clock(request, now);
-        let is_listed = call.has_repeatable_path(request);
-        let state = self.state.insert(DirectState::empty());
-        let list = mem::take(&mut state.spare_list);
-        let saved = state.saved.insert(SavedRequest::reusing(list, rules, request, is_listed));
         let options = CallOptions::of(request);
-        let limit = rules.attempt_limit(options, saved.is_always_resendable());
-        let scope = Scope::new(clock.deadline.limited(limit, now), now);
+        let is_resendable = || rules.is_always_resendable(request, call.has_repeatable_path(request));
+        let scope = Scope::new(clock.deadline.limited_if(rules.attempt_limit(options, is_resendable), now), now);
         if scope.has_expired() {
             return None;
         }
@@ -78,6 +74,9 @@ impl DirectCall {
         let permits = &origin.layer.bulkhead.permits;
         let permit = permits.take_free()?;
         let observer = Observer::start(permits);
+        let state = self.state.insert(DirectState::empty());
+        state.head.copy_from(request);
+        state.body = request.body().in_memory().filter(|bytes| !bytes.is_empty()).cloned();
         let exchanged = Exchanged::prepare(rules, request, scope.deadline.at);
         state.attempt = Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, slow_at });
         Some(scope)
@@ -89,17 +88,17 @@ impl DirectCall {
         self.state.as_ref().and_then(|state| state.attempt.as_ref()).expect(WAS_ADMITTED).slow_at
     }
 
-    /// Ends the call with `result`, if that is a plain success. Otherwise it does nothing, and returns false.
+    /// Ends the call with `response`, if that is a plain success, and returns what the response is to be delivered with.
+    /// Otherwise it does nothing.
     pub(in crate::policy::client) fn try_finish(
         &mut self,
         router: &Router,
         library: Library<'_>,
-        result: &mut Result<Incoming, Error>,
-    ) -> bool {
-        let Ok(response) = result else { return false };
-        let verdict = self.setup.rules.classify(&Note::NONE, Ok(response.head()));
+        response: Received<'_>,
+    ) -> Option<(Exchanged, Guards)> {
+        let verdict = self.setup.rules.classify(&Note::NONE, Ok(response.head));
         if !verdict.is_success() {
-            return false;
+            return None;
         }
         let mut state = self.state.take().expect(WAS_ADMITTED);
         let DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, .. } =
@@ -107,17 +106,18 @@ impl DirectCall {
         let origin = &*origin.layer;
         let breaker = Admitted::while_closed(&origin.breaker, pass);
         let admission = Admission { breaker, permit, observer, turn: None, at: clock.now };
-        exchanged.limit_body(response);
 
         let meter = self.setup.take_meter();
         let call = self.setup.call(router, library);
-        let head = &state.saved.as_ref().expect(WAS_ADMITTED).head;
+        let head = &state.head;
         let to = Destination { call: &call, origin, head, scope: quota_scope, is_counted: &AtomicBool::new(false) };
-        to.record_success(admission, response, &verdict, Time::now());
+        let mut guards = to.record_success(admission, response, &verdict, Time::now());
         origin.refill_budget(&verdict);
-        call.report(result, meter);
+        if call.policy.reporter.hears_finished() {
+            guards.success = call.report(Ok(response), meter);
+        }
         state.recycle();
-        true
+        Some((exchanged, guards))
     }
 
     /// Has the pipeline make the rest of the call. `answer` yields the result of the request that has been sent.
@@ -136,10 +136,12 @@ impl DirectCall {
 
         let meter = self.setup.take_meter();
         let call = self.setup.call(router, transport.library());
-        let saved = state.saved.as_ref().expect(WAS_ADMITTED);
-        let mut progress = Progress::new(clock, Outgoing::new(saved, Arc::clone(&origin), quota_scope), None);
-        // This is never sent. The round reads its head, and a retry is put in its place.
-        let mut request = saved.head.with_body(Body::empty());
+        // This is never sent. The round reads it, and a retry is put in its place.
+        let mut request = state.head.with_body(state.body.take().unwrap_or_default().into());
+        state.recycle();
+        let is_listed = call.has_repeatable_path(&request);
+        let saved = SavedRequest::new(call.rules, &mut request, is_listed);
+        let mut progress = Progress::new(clock, Outgoing::new(&saved, Arc::clone(&origin), quota_scope), None);
         let mut ended = Classified::not_sent();
         call.repeat_rounds(transport, &mut progress, &mut request, start, &mut ended).await;
         call.end(ended, meter)

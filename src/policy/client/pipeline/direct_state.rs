@@ -3,21 +3,23 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::breaker::ClosedPass;
 use crate::bulkhead::{Observer, Permit};
-use crate::http::{Exchanged, HeaderList, QuotaScope, SavedRequest};
+use crate::http::{Exchanged, QuotaScope, SavedHead};
 use crate::keyed::Entry;
 use crate::policy::client::origin::Origin;
 use crate::time::Time;
 use crate::time::clock::CallClock;
 
-/// The attempt, and the request as it was saved for a retry. They are boxed, since a future is often moved.
+/// The attempt, and the copy of its request that a retry would be made from. They are boxed, since a future is often moved.
 #[derive(Default)]
 pub(super) struct DirectState {
     pub(super) attempt: Option<DirectAttempt>,
-    pub(super) saved: Option<SavedRequest>,
-    /// Always empty. The next saved request takes over its capacity.
-    pub(super) spare_list: HeaderList,
+    pub(super) head: SavedHead,
+    /// `None` if it is empty.
+    pub(super) body: Option<Bytes>,
 }
 
 thread_local! {
@@ -34,10 +36,8 @@ impl DirectState {
     /// Its attempt must have been taken.
     #[inline]
     pub(super) fn recycle(mut self: Box<Self>) {
-        if let Some(saved) = &mut self.saved {
-            self.spare_list = saved.take_list();
-        }
-        self.saved = None;
+        self.head.clear();
+        self.body = None;
         // This fails only while the thread ends, and then the box is freed.
         _ = SPARE.try_with(|spare| spare.set(Some(self)));
     }

@@ -50,9 +50,9 @@ use crate::classify::judge_with;
 use crate::context::deadline;
 use crate::context::pipeline::first_poll;
 use crate::dead_letter::Start;
-use crate::event::{CallMeter, EventKind};
+use crate::event::{CallMeter, EventKind, PendingSuccess};
 use crate::fallback::Standby;
-use crate::http::{Download, Generation, Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
+use crate::http::{Download, Generation, Http, Incoming, Note, Received, Rules, fallback, grpc, set_receipt};
 use crate::time::Time;
 use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, ErrorKind, Priority, Verdict};
 
@@ -249,29 +249,28 @@ impl<'a> ClientCall<'a> {
         if let Some(wait) = wait.filter(|_| !ended.verdict.is_success()) {
             crate::context::call::mark_told_to_wait(wait);
         }
-        self.report(&mut ended.result, meter);
+        if self.policy.reporter.hears_finished() {
+            let success = self.report(ended.result.as_ref().map(Incoming::received), meter);
+            if let Ok(response) = &mut ended.result {
+                response.guards.success = success;
+            }
+        }
         ended.result.map_err(Error::outbound)
     }
 
-    #[inline]
-    fn report(&self, result: &mut Result<Incoming, Error>, meter: CallMeter) {
-        if self.policy.reporter.hears_finished() {
-            let finished = match result.as_ref().map(Incoming::head) {
-                Ok(head) => {
-                    EventKind::Finished { status: Some(head.status.as_u16()), error: None, cause: head.cause() }
-                }
-                Err(error) => {
-                    EventKind::Finished { status: None, error: Some(error.kind()), cause: error.failure_cause() }
-                }
-            };
-            let success = meter.finish(&finished);
-            if let Some(response) = result.as_mut().ok().filter(|response| response.is_streaming()) {
-                response.guards.success = success;
+    /// Reports the call's end. Returns the means to take a success back, if its body is still coming.
+    fn report(&self, result: Result<Received<'_>, &Error>, meter: CallMeter) -> PendingSuccess {
+        let finished = match result {
+            Ok(Received { head, .. }) => {
+                EventKind::Finished { status: Some(head.status.as_u16()), error: None, cause: head.cause() }
             }
-            let attempts =
-                result.as_ref().map_or_else(Error::attempts, |response| Attempts::of(response.head().extensions));
-            self.policy.reporter.emit_at(Some(attempts.count().max(1)), finished);
-        }
+            Err(error) => EventKind::Finished { status: None, error: Some(error.kind()), cause: error.failure_cause() },
+        };
+        let success = meter.finish(&finished);
+        let success = Some(success).filter(|_| result.is_ok_and(|response| response.is_streaming));
+        let attempts = result.map_or_else(Error::attempts, |response| Attempts::of(response.head.extensions));
+        self.policy.reporter.emit_at(Some(attempts.count().max(1)), finished);
+        success.unwrap_or_default()
     }
 
     /// Classifies an error that arose on this side, outside any attempt.

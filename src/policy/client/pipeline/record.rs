@@ -7,7 +7,7 @@ use super::Classified;
 use super::admission::Admission;
 use super::destination::Destination;
 use crate::breaker::{Admitted, Recorded};
-use crate::http::{Incoming, Responder, Throttle};
+use crate::http::{Guards, Incoming, Received, Responder, Throttle};
 use crate::throttling::{Answer, Sent};
 use crate::time::Time;
 use crate::{Error, Health, Verdict};
@@ -22,7 +22,8 @@ impl Destination<'_> {
         if let Ok(response) = &mut ended.result
             && ended.verdict.is_success()
         {
-            return self.record_success(admission, response, &ended.verdict, now);
+            response.guards = self.record_success(admission, response.received(), &ended.verdict, now);
+            return;
         }
         let mut still_unanswered = 0;
         if ended.verdict.is_success() {
@@ -38,23 +39,26 @@ impl Destination<'_> {
             self.origin.reporter.report_timeout(error);
         }
         self.tell_line(&admission, &ended.verdict, ended.is_throttled, now);
-        let result = ended.result.as_mut().map_err(|error| &*error);
-        self.release(admission, result, &ended.verdict, still_unanswered, now);
+        let result = ended.result.as_ref().map(Incoming::received);
+        let guards = self.release(admission, result, &ended.verdict, still_unanswered, now);
+        if let Ok(response) = &mut ended.result {
+            response.guards = guards;
+        }
     }
 
-    /// The same for a response that is a success.
-    #[inline]
+    /// The same for a response that is a success. Returns the guards for its body.
+    #[inline(always)]
     pub(super) fn record_success(
         &self,
         admission: Admission<'_>,
-        response: &mut Incoming,
+        response: Received<'_>,
         verdict: &Verdict,
         now: Time,
-    ) {
+    ) -> Guards {
         self.note_success(Some(response), verdict, now);
         self.origin.reporter.note_result(verdict, None, now);
         self.tell_line(&admission, verdict, false, now);
-        self.release(admission, Ok(response), verdict, 0, now);
+        self.release(admission, Ok(response), verdict, 0, now)
     }
 
     #[inline]
@@ -71,36 +75,31 @@ impl Destination<'_> {
         self.origin.lines.answered(self.quota().0, sent, answer, now);
     }
 
-    /// Tells the breaker and the bulkhead. A body that is still coming takes their guards along.
-    #[inline]
+    /// Tells the breaker and the bulkhead. Returns their guards, if a body that is still coming is to take them along.
+    #[inline(always)]
     fn release(
         &self,
         Admission { breaker, permit, observer, .. }: Admission<'_>,
-        mut result: Result<&mut Incoming, &Error>,
+        result: Result<Received<'_>, &Error>,
         verdict: &Verdict,
         still_unanswered: u32,
         now: Time,
-    ) {
-        let is_streaming = result.as_deref().is_ok_and(Incoming::is_streaming);
-        let is_refusal = result.as_ref().is_err_and(|error| error.is_refusal());
+    ) -> Guards {
+        let is_streaming = result.is_ok_and(|response| response.is_streaming);
+        let is_refusal = result.is_err_and(Error::is_refusal);
         let recorded = self.count(breaker, verdict, is_refusal, is_streaming, still_unanswered, now);
         // The permit goes last, so that the call which takes it over sees any pause that this one has begun.
-        match &mut result {
-            Ok(response) if is_streaming => {
-                response.guards.recorded = recorded;
-                response.guards.permit = Some(permit).filter(|permit| permit.outlives_call());
-            }
-            _ => drop(permit),
-        }
+        let permit = Some(permit).filter(|permit| is_streaming && permit.outlives_call());
         if let Some(observer) = observer {
-            observer.finish(result.map(|response| !response.head().reports_error()));
+            observer.finish(result.map(|response| !response.head.reports_error()));
         }
+        Guards { recorded, permit, ..Guards::default() }
     }
 
-    #[inline]
-    fn note_success(&self, response: Option<&Incoming>, verdict: &Verdict, now: Time) {
+    #[inline(always)]
+    fn note_success(&self, response: Option<Received<'_>>, verdict: &Verdict, now: Time) {
         self.origin.successes.add(now);
-        let spent = response.and_then(|response| self.call.rules.wait_after_success(response.head()));
+        let spent = response.and_then(|response| self.call.rules.wait_after_success(response.head));
         if let Some(wait) = spent.or(verdict.pause()) {
             self.origin.pauses.obey(self.quota(), wait, now);
         }
@@ -144,7 +143,7 @@ impl Destination<'_> {
     }
 
     /// Gives the breaker the result, unless it has had this call's already. A probe always counts.
-    #[inline]
+    #[inline(always)]
     fn count(
         &self,
         mut breaker: Admitted<'_>,

@@ -117,7 +117,7 @@ impl<'a> ClientCall<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_clock(&self, request: &Request<Body>, now: Time) -> CallClock {
         // Somebody else stops waiting at a deadline that is inherited or that came in a header, so it never moves.
         let asked = self.rules.asked_limit(request.headers());
