@@ -86,17 +86,16 @@ impl Call {
         Current { place: self, had_outer }
     }
 
-    /// Whether it has anything to pass up.
     #[inline]
-    fn has_news(&self) -> bool {
+    fn is_exhausted_or_told_to_wait(&self) -> bool {
         self.exhausted || self.retry_at != Time::PAST
     }
 
     /// Tells its parts in other tasks and the outer call what has happened in it.
     #[cold]
-    fn tell_others(&mut self) {
+    fn propagate_flags(&mut self) {
         self.exchange_flags();
-        if self.has_news() {
+        if self.is_exhausted_or_told_to_wait() {
             self.pass_up();
         }
     }
@@ -123,8 +122,8 @@ impl Drop for Current<'_> {
             mem::swap(&mut *ambient.call.borrow_mut(), self.place);
             ambient.has_call.set(self.had_outer);
         });
-        if self.place.shared.is_some() || self.place.has_news() {
-            self.place.tell_others();
+        if self.place.shared.is_some() || self.place.is_exhausted_or_told_to_wait() {
+            self.place.propagate_flags();
         }
     }
 }

@@ -6,8 +6,9 @@ use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 
+use super::call;
+use super::deadline::{self, Deadline};
 use super::scope::Scope;
-use super::{call, deadline};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::time::Time;
@@ -56,7 +57,13 @@ impl PipelineScope {
     /// For a call that starts `now`, under whatever deadline is ambient.
     #[inline]
     pub(crate) fn new(now: Time) -> Self {
-        Self { scope: Scope::new(deadline::current(), now), alarm: Alarm::default() }
+        Self::under(deadline::current(), now)
+    }
+
+    /// For a call that started under the ambient deadline `inherited`, perhaps in another task.
+    #[inline]
+    pub(crate) fn under(inherited: Deadline, now: Time) -> Self {
+        Self { scope: Scope::new(inherited, now), alarm: Alarm::default() }
     }
 
     /// Polls the current call's pipeline from a service's `call`, so that it takes its permit and calls the inner

@@ -235,6 +235,6 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut ended = None;
         ready!(self.poll_until(Time::NEVER, &mut ended, cx));
-        Poll::Ready(ended.expect("it is never taken for slow"))
+        Poll::Ready(ended.expect("with no `slow_at`, it is ready only with a result"))
     }
 }

@@ -7,7 +7,7 @@ use http::{Extensions, Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::body::{BodyLimits, Buffering, Guards, Shortfall, body_failure, is_event_stream};
+use super::body::{BodyLimits, Buffering, Shortfall, body_failure, is_event_stream};
 use super::server::NeverRan;
 use super::{Body, CallDeadline, CallOptions, Http, Incoming, ResponseHead, Rules, grpc};
 use crate::context::deadline;
@@ -58,43 +58,14 @@ impl Exchanged {
         }
     }
 
+    /// Updates the `extensions` of the response. That is all it needs if its body has no limits and is not read first.
     #[inline]
-    fn mark(&self, response: &mut Extensions) {
+    pub(crate) fn mark(&self, extensions: &mut Extensions) {
         // A server in this process vouches only for its own handler, not for whoever passes its response on.
-        response.remove::<NeverRan>();
+        extensions.remove::<NeverRan>();
         if let Some(deadline) = self.deadline {
-            response.insert(deadline);
+            extensions.insert(deadline);
         }
-    }
-
-    /// Readies `response` for the caller, where no body is read first. Its body gets the limits, and then `guards`.
-    #[inline(always)]
-    pub(crate) fn deliver<B>(self, mut response: Response<B>, guards: Guards) -> Response<Body>
-    where
-        B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-    {
-        self.mark(response.extensions_mut());
-        match self.limits {
-            None => guards.wrap(response),
-            Some(limits) => guards.wrap(response.map(|body| limits.apply(Body::new(body)))),
-        }
-    }
-
-    /// The same for a response to reqwest's request for `url`.
-    #[cfg(feature = "reqwest")]
-    #[inline(always)]
-    pub(crate) fn deliver_reqwest(
-        self,
-        mut response: reqwest::Response,
-        guards: Guards,
-        url: &super::SavedUrl,
-    ) -> reqwest::Response {
-        if self.limits.is_some() {
-            let response = self.deliver(Incoming::from(response).into_http(), guards);
-            return Incoming::from(response).into_reqwest(url);
-        }
-        self.mark(response.extensions_mut());
-        guards.wrap_reqwest(response)
     }
 }
 

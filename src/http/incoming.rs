@@ -26,13 +26,13 @@ enum Form {
 
 /// What a policy needs to know of a response, whatever its type.
 #[derive(Clone, Copy)]
-pub(crate) struct Received<'a> {
+pub(crate) struct ResponseView<'a> {
     pub(crate) head: ResponseHead<'a>,
     /// Whether some of its body is still to come from the peer.
     pub(crate) is_streaming: bool,
 }
 
-impl<'a> Received<'a> {
+impl<'a> ResponseView<'a> {
     #[inline]
     pub(crate) fn of<B: http_body::Body + 'static>(response: &'a Response<B>) -> Self {
         Self { head: ResponseHead::of(response), is_streaming: !Body::is_in_memory(response.body()) }
@@ -72,11 +72,11 @@ impl Incoming {
     }
 
     #[inline]
-    pub(crate) fn received(&self) -> Received<'_> {
+    pub(crate) fn view(&self) -> ResponseView<'_> {
         match &self.response {
-            Form::Http(response) => Received::of(response),
+            Form::Http(response) => ResponseView::of(response),
             #[cfg(feature = "reqwest")]
-            Form::Reqwest(response) => Received::of_reqwest(response),
+            Form::Reqwest(response) => ResponseView::of_reqwest(response),
         }
     }
 
@@ -95,7 +95,7 @@ impl Incoming {
     /// Reads a short body to its end, so that keeping the response keeps neither a connection nor a permit.
     pub(crate) async fn read_into_memory(&mut self, time_left: Duration) {
         self.guards = Guards::default();
-        if self.received().is_streaming {
+        if self.view().is_streaming {
             let (head, body) = self.take_http().into_parts();
             let body = Buffering::new(body, ERROR_BODY).within(ERROR_BODY_TIME.min(time_left)).await;
             *self = Response::from_parts(head, body.into_body()).into();

@@ -103,10 +103,10 @@ impl Rules {
     pub(crate) fn attempt_limit(&self, options: &CallOptions, is_resendable: impl FnOnce() -> bool) -> Option<Limit> {
         let has_limit =
             options.attempt.is_some() || self.attempt_timeout.is_some() || self.slow_attempt == SlowAttempt::Cut;
-        has_limit.then(|| self.written_attempt_limit(options, is_resendable()))
+        has_limit.then(|| self.choose_attempt_limit(options, is_resendable()))
     }
 
-    fn written_attempt_limit(&self, options: &CallOptions, is_resendable: bool) -> Limit {
+    fn choose_attempt_limit(&self, options: &CallOptions, is_resendable: bool) -> Limit {
         let total = self.total(options);
         let limit = self.limit(options.attempt, self.attempt_timeout, "timeout.attempt");
         // A caller who lifts the total for a long poll means the attempt too.
@@ -119,9 +119,14 @@ impl Rules {
     }
 
     #[inline(always)]
-    pub(crate) fn body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
+    pub(crate) fn may_limit_body(&self, options: &CallOptions) -> bool {
         let written = [options.body_idle, options.body_total, self.timeout.body_idle, self.timeout.body_total];
-        if written.iter().all(Option::is_none) { None } else { self.written_body_limits(options) }
+        written.iter().any(Option::is_some)
+    }
+
+    #[inline(always)]
+    pub(crate) fn body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
+        if self.may_limit_body(options) { self.written_body_limits(options) } else { None }
     }
 
     fn written_body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {

@@ -89,7 +89,7 @@ pub(crate) use self::hedge::may_hedge;
 pub(crate) use self::hints::Scope as QuotaScope;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
 pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
-pub(crate) use self::incoming::{Incoming, Received};
+pub(crate) use self::incoming::{Incoming, ResponseView};
 pub(crate) use self::key::Tenant;
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{CallDeadline, TotalLimit};

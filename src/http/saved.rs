@@ -31,7 +31,7 @@ impl SavedHead {
         head
     }
 
-    /// It must be new, or have been cleared.
+    /// Copies the head of `request` into this one, which must be new or have been cleared.
     #[inline(always)]
     pub(crate) fn copy_from<B>(&mut self, request: &Request<B>) {
         self.method = request.method().clone();
@@ -48,7 +48,7 @@ impl SavedHead {
         }
     }
 
-    /// Lets go of all that it has copied, but keeps the room for another request's headers.
+    /// Drops the URI, the headers and the extensions, but keeps the room for another request's headers.
     #[inline(always)]
     pub(crate) fn clear(&mut self) {
         self.uri = None;
@@ -78,7 +78,7 @@ impl SavedHead {
 
 #[inline(always)]
 fn is_default(uri: &Uri) -> bool {
-    uri.authority().is_none() && uri.path_and_query().is_some_and(|path| path.as_str() == "/")
+    uri.authority().is_none() && uri.path() == "/" && uri.query().is_none()
 }
 
 /// The caller's original request.
@@ -103,6 +103,9 @@ enum SavedBody {
 impl SavedRequest {
     /// Readies `request` for its first attempt, and keeps what later ones are made from. `listed` says
     /// whether its path is one of `repeatable_paths`.
+    ///
+    /// A direct call comes here only after its first attempt, so `DirectCall::admit` must make the same changes to its
+    /// request, and making them twice must do no harm.
     pub(crate) fn new(rules: &Rules, request: &mut Request<Body>, listed: bool) -> Self {
         rules.add_idempotency_key(request);
         watch_upload(request);

@@ -68,6 +68,7 @@ impl SavedUrl {
         let (text, path) = (url.as_str(), url.path());
         // The path is a slice of the text. Each of the URL's other parts would cost a call to find.
         let path_start = path.as_ptr().addr() - text.as_ptr().addr();
+        debug_assert_eq!(text.get(path_start..path_start + path.len()), Some(path));
         Self { text: smallvec::SmallVec::from_slice(text.as_bytes()), path: path_start..path_start + path.len() }
     }
 

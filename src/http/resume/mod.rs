@@ -91,7 +91,7 @@ impl Download {
             response.guards.recorded = None;
             return;
         };
-        if !response.received().is_streaming {
+        if !response.view().is_streaming {
             return;
         }
         let Some(representation) = Representation::of(response.head(), response.final_url()) else { return };

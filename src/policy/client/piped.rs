@@ -34,7 +34,7 @@ where
 }
 
 /// The result of a request, as the pipeline takes it.
-pub(super) fn receive<R>(result: Result<Response<R>, Error>) -> Result<Incoming, Error>
+pub(super) fn to_incoming<R>(result: Result<Response<R>, Error>) -> Result<Incoming, Error>
 where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
@@ -45,12 +45,12 @@ type ClientPipeline = Pipeline<Result<Incoming, Error>>;
 
 /// A call that the pipeline makes. Its requests are polled in the pipeline's scope, so that all share one timer.
 pub(super) struct Piped<S: Service<Request<Body>>> {
-    sender: Sender<S>,
+    driver: Driver<S>,
     scope: Pin<Box<PipelineScope>>,
 }
 
 /// The pipeline, and the requests of all its mailbox's slots but the first. That one is pinned in the call's future.
-struct Sender<S: Service<Request<Body>>> {
+struct Driver<S: Service<Request<Body>>> {
     /// They are dropped before the pipeline, which holds their permits.
     copies: Vec<Option<Pin<Box<InFlight<S>>>>>,
     pipeline: ClientPipeline,
@@ -81,24 +81,25 @@ where
     pub(super) fn new(setup: CallSetup, router: Arc<Router>, request: Request<Body>, started: Time) -> Self {
         let mailbox = Arc::new(Mailbox::default());
         let pipeline = from_start(setup, router, Arc::clone(&mailbox), request, started);
-        Self::with_pipeline(pipeline, mailbox, started)
+        Self::with_pipeline(pipeline, mailbox, PipelineScope::new(started))
     }
 
     /// Takes over a call whose first request has `answer`, or else is still in flight.
     #[cold]
     pub(super) fn take_over(direct: DirectCall, router: Arc<Router>, answer: Option<Result<Incoming, Error>>) -> Self {
         let mailbox = Arc::new(Mailbox::with_first(answer));
+        let scope = PipelineScope::under(direct.inherited_deadline(), Time::now());
         let pipeline = from_attempt(direct, router, Arc::clone(&mailbox));
-        Self::with_pipeline(pipeline, mailbox, Time::now())
+        Self::with_pipeline(pipeline, mailbox, scope)
     }
 
-    fn with_pipeline(pipeline: ClientPipeline, mailbox: Arc<Mailbox>, now: Time) -> Self {
-        Self { sender: Sender { copies: Vec::new(), pipeline, mailbox }, scope: Box::pin(PipelineScope::new(now)) }
+    fn with_pipeline(pipeline: ClientPipeline, mailbox: Arc<Mailbox>, scope: PipelineScope) -> Self {
+        Self { driver: Driver { copies: Vec::new(), pipeline, mailbox }, scope: Box::pin(scope) }
     }
 
     /// Runs the pipeline as far as it goes inside `call`. Returns its first request, if it has come to that.
     pub(super) fn start(&mut self, inner: &mut S) -> Option<InFlight<S>> {
-        self.scope.as_mut().start(|cx| self.sender.start(inner, cx))
+        self.scope.as_mut().start(|cx| self.driver.start(inner, cx))
     }
 
     #[inline(never)]
@@ -108,11 +109,11 @@ where
         inner: &mut S,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Response<Body>, Error>> {
-        self.scope.as_mut().poll(cx, |cx| self.sender.poll(first.as_mut(), inner, cx))
+        self.scope.as_mut().poll(cx, |cx| self.driver.poll(first.as_mut(), inner, cx))
     }
 }
 
-impl<S, R> Sender<S>
+impl<S, R> Driver<S>
 where
     S: Service<Request<Body>, Response = Response<R>, Error: Into<BoxError> + 'static> + Clone,
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
@@ -154,7 +155,7 @@ where
             };
             if let Some(Poll::Ready(result)) = in_flight.map(|in_flight| in_flight.poll(cx)) {
                 self.replace(first.as_mut(), number, None);
-                self.mailbox.answer(number, receive(result));
+                self.mailbox.answer(number, to_incoming(result));
             }
         }
     }

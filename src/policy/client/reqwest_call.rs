@@ -11,12 +11,12 @@ use http::{Extensions, Request};
 
 use super::pipeline::{self, CallSetup, DirectCall};
 use super::reqwest::{AttemptsHandle, to_reqwest_result};
-use super::reqwest_chain::{Chain, ChainFuture, LastEnded, note_own_deadline, take_request};
+use super::reqwest_chain::{Chain, ChainFuture, LastEnded, take_request};
 use super::router::Router;
 use super::transport::Transport;
 use crate::context::pipeline::PipelineScope;
 use crate::context::scope::{Scope, Timed};
-use crate::http::{Incoming, Received};
+use crate::http::{Incoming, ResponseView};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::time::Time;
@@ -75,14 +75,16 @@ impl<'a> ReqwestCall<'a> {
             let mut alarm = pin!(Alarm::default());
             let mut answer = None;
             poll_fn(|cx| direct.poll_answer(alarm.as_mut(), &mut answer, cx)).await;
-            if let Some(Ok(response)) = &answer
+            // The response is borrowed while it is judged, and moved only once the call has ended with it.
+            if let Some(Ok(response)) = &mut answer
+                && chain.annotate(response, None, direct.own_deadline).is_ok()
                 && let Some((exchanged, guards)) =
-                    direct.call.try_finish(router, chain.library(), Received::of_reqwest(response))
+                    direct.call.try_finish(router, chain.library(), ResponseView::of_reqwest(response))
                 && let Some(Ok(mut response)) = answer
             {
-                note_own_deadline(&mut response, direct.own_deadline);
+                exchanged.mark(response.extensions_mut());
                 AttemptsHandle::tell(extensions, || Attempts::of(response.extensions()));
-                return Ok(exchanged.deliver_reqwest(response, guards, chain.url()));
+                return Ok(guards.wrap_reqwest(response));
             }
             match answer {
                 Some(answer) => {

@@ -114,7 +114,7 @@ impl<'a> Chain<'a> {
         self.next.clone().run(attempt, extensions)
     }
 
-    /// Notes on an attempt's result what its verdict depends on and only reqwest knows.
+    /// An attempt's result, as the pipeline takes it.
     pub(super) fn receive(
         &self,
         result: Result<reqwest::Response, Error>,
@@ -126,12 +126,26 @@ impl<'a> Chain<'a> {
             Err(error) if own_deadline.is_some_and(|deadline| Time::now() >= deadline) => return Err(error.excused()),
             Err(error) => return Err(error),
         };
+        self.annotate(&mut response, moved_to, own_deadline)?;
+        Ok(response.into())
+    }
+
+    /// Notes on a response what its verdict depends on and only reqwest knows. Doing so twice does no harm.
+    #[inline(always)]
+    pub(super) fn annotate(
+        &self,
+        response: &mut reqwest::Response,
+        moved_to: Option<&Uri>,
+        own_deadline: Option<Time>,
+    ) -> Result<(), Error> {
         if !response.status().is_success() {
             let redirected = redirection(&self.url_of(moved_to)?, response.url());
             response.extensions_mut().insert(redirected);
         }
-        note_own_deadline(&mut response, own_deadline);
-        Ok(response.into())
+        if let Some(deadline) = own_deadline {
+            response.extensions_mut().insert(CallDeadline(deadline));
+        }
+        Ok(())
     }
 
     /// A request of reqwest's for one attempt, as yet without headers and body.
@@ -178,14 +192,6 @@ impl Transport for Chain<'_> {
             self.set_last_ended(LastEnded::Later(extensions));
         }
         self.receive(result, moved_to.as_ref(), own_deadline)
-    }
-}
-
-/// Notes on `response` when its request's own `timeout` passes, if it has one.
-#[inline]
-pub(super) fn note_own_deadline(response: &mut reqwest::Response, own_deadline: Option<Time>) {
-    if let Some(deadline) = own_deadline {
-        response.extensions_mut().insert(CallDeadline(deadline));
     }
 }
 

@@ -11,12 +11,12 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 use tracing::Span;
 
-use super::piped::{InFlight, Piped, receive, send};
+use super::piped::{InFlight, Piped, send, to_incoming};
 use super::pipeline::{CallSetup, DirectCall};
 use super::router::Router;
 use super::transport::Library;
 use crate::context::call::Call;
-use crate::http::{Incoming, Received, request_id};
+use crate::http::{Incoming, ResponseView, request_id};
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{Body, BoxError, Error};
@@ -131,14 +131,16 @@ where
             if answer.is_some() {
                 this.first.set(None);
             }
+            // The response is borrowed while it is judged, and moved only once the call has ended with it.
             if let Some(Ok(response)) = &answer
-                && let Some((exchanged, guards)) = direct.try_finish(router, Library::TOWER, Received::of(response))
-                && let Some(Ok(response)) = answer
+                && let Some((exchanged, guards)) = direct.try_finish(router, Library::TOWER, ResponseView::of(response))
+                && let Some(Ok(mut response)) = answer
             {
                 *this.stage = Stage::Ended;
-                return Poll::Ready(Ok(exchanged.deliver(response, guards)));
+                exchanged.mark(response.extensions_mut());
+                return Poll::Ready(Ok(guards.wrap(response)));
             }
-            this.stage.hand_over(answer.map(receive));
+            this.stage.hand_over(answer.map(to_incoming));
         }
         let Stage::Piped(piped) = this.stage else { panic!("{POLLED_AGAIN}") };
         piped.poll(this.first, this.inner, cx)

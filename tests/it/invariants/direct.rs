@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, stream};
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, Uri};
 use http_body_util::{BodyExt, StreamBody};
 use reqwest_middleware::{Middleware, Next};
 use seawall::event::Event;
-use seawall::{Attempts, Body, BoxError, ClientLayer};
+use seawall::{Attempts, Body, BoxError, Client, ClientLayer, TimeoutLayer};
 use tokio::time::{Instant, sleep, timeout};
-use tower::{Layer, ServiceExt, service_fn};
+use tower::util::BoxCloneService;
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 use super::seeds;
 use crate::support::*;
@@ -121,7 +122,8 @@ async fn make_calls(send: Sender, seed: u64, transcript: &Transcript) {
                 Ok(Ok(response)) => {
                     let (head, body) = response.into_parts();
                     let is_whole = body.collect().await.is_ok();
-                    format!("{} {:?} {:?} {is_whole}", head.status, head.headers, Attempts::of(&head.extensions))
+                    let (attempts, extensions) = (Attempts::of(&head.extensions), head.extensions.len());
+                    format!("{} {:?} {attempts:?} {extensions} {is_whole}", head.status, head.headers)
                 }
             };
             transcript.write(format!("call {number}: {ending}"));
@@ -174,6 +176,46 @@ fn a_client_behaves_alike_on_the_direct_way_and_in_the_pipeline() {
         }
     }
     assert_mentions(seen, &["Hedged", "Retrying", "TimedOut", "BreakerChanged", "BrokenBody", "dropped"]);
+}
+
+/// A client whose peer notes each request's URI, fails the first request, and answers the others.
+fn failing_once(
+    layer: &ClientLayer,
+    uris: Log<String>,
+) -> Client<BoxCloneService<Request<Body>, Response<Body>, http::Error>> {
+    let peer = service_fn(move |request: Request<Body>| {
+        let status = if uris.all().is_empty() { 500 } else { 200 };
+        uris.push(request.uri().to_string());
+        async move { Response::builder().status(status).body(Body::empty()) }
+    });
+    layer.layer(BoxCloneService::new(peer))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_has_the_uri_of_the_first_attempt_however_short() {
+    let empty = Uri::builder().build().unwrap();
+    for uri in ["/", "/?page=2", "*", "peer:80"].map(Uri::from_static).into_iter().chain([empty]) {
+        let uris = Log::new();
+        let request = Request::get(uri.clone()).body(Body::empty()).unwrap();
+        failing_once(&ClientLayer::default(), uris.clone()).oneshot(request).await.unwrap();
+        assert_eq!(uris.all(), [uri.to_string(), uri.to_string()]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_handed_over_in_another_task_keeps_the_deadline_that_it_was_made_under() {
+    let seen = Log::new();
+    let hook_saw = seen.clone();
+    let layer = client_layer("retry.base_delay = '0s'").before_retry(move |retry| {
+        hook_saw.push(seawall::time_left());
+        async { Ok(retry) }
+    });
+    let mut client = failing_once(&layer, Log::new());
+    let handler = service_fn(move |()| tokio::spawn(client.call(Request::new(Body::empty()))));
+
+    TimeoutLayer::new(ms(5000)).layer(handler).ready().await.unwrap().call(()).await.unwrap().unwrap();
+
+    assert_eq!(seen.all(), [Some(ms(5000))]);
 }
 
 #[test]

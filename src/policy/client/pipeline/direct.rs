@@ -18,8 +18,9 @@ use super::retries::Progress;
 use super::{CallSetup, Classified, ClientCall};
 use crate::breaker::{Admitted, ClosedPass};
 use crate::bulkhead::Observer;
+use crate::context::deadline::{self, Deadline};
 use crate::context::scope::Scope;
-use crate::http::{CallOptions, Exchanged, Guards, Incoming, Note, Received, SavedRequest, Upload, journal_of};
+use crate::http::{CallOptions, Exchanged, Guards, Incoming, Note, ResponseView, SavedRequest, Upload, journal_of};
 use crate::policy::client::origin::Origin;
 use crate::policy::client::router::Router;
 use crate::policy::client::span;
@@ -78,14 +79,25 @@ impl DirectCall {
         state.head.copy_from(request);
         state.body = request.body().in_memory().filter(|bytes| !bytes.is_empty()).cloned();
         let exchanged = Exchanged::prepare(rules, request, scope.deadline.at);
-        state.attempt = Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, slow_at });
+        let inherited = deadline::current();
+        state.attempt =
+            Some(DirectAttempt { pass, permit, observer, exchanged, origin, quota_scope, clock, inherited, slow_at });
         Some(scope)
     }
 
     /// When the pipeline must take the call over, if it has no answer by then.
     #[inline]
     pub(in crate::policy::client) fn slow_at(&self) -> Time {
-        self.state.as_ref().and_then(|state| state.attempt.as_ref()).expect(WAS_ADMITTED).slow_at
+        self.attempt().slow_at
+    }
+
+    pub(in crate::policy::client) fn inherited_deadline(&self) -> Deadline {
+        self.attempt().inherited
+    }
+
+    #[inline]
+    fn attempt(&self) -> &DirectAttempt {
+        self.state.as_ref().and_then(|state| state.attempt.as_ref()).expect(WAS_ADMITTED)
     }
 
     /// Ends the call with `response`, if that is a plain success, and returns what the response is to be delivered with.
@@ -94,7 +106,7 @@ impl DirectCall {
         &mut self,
         router: &Router,
         library: Library<'_>,
-        response: Received<'_>,
+        response: ResponseView<'_>,
     ) -> Option<(Exchanged, Guards)> {
         let verdict = self.setup.rules.classify(&Note::NONE, Ok(response.head));
         if !verdict.is_success() {
@@ -136,7 +148,7 @@ impl DirectCall {
 
         let meter = self.setup.take_meter();
         let call = self.setup.call(router, transport.library());
-        // This is never sent. The round reads it, and a retry is put in its place.
+        // This is never sent. Retries are made from what is saved of it, and are put in its place.
         let mut request = state.head.with_body(state.body.take().unwrap_or_default().into());
         state.recycle();
         let is_listed = call.has_repeatable_path(&request);
@@ -169,10 +181,11 @@ impl ClientCall<'_> {
         around_call || before_attempt || around_attempt
     }
 
-    /// Whether the pipeline would watch the request's upload, or note something of it for later.
+    /// Whether the pipeline would watch the request's upload or time its response's body, or note something of it for later.
     #[inline]
     fn needs_following(&self, request: &Request<Body>) -> bool {
         !Upload::is_sent_at_once(request.body())
+            || self.rules.may_limit_body(CallOptions::of(request))
             || !self.rules.note(request).is_empty()
             || journal_of(request).is_some()
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::breaker::ClosedPass;
 use crate::bulkhead::{Observer, Permit};
+use crate::context::deadline::Deadline;
 use crate::http::{Exchanged, QuotaScope, SavedHead};
 use crate::keyed::Entry;
 use crate::policy::client::origin::Origin;
@@ -53,6 +54,8 @@ pub(super) struct DirectAttempt {
     pub(super) origin: Arc<Entry<Origin>>,
     pub(super) quota_scope: Option<QuotaScope>,
     pub(super) clock: CallClock,
+    /// The ambient deadline when the call was made.
+    pub(super) inherited: Deadline,
     /// The earliest time at which the pipeline might send a copy beside it.
     pub(super) slow_at: Time,
 }

@@ -52,7 +52,7 @@ use crate::context::pipeline::first_poll;
 use crate::dead_letter::Start;
 use crate::event::{CallMeter, EventKind, PendingSuccess};
 use crate::fallback::Standby;
-use crate::http::{Download, Generation, Http, Incoming, Note, Received, Rules, fallback, grpc, set_receipt};
+use crate::http::{Download, Generation, Http, Incoming, Note, ResponseView, Rules, fallback, grpc, set_receipt};
 use crate::time::Time;
 use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, ErrorKind, Priority, Verdict};
 
@@ -250,7 +250,7 @@ impl<'a> ClientCall<'a> {
             crate::context::call::mark_told_to_wait(wait);
         }
         if self.policy.reporter.hears_finished() {
-            let success = self.report(ended.result.as_ref().map(Incoming::received), meter);
+            let success = self.report(ended.result.as_ref().map(Incoming::view), meter);
             if let Ok(response) = &mut ended.result {
                 response.guards.success = success;
             }
@@ -259,9 +259,9 @@ impl<'a> ClientCall<'a> {
     }
 
     /// Reports the call's end. Returns the means to take a success back, if its body is still coming.
-    fn report(&self, result: Result<Received<'_>, &Error>, meter: CallMeter) -> PendingSuccess {
+    fn report(&self, result: Result<ResponseView<'_>, &Error>, meter: CallMeter) -> PendingSuccess {
         let finished = match result {
-            Ok(Received { head, .. }) => {
+            Ok(ResponseView { head, .. }) => {
                 EventKind::Finished { status: Some(head.status.as_u16()), error: None, cause: head.cause() }
             }
             Err(error) => EventKind::Finished { status: None, error: Some(error.kind()), cause: error.failure_cause() },

@@ -7,7 +7,7 @@ use super::Classified;
 use super::admission::Admission;
 use super::destination::Destination;
 use crate::breaker::{Admitted, Recorded};
-use crate::http::{Guards, Incoming, Received, Responder, Throttle};
+use crate::http::{Guards, Incoming, Responder, ResponseView, Throttle};
 use crate::throttling::{Answer, Sent};
 use crate::time::Time;
 use crate::{Error, Health, Verdict};
@@ -22,7 +22,7 @@ impl Destination<'_> {
         if let Ok(response) = &mut ended.result
             && ended.verdict.is_success()
         {
-            response.guards = self.record_success(admission, response.received(), &ended.verdict, now);
+            response.guards = self.record_success(admission, response.view(), &ended.verdict, now);
             return;
         }
         let mut still_unanswered = 0;
@@ -39,7 +39,7 @@ impl Destination<'_> {
             self.origin.reporter.report_timeout(error);
         }
         self.tell_line(&admission, &ended.verdict, ended.is_throttled, now);
-        let result = ended.result.as_ref().map(Incoming::received);
+        let result = ended.result.as_ref().map(Incoming::view);
         let guards = self.release(admission, result, &ended.verdict, still_unanswered, now);
         if let Ok(response) = &mut ended.result {
             response.guards = guards;
@@ -51,7 +51,7 @@ impl Destination<'_> {
     pub(super) fn record_success(
         &self,
         admission: Admission<'_>,
-        response: Received<'_>,
+        response: ResponseView<'_>,
         verdict: &Verdict,
         now: Time,
     ) -> Guards {
@@ -80,7 +80,7 @@ impl Destination<'_> {
     fn release(
         &self,
         Admission { breaker, permit, observer, .. }: Admission<'_>,
-        result: Result<Received<'_>, &Error>,
+        result: Result<ResponseView<'_>, &Error>,
         verdict: &Verdict,
         still_unanswered: u32,
         now: Time,
@@ -97,7 +97,7 @@ impl Destination<'_> {
     }
 
     #[inline(always)]
-    fn note_success(&self, response: Option<Received<'_>>, verdict: &Verdict, now: Time) {
+    fn note_success(&self, response: Option<ResponseView<'_>>, verdict: &Verdict, now: Time) {
         self.origin.successes.add(now);
         let spent = response.and_then(|response| self.call.rules.wait_after_success(response.head));
         if let Some(wait) = spent.or(verdict.pause()) {
