@@ -21,9 +21,12 @@ use tokio::time::{Instant, timeout};
 use tower::layer::layer_fn;
 use tower::{Layer, Service, ServiceExt, service_fn};
 
-const ROUNDS: usize = 31;
 const CONNECTIONS: usize = 32;
-const SAMPLE: Duration = Duration::from_secs(1);
+/// How long each contender is measured for, in all its turns.
+const MEASURED: Duration = Duration::from_secs(31);
+/// The shorter the turns, the less the machine's speed changes between them. wrk takes none shorter than this.
+const WRK_TURN: Duration = Duration::from_secs(1);
+const CLIENT_TURN: Duration = Duration::from_millis(50);
 const LIMIT: Duration = Duration::from_secs(30);
 
 fn main() -> Result<(), BoxError> {
@@ -33,7 +36,12 @@ fn main() -> Result<(), BoxError> {
     let bare = serve(&servers, app.clone())?;
     let protected = serve(&servers, app.clone().route_layer(ServerLayer::default()))?;
     let floor = serve(&servers, app.route_layer(layer_fn(server_floor)))?;
-    compare("axum with ServerLayer, under wrk", 0.93, [&|| wrk(&bare), &|| wrk(&protected), &|| wrk(&floor)])?;
+    compare(
+        "axum with ServerLayer, under wrk",
+        0.93,
+        WRK_TURN,
+        [&|| wrk(&bare), &|| wrk(&protected), &|| wrk(&floor)],
+    )?;
 
     let callers = Builder::new_current_thread().enable_all().build()?;
     let client = || Client::builder(TokioExecutor::new()).build_http::<Body>();
@@ -43,6 +51,7 @@ fn main() -> Result<(), BoxError> {
     compare(
         "hyper with ClientLayer",
         0.95,
+        CLIENT_TURN,
         [&|| callers.block_on(load(&plain, &bare)), &|| callers.block_on(load(&layered, &bare)), &|| {
             callers.block_on(load(&floor, &bare))
         }],
@@ -82,14 +91,20 @@ fn serve(runtime: &Runtime, app: Router) -> Result<String, BoxError> {
 }
 
 /// Takes turns among bare, ours and the floor, so that a slow spell of the machine falls on all three.
-fn compare(name: &str, target: f64, contenders: [&dyn Fn() -> Result<f64, BoxError>; 3]) -> Result<(), BoxError> {
+fn compare(
+    name: &str,
+    target: f64,
+    turn: Duration,
+    contenders: [&dyn Fn() -> Result<f64, BoxError>; 3],
+) -> Result<(), BoxError> {
     let mut rates = [const { Vec::new() }; 3];
-    for _ in 0..ROUNDS {
+    let rounds = MEASURED.div_duration_f64(turn) as usize;
+    for _ in 0..rounds {
         for (rates, measure) in rates.iter_mut().zip(contenders) {
             rates.push(measure()?);
         }
     }
-    let [bare, ours, floor] = rates.map(|mut rates| *rates.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
+    let [bare, ours, floor] = rates.map(|mut rates| *rates.select_nth_unstable_by(rounds / 2, f64::total_cmp).1);
     println!("{name}: {ours:.0} requests a second, {:.2} of bare ({bare:.0})", ours / bare);
     println!("  the floor: {:.2} of bare; target: {target}", floor / bare);
     Ok(())
@@ -97,7 +112,7 @@ fn compare(name: &str, target: f64, contenders: [&dyn Fn() -> Result<f64, BoxErr
 
 fn wrk(url: &str) -> Result<f64, BoxError> {
     let output = Command::new("wrk")
-        .args(["-t1", &format!("-c{CONNECTIONS}"), &format!("-d{}s", SAMPLE.as_secs()), url])
+        .args(["-t1", &format!("-c{CONNECTIONS}"), &format!("-d{}s", WRK_TURN.as_secs()), url])
         .output();
     let report = String::from_utf8(output.map_err(|error| format!("wrk: {error}"))?.stdout)?;
     let rate =
@@ -110,12 +125,13 @@ where
     S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
     B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send,
 {
-    let (uri, end) = (http::Uri::try_from(url)?, Instant::now() + SAMPLE);
+    let uri = http::Uri::try_from(url)?;
+    let start = Instant::now();
     let caller = |_| {
         let (mut client, uri) = (client.clone(), uri.clone());
         async move {
             let mut calls = 0;
-            while Instant::now() < end {
+            while start.elapsed() < CLIENT_TURN {
                 let request = Request::get(uri.clone()).body(Body::empty())?;
                 let sent = client.ready().await.map_err(Into::into)?.call(request);
                 let response = sent.await.map_err(Into::into)?;
@@ -127,5 +143,5 @@ where
     };
     let calls: u32 =
         JoinSet::from_iter((0..CONNECTIONS).map(caller)).join_all().await.into_iter().sum::<Result<_, _>>()?;
-    Ok(f64::from(calls) / SAMPLE.as_secs_f64())
+    Ok(f64::from(calls) / start.elapsed().as_secs_f64())
 }
