@@ -96,4 +96,8 @@ async fn a_healthy_call_allocates_nothing_through_tower_and_no_more_than_a_stack
     let without_breaker = ClientLayer::default();
     without_breaker.control(Control::ForceClosed);
     assert_eq!(through_tower(without_breaker.layer(answer)).await, 0);
+
+    // Were it otherwise, one test that captures a log would take all the others in its process off the direct way.
+    let _subscriber_of_another_thread = tracing::Dispatch::new(tracing_subscriber::registry());
+    assert_eq!(through_tower(ClientLayer::default().layer(answer)).await, 0);
 }

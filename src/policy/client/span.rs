@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use http::{Method, Request, Uri};
 use tracing::field::Empty;
 use tracing::level_filters::LevelFilter;
+use tracing::subscriber::NoSubscriber;
 use tracing::{Level, Span};
 
 use super::transport::Library;
@@ -90,10 +91,16 @@ fn record(span: &Span, result: &Result<Incoming, Error>, verdict: &Verdict) {
     };
 }
 
-/// Whether a subscriber may want the spans.
+/// Whether this thread's subscriber may want the spans.
 #[inline]
 pub(super) fn is_heard() -> bool {
-    LEVEL <= LevelFilter::current()
+    // That filter is the most verbose in the process, so it may be another thread's.
+    LEVEL <= LevelFilter::current() && has_subscriber()
+}
+
+#[inline(never)]
+fn has_subscriber() -> bool {
+    tracing::dispatcher::get_default(|subscriber| !subscriber.is::<NoSubscriber>())
 }
 
 fn port(uri: &Uri) -> Option<u16> {
