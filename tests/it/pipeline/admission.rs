@@ -98,3 +98,23 @@ async fn a_batch_waits_again_if_the_breaker_opens_while_it_waits_for_its_turn() 
     assert_eq!(client.get_at_once(2, "http://a").await, [Some(500), Some(200)]);
     assert_eq!(client.refusals(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_adaptive_limit_grows_on_answers_and_not_on_error_statuses() {
+    let settings = "bulkhead.adaptive = true\nbreaker.enabled = false\nretry.max_attempts = 1";
+    for (status, grows) in [(200, true), (500, false)] {
+        let client = Scripted::new(settings, move |_| reply(status).after(10));
+        client.get("http://a").await;
+        let first_limit = client.origin("http://a").bulkhead.limit.unwrap();
+        let caller = async || {
+            for _ in 0..100 {
+                client.get("http://a").await;
+            }
+        };
+
+        join_all((0..first_limit).map(|_| caller())).await;
+
+        let limit = client.origin("http://a").bulkhead.limit.unwrap();
+        assert_eq!(limit > first_limit, grows, "{status}: from {first_limit} to {limit}");
+    }
+}
