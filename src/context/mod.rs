@@ -6,6 +6,7 @@
 
 pub(crate) mod call;
 pub(crate) mod deadline;
+pub(crate) mod downstream;
 pub(crate) mod journal;
 pub(crate) mod pipeline;
 pub(crate) mod scope;
@@ -19,9 +20,7 @@ use crate::time::Time;
 
 struct Ambient {
     scope: scope::Current,
-    /// It means nothing unless `has_call` is set.
-    call: RefCell<call::Call>,
-    has_call: Cell<bool>,
+    call: RefCell<Option<call::Call>>,
     /// Only standalone layers use this. See [`hold`].
     held_until: Cell<Time>,
     journal: RefCell<Option<Arc<journal::Journal>>>,
@@ -32,8 +31,7 @@ thread_local! {
     static AMBIENT: ManuallyDrop<Ambient> = const {
         ManuallyDrop::new(Ambient {
             scope: scope::Current::unlimited(),
-            call: RefCell::new(call::Call::NONE),
-            has_call: Cell::new(false),
+            call: RefCell::new(None),
             held_until: Cell::new(Time::PAST),
             journal: RefCell::new(None),
         })

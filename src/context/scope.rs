@@ -3,6 +3,7 @@
 //! Registering a timer is the dearest step of a call. So an [`Alarm`] inside a scope only notes when it wants to be
 //! polled, and the outermost scope of the task sets its own timer for the earliest of those times.
 
+use std::borrow::BorrowMut;
 use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
@@ -127,6 +128,11 @@ impl Scope {
         self.reached >= self.deadline.at
     }
 
+    /// Polls `future` inside it, and fails if the deadline passes first.
+    pub(crate) fn run<F>(&mut self, future: F) -> Timed<F, &mut Self> {
+        Timed { inner: future, alarm: Alarm::default(), scope: self }
+    }
+
     /// Polls `work` inside it, and writes its result into `ended`, or a timeout if the deadline passes first. At `slow_at`
     /// it is ready with neither. `alarm` is the scope's timer.
     #[inline(always)]
@@ -190,12 +196,12 @@ pub(crate) fn share_timer(at: Time, waker: &Waker) -> Option<Poll<()>> {
 
 pin_project! {
     /// Polls a future inside a scope, and fails when its deadline passes.
-    pub(crate) struct Timed<F> {
+    pub(crate) struct Timed<F, S = Scope> {
         #[pin]
         inner: F,
         #[pin]
         alarm: Alarm,
-        scope: Scope,
+        scope: S,
     }
 }
 
@@ -206,8 +212,9 @@ impl<F> Timed<F> {
     }
 }
 
-impl<F, T, E> Timed<F>
+impl<F, S, T, E> Timed<F, S>
 where
+    S: BorrowMut<Scope>,
     F: Future<Output = Result<T, E>>,
     E: Into<BoxError> + 'static,
 {
@@ -220,12 +227,15 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         let mut this = self.project();
-        this.scope.poll(this.alarm, slow_at, ended, cx, |cx| this.inner.as_mut().poll(cx).map_err(Error::new))
+        (*this.scope)
+            .borrow_mut()
+            .poll(this.alarm, slow_at, ended, cx, |cx| this.inner.as_mut().poll(cx).map_err(Error::new))
     }
 }
 
-impl<F, T, E> Future for Timed<F>
+impl<F, S, T, E> Future for Timed<F, S>
 where
+    S: BorrowMut<Scope>,
     F: Future<Output = Result<T, E>>,
     E: Into<BoxError> + 'static,
 {

@@ -1,14 +1,13 @@
 //! Carrying the ambient context into another task.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-use super::call::{self, Call};
+use super::call::InCall;
 use super::deadline;
 use super::scope::Scope;
 use crate::middleware::macros::opaque_debug;
@@ -33,7 +32,7 @@ use crate::time::Time;
 /// ```
 pub fn in_current_call<F: IntoFuture>(future: F) -> InCurrentCall<F::IntoFuture> {
     let scope = Scope::new(deadline::current(), Time::PAST);
-    InCurrentCall { inner: future.into_future(), call: call::with(Call::share), scope }
+    InCurrentCall { inner: InCall::current(future.into_future()), scope }
 }
 
 pin_project! {
@@ -41,8 +40,7 @@ pin_project! {
     #[must_use = "futures do nothing unless they are polled"]
     pub struct InCurrentCall<F> {
         #[pin]
-        inner: F,
-        call: Option<Call>,
+        inner: InCall<F>,
         scope: Scope,
     }
 }
@@ -55,21 +53,12 @@ impl<F: Future> Future for InCurrentCall<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let _entered = this.scope.enter_without_timer();
-        match this.call {
-            Some(call) => call.enter(|| this.inner.poll(cx)),
-            None => this.inner.poll(cx),
-        }
+        this.inner.poll(cx)
     }
 }
 
 /// Runs `work` in a task of its own, as a part of the current call and of its span, but with no deadline. It goes on
 /// if the call is dropped.
-pub(crate) fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<(T, Call)> {
-    let mut call = call::with(|call| call.clone()).unwrap_or_else(|| Call::new(None));
-    let task = async move {
-        let mut work = pin!(work);
-        let output = poll_fn(|cx| call.enter(|| work.as_mut().poll(cx))).await;
-        (output, call)
-    };
-    tokio::spawn(task.in_current_span())
+pub(crate) fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    tokio::spawn(InCall::current(work).in_current_span())
 }

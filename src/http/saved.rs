@@ -136,6 +136,10 @@ impl SavedRequest {
         self.always_resendable
     }
 
+    pub(crate) fn is_repeatable(&self) -> bool {
+        self.repeatable
+    }
+
     /// Its body, if that was in memory and has been kept.
     pub(crate) fn body_in_memory(&self) -> Option<&Bytes> {
         match &self.body {

@@ -127,9 +127,9 @@ fn a_handler_is_told_that_retrying_is_of_no_use_once_its_call_has_retried_or_was
             let failure = Verdict::transient();
             let mut history = History::default();
             (0..retries).for_each(|_| retrier.retry(&mut history, &failure, None, NextAttempt::AT_ONCE));
-            let mut call = crate::context::call::Call::new(None);
+            let mut call = crate::context::call::Call::inbound(None);
             call.enter(|| retrier.finish(&history, Ok(()), &failure, Some(reason), |_, _| {})).unwrap();
-            assert_eq!(call.exhausted, is_exhausted, "{reason:?}");
+            assert_eq!(call.enter(crate::context::call::downstream).exhausted, is_exhausted, "{reason:?}");
         });
     }
 }

@@ -14,6 +14,7 @@ use super::layer::Shared;
 use super::storage::{Claim, ExistingKey, StoredResponse};
 use crate::byte_budget::BytePermit;
 use crate::context::call;
+use crate::context::downstream::Downstream;
 use crate::drain::Work;
 use crate::event::EventKind;
 use crate::http::body::{Buffered, Buffering, Shortfall, is_event_stream};
@@ -67,13 +68,11 @@ where
             }
         }
     });
-    let (result, call) = match task.await {
-        Ok(ended) => ended,
+    match task.await {
+        Ok(result) => result,
         Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
-        Err(cancelled) => return Err(Error::new(cancelled)),
-    };
-    call.pass_up();
-    result
+        Err(cancelled) => Err(Error::new(cancelled)),
+    }
 }
 
 /// Reads the whole body, once there is memory for it. A request that waits holds no more than its connection does.
@@ -114,7 +113,7 @@ async fn record_result(
 ) -> Result<Response<Body>, Error> {
     let settings = shared.settings.load_full();
     // A call that the handler dead-lettered will be made later, so the handler must not make it again.
-    let (dead_lettered, exhausted) = call::with(|call| (call.dead_lettered, call.exhausted)).unwrap_or_default();
+    let Downstream { dead_lettered, exhausted, .. } = call::downstream();
     let mut response = match result {
         // Nobody knows how far the handler got, so the key stays claimed until its lease ends.
         Err(error)

@@ -108,7 +108,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut call = Call::new(request_id(request.headers()));
+        let mut call = Call::inbound(request_id(request.headers()));
         let is_grpc = grpc::is_grpc(request.headers());
         let rules = self.http.rules();
         let meter = Some(CallMeter::start(&rules.reporter, || rules.route_key(&request)));
@@ -195,14 +195,14 @@ fn complete(rules: &Rules, response: &mut Response<Body>, error: Option<&Error>,
         rules.reporter.emit(finished);
     }
     if ResponseHead::of(response).reports_error() {
-        advise(response, call::with(|call| call.exhausted).unwrap_or(false));
+        advise(response, call::downstream().exhausted);
     }
 }
 
 /// Tells the caller of a handler that failed how long a call inside the handler was told to wait.
 #[inline]
 fn pass_wait_on(response: &mut Response<Body>) {
-    let retry_at = call::with(|call| call.retry_at).unwrap_or(Time::PAST);
+    let retry_at = call::downstream().retry_at;
     if retry_at == Time::PAST {
         return;
     }

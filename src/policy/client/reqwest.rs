@@ -74,7 +74,7 @@ impl Middleware for ClientLayer {
         // Allocated first, so that the future is written into its box and not copied there.
         let place = Box::new_uninit();
         let future = async move {
-            let mut call = Call::new(request_id(original.headers()));
+            let mut call = Call::outbound(request_id(original.headers()));
             let started = call.started;
             let mut chain = Chain::new(next, &original);
             let mut first_extensions = Extensions::new();

@@ -57,7 +57,7 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let mut request = request.map(Body::new);
-        let mut call = Call::new(request_id(request.headers()));
+        let mut call = Call::outbound(request_id(request.headers()));
         let started = call.started;
         let router = Arc::clone(&self.router);
 

@@ -54,7 +54,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut call = Call::new(request_id(request.headers()));
+        let mut call = Call::inbound(request_id(request.headers()));
         let arrived = call.started;
         let policy = &self.policy;
         let rules = policy.http.load();

@@ -15,6 +15,7 @@ use super::{Classified, ClientCall};
 use crate::chaos::{ChaosStage, Fault};
 use crate::classify::judge_with;
 use crate::context::deadline::Limit;
+use crate::context::downstream::SideEffect;
 use crate::context::scope::{Scope, Timed};
 use crate::http::{CallOptions, Exchanged, Incoming, Note, Upload};
 use crate::policy::client::span;
@@ -110,6 +111,7 @@ impl<'a, T: Transport> Attempt<'a, T> {
         let limit = rules.attempt_limit(CallOptions::of(request), || self.outgoing.saved.is_always_resendable());
         let scope = Scope::new(clock.deadline.limited_if(limit, clock.now), clock.now);
         let note = rules.note(request);
+        let side_effect = if self.outgoing.saved.is_repeatable() { None } else { SideEffect::begin() };
         let upload = if clock.is_movable() { rules.upload_to_follow(request) } else { None };
         let span = self.call.spans.start(&self.call.policy.reporter, request, &self.call.library);
         pin!(async {
@@ -123,6 +125,11 @@ impl<'a, T: Transport> Attempt<'a, T> {
         .instrument(span.clone())
         .await;
         self.conclude(admission, &note, span, clock, ended);
+        if let Some(side_effect) = side_effect
+            && !ended.verdict.may_have_run()
+        {
+            side_effect.retract();
+        }
     }
 
     /// Whether its endpoint has left the list since it was chosen. That address may be another service's by now.

@@ -188,5 +188,6 @@ impl ClientCall<'_> {
             || self.rules.may_limit_body(CallOptions::of(request))
             || !self.rules.note(request).is_empty()
             || journal_of(request).is_some()
+            || (crate::time_left().is_some() && !self.rules.is_repeatable(request))
     }
 }
