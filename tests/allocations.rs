@@ -91,7 +91,8 @@ async fn a_healthy_call_allocates_nothing_through_tower_and_no_more_than_a_stack
 
     let answer = service_fn(async |_: http::Request<Body>| Ok::<_, Infallible>(http::Response::new(Body::empty())));
     assert_eq!(through_tower(ClientLayer::default().layer(answer)).await, 0);
-    assert_eq!(through_tower(ServerLayer::default().layer(answer)).await, 0);
+    // The box of its future.
+    assert_eq!(through_tower(ServerLayer::default().layer(answer)).await, 1);
 
     let without_breaker = ClientLayer::default();
     without_breaker.control(Control::ForceClosed);

@@ -83,7 +83,7 @@ impl<S> Layer<S> for IdempotencyLayer {
 
 /// The same without the error responses, which a preset has further out.
 #[derive(Clone)]
-pub(crate) struct OncePerKeyLayer(Arc<Shared>);
+pub(crate) struct OncePerKeyLayer(pub(super) Arc<Shared>);
 
 opaque_debug!(OncePerKeyLayer);
 
@@ -111,17 +111,13 @@ impl OncePerKeyLayer {
         }
         self.0.settings.store(Arc::new(settings));
     }
-
-    pub(crate) fn is_enabled(&self) -> bool {
-        self.0.settings.load().enabled
-    }
 }
 
 impl<S> Layer<S> for OncePerKeyLayer {
     type Service = OncePerKey<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        OncePerKey { inner, shared: Arc::clone(&self.0) }
+        OncePerKey { inner, layer: self.clone() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod claim;
 mod config;
+mod key;
 mod layer;
 mod memory;
 mod run;

@@ -2,14 +2,13 @@
 
 use std::mem;
 use std::panic::resume_unwind;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
-use tower_service::Service;
 
 use super::IdempotencySettings;
 use super::claim::{ClaimGuard, ClaimOutcome, Ending, claim};
+use super::key::Keyed;
 use super::layer::Shared;
 use super::storage::{Claim, ExistingKey, StoredResponse};
 use crate::byte_budget::BytePermit;
@@ -21,57 +20,53 @@ use crate::http::body::{Buffered, Buffering, Shortfall, is_event_stream};
 use crate::http::head::Head;
 use crate::http::server::advise;
 use crate::http::{Body, FromBody, grpc, secret_headers};
-use crate::middleware::dispatch::Dispatch;
-use crate::{BoxError, Error, ErrorKind, Health};
+use crate::{Error, ErrorKind, Health};
 
-pub(super) struct KeyAndCaller {
-    pub(super) key: Vec<u8>,
-    pub(super) caller: Vec<u8>,
-}
+impl Keyed {
+    /// Answers a duplicate from the store, and gives any other request to `first_run`.
+    pub(crate) async fn run_once<B, F>(
+        self,
+        request: Request<B>,
+        first_run: impl FnOnce(Request<B>) -> F + Send + 'static,
+    ) -> Result<Response<Body>, Error>
+    where
+        B: FromBody,
+        F: Future<Output = Result<Response<Body>, Error>> + Send,
+    {
+        let Self { shared, key, caller } = self;
+        let (head, body) = request.into_parts();
+        let (body, memory) = read_body(&shared, Body::new(body)).await?;
+        let keys = &shared.keys.0;
+        let uri = whole_uri(&head);
+        let policy = shared.reporter().name().unwrap_or_default();
+        let id =
+            keys.digest(&[policy.as_bytes(), &caller, head.method.as_str().as_bytes(), uri.path().as_bytes(), &key]);
+        let fingerprint = keys.digest(&[uri.query().unwrap_or_default().as_bytes(), &body.data]);
+        let request = Request::from_parts(head, B::from_body(body.into_body()));
 
-pub(super) async fn run<S, B, R>(
-    shared: Arc<Shared>,
-    inner: S,
-    request: Request<B>,
-    KeyAndCaller { key, caller }: KeyAndCaller,
-) -> Result<Response<Body>, Error>
-where
-    S: Service<Request<B>, Response = Response<R>, Future: Send> + Send + 'static,
-    S::Error: Into<BoxError> + 'static,
-    B: FromBody,
-    R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-{
-    let (head, body) = request.into_parts();
-    let (body, memory) = read_body(&shared, Body::new(body)).await?;
-    let keys = &shared.keys.0;
-    let uri = whole_uri(&head);
-    let policy = shared.reporter().name().unwrap_or_default();
-    let id = keys.digest(&[policy.as_bytes(), &caller, head.method.as_str().as_bytes(), uri.path().as_bytes(), &key]);
-    let fingerprint = keys.digest(&[uri.query().unwrap_or_default().as_bytes(), &body.data]);
-    let request = Request::from_parts(head, B::from_body(body.into_body()));
-
-    // From the claim on, the work goes on even if the client leaves.
-    let work = keys.drain().track(Work::KeyedRequest, shared.reporter());
-    let task = call::spawn(async move {
-        let _memory = memory;
-        let owner = uuid::Uuid::new_v4().to_string();
-        match claim(&shared, Claim { id, fingerprint: fingerprint.clone(), owner }, work).await {
-            Ok(ClaimOutcome::Granted(guard)) => {
-                let result = Dispatch::owned(inner, request).await.map(|response| response.map(Body::new));
-                record_result(&shared, guard, result).await
+        // From the claim on, the work goes on even if the client leaves.
+        let work = keys.drain().track(Work::KeyedRequest, shared.reporter());
+        let task = call::spawn(async move {
+            let _memory = memory;
+            let owner = uuid::Uuid::new_v4().to_string();
+            match claim(&shared, Claim { id, fingerprint: fingerprint.clone(), owner }, work).await {
+                Ok(ClaimOutcome::Granted(guard)) => {
+                    let result = first_run(request).await;
+                    record_result(&shared, guard, result).await
+                }
+                Ok(ClaimOutcome::Taken(existing)) => answer_duplicate(&shared, existing, &fingerprint),
+                Err(error) => {
+                    let refusal =
+                        Error::refusal(ErrorKind::Idempotency, "store", None).caused_by(shared.report(error).into());
+                    Err(shared.reporter().refuse(refusal))
+                }
             }
-            Ok(ClaimOutcome::Taken(existing)) => answer_duplicate(&shared, existing, &fingerprint),
-            Err(error) => {
-                let refusal =
-                    Error::refusal(ErrorKind::Idempotency, "store", None).caused_by(shared.report(error).into());
-                Err(shared.reporter().refuse(refusal))
-            }
+        });
+        match task.await {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+            Err(cancelled) => Err(Error::new(cancelled)),
         }
-    });
-    match task.await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
-        Err(cancelled) => Err(Error::new(cancelled)),
     }
 }
 

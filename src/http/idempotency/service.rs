@@ -1,26 +1,22 @@
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::{Method, Request, Response, StatusCode};
+use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::layer::Shared;
-use super::run::{KeyAndCaller, run};
-use crate::http::{Body, FromBody, IDEMPOTENCY_KEY};
+use super::OncePerKeyLayer;
+use crate::http::{Body, FromBody};
 use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::opaque_debug;
 use crate::{BoxError, Error};
 
-const MAX_KEY_LENGTH: usize = 255;
-
 /// Runs each keyed request once.
 #[derive(Clone)]
 pub struct OncePerKey<S> {
     pub(super) inner: S,
-    pub(super) shared: Arc<Shared>,
+    pub(super) layer: OncePerKeyLayer,
 }
 
 opaque_debug!(OncePerKey<S>);
@@ -41,49 +37,16 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        match self.shared.identify(&request) {
+        match self.layer.key_of(&request) {
             Ok(None) => ResponseFuture::Plain { sent: Dispatch::shared(&mut self.inner, request) },
             Err(refusal) => ResponseFuture::Plain { sent: Dispatch::failed(refusal) },
-            Ok(Some(identity)) => ResponseFuture::Keyed {
-                run: Box::pin(run(Arc::clone(&self.shared), self.inner.clone(), request, identity)),
-            },
+            Ok(Some(keyed)) => {
+                let inner = self.inner.clone();
+                let first_run = async move |request| Ok(Dispatch::owned(inner, request).await?.map(Body::new));
+                ResponseFuture::Keyed { run: Box::pin(keyed.run_once(request, first_run)) }
+            }
         }
     }
-}
-
-impl Shared {
-    /// `None` if the request passes untouched.
-    fn identify<B>(&self, request: &Request<B>) -> Result<Option<KeyAndCaller>, Error> {
-        let settings = self.settings.load();
-        let method = request.method();
-        // A tunnel has no response that could be replayed.
-        if !settings.enabled || method.is_safe() || method == Method::CONNECT {
-            return Ok(None);
-        }
-        let Some(caller) = &settings.caller else { return Ok(None) };
-        let (missing, malformed) = if settings.header == IDEMPOTENCY_KEY {
-            ("This request needs an Idempotency-Key header.", "Send one Idempotency-Key, of 1 to 255 characters.")
-        } else {
-            ("This request needs an idempotency key.", "Send one idempotency key, of 1 to 255 characters.")
-        };
-        let mut values = request.headers().get_all(&settings.header).iter();
-        let Some(value) = values.next() else {
-            let needs_key = settings.required && !method.is_idempotent();
-            return if needs_key { Err(self.reject(StatusCode::BAD_REQUEST, missing)) } else { Ok(None) };
-        };
-        let key = unquote(value.as_bytes().trim_ascii());
-        if values.next().is_some() || !(1..=MAX_KEY_LENGTH).contains(&key.len()) {
-            return Err(self.reject(StatusCode::BAD_REQUEST, malformed));
-        }
-        let caller = caller.of(request, "idempotency.caller", self.reporter())?;
-        Ok(Some(KeyAndCaller { key, caller }))
-    }
-}
-
-/// The standard's draft quotes the key, and most clients do not.
-fn unquote(key: &[u8]) -> Vec<u8> {
-    let item = sfv::Parser::new(key).parse::<sfv::Item>().ok();
-    item.as_ref().and_then(|item| item.bare_item.as_string()).map_or(key, |text| text.as_str().as_bytes()).to_vec()
 }
 
 pin_project! {

@@ -24,7 +24,6 @@ pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: &mut Reque
 /// Gives the handler's response our body type.
 ///
 /// A refusal or a timeout that comes out of the handler is marked as the handler's own failure, since the handler has run.
-#[inline(always)]
 pub(crate) fn from_handler<R>(result: Result<Response<R>, Error>) -> Result<Response<Body>, Error>
 where
     R: http_body::Body<Error: Into<BoxError>> + Send + 'static,

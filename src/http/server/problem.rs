@@ -37,7 +37,7 @@ impl std::fmt::Display for Rejection {
 
 impl std::error::Error for Rejection {}
 
-/// In a response's extensions, the error that a handler returned.
+/// In a response's extensions, the error that it stands for.
 #[derive(Clone, Debug)]
 pub(super) struct Returned(pub(super) Arc<Error>);
 
@@ -113,7 +113,14 @@ pub(super) fn whole_seconds(wait: Duration) -> u64 {
     ceil_millis(wait).div_ceil(1000).max(1)
 }
 
-pub(super) fn http_response(error: &Error) -> Response<Body> {
+/// The response for `error`, which it takes along.
+pub(super) fn response(error: Error, is_grpc: bool) -> Response<Body> {
+    let mut response = if is_grpc { grpc_response(&error) } else { http_response(&error) };
+    response.extensions_mut().insert(Returned(Arc::new(error)));
+    response
+}
+
+fn http_response(error: &Error) -> Response<Body> {
     let (status, detail) = describe(error);
     let code = status.as_u16();
     let title = status.canonical_reason().unwrap_or_default();
@@ -136,7 +143,7 @@ pub(super) fn http_response(error: &Error) -> Response<Body> {
 }
 
 /// A "trailers-only" gRPC response.
-pub(super) fn grpc_response(error: &Error) -> Response<Body> {
+fn grpc_response(error: &Error) -> Response<Body> {
     let (status, detail) = describe(error);
     let status = match status {
         StatusCode::GATEWAY_TIMEOUT => grpc::DEADLINE_EXCEEDED,
@@ -171,10 +178,7 @@ fn invite_retry(response: &mut Response<Body>) {
 #[cfg(feature = "axum")]
 impl axum::response::IntoResponse for Error {
     fn into_response(self) -> axum::response::Response {
-        let error = self.outbound();
-        let mut response = http_response(&error).map(axum::body::Body::new);
-        response.extensions_mut().insert(Returned(Arc::new(error)));
-        response
+        response(self.outbound(), false).map(axum::body::Body::new)
     }
 }
 

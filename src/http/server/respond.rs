@@ -148,55 +148,45 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         this.call.enter(|| {
-            let mut result = ready!(this.inner.poll(cx)).map(|response| response.map(Body::new));
+            let result = ready!(this.inner.poll(cx)).map(|response| response.map(Body::new));
             let meter = this.meter.take().expect(POLLED_AGAIN);
-            respond(&this.http.rules(), &mut result, *this.is_grpc, meter);
-            Poll::Ready(Ok(result.expect("every result becomes a response")))
+            Poll::Ready(Ok(respond(&this.http.rules(), result, *this.is_grpc, meter)))
         })
     }
 }
 
-/// Turns the result of the current call into its response, in place, and reports that the call has ended.
-#[inline]
-pub(crate) fn respond(rules: &Rules, result: &mut Result<Response<Body>, Error>, is_grpc: bool, meter: CallMeter) {
-    match result {
-        Ok(response) => complete(rules, response, None, is_grpc, meter),
-        Err(error) => *result = Ok(respond_to_error(rules, error, is_grpc, meter)),
-    }
-}
-
-#[cold]
-fn respond_to_error(rules: &Rules, error: &Error, is_grpc: bool, meter: CallMeter) -> Response<Body> {
-    let mut response = if is_grpc { problem::grpc_response(error) } else { problem::http_response(error) };
-    complete(rules, &mut response, Some(error), is_grpc, meter);
-    response
-}
-
-/// Gives `response` its advice on retrying, shows it to the hook, and reports it.
-fn complete(rules: &Rules, response: &mut Response<Body>, error: Option<&Error>, is_grpc: bool, meter: CallMeter) {
+/// Turns the result of the current call into its response, and reports that the call has ended.
+pub(crate) fn respond(
+    rules: &Rules,
+    result: Result<Response<Body>, Error>,
+    is_grpc: bool,
+    meter: CallMeter,
+) -> Response<Body> {
+    let mut response = result.unwrap_or_else(|error| problem::response(error, is_grpc));
     let returned = response.extensions_mut().remove::<Returned>();
-    let error = error.or(returned.as_ref().map(|returned| &*returned.0));
-    pass_wait_on(response);
+    let error = returned.as_ref().map(|returned| &*returned.0);
+    pass_wait_on(&mut response);
     if let Some(error) = error
         && let Some(hook) = &rules.hooks.problem
         && !is_grpc
     {
-        hook(&mut Problem { error, response });
+        hook(&mut Problem { error, response: &mut response });
     }
     if rules.reporter.hears_finished() {
         let status = Some(response.status().as_u16());
-        let cause = error.map_or_else(|| ResponseHead::of(response).cause(), Error::failure_cause);
+        let cause = error.map_or_else(|| ResponseHead::of(&response).cause(), Error::failure_cause);
         let finished = EventKind::Finished { status, error: error.map(Error::kind), cause };
         let success = meter.finish(&finished);
         // A handler's body that knows its length is nearly always in memory, and not worth the wrapping.
         if !success.is_empty() && (is_grpc || response.body().size_hint().exact().is_none()) {
-            Guards { success, ..Guards::default() }.attach(response);
+            Guards { success, ..Guards::default() }.attach(&mut response);
         }
         rules.reporter.emit(finished);
     }
-    if ResponseHead::of(response).reports_error() {
-        advise(response, call::downstream().exhausted);
+    if ResponseHead::of(&response).reports_error() {
+        advise(&mut response, call::downstream().exhausted);
     }
+    response
 }
 
 /// Tells the caller of a handler that failed how long a call inside the handler was told to wait.

@@ -11,7 +11,6 @@ use crate::breaker::Admitted;
 use crate::bulkhead::overload::Visit;
 use crate::bulkhead::{Entrance, Permit};
 use crate::context::deadline::{self, Deadline};
-use crate::context::pipeline::first_poll;
 use crate::http::server::route_hash;
 use crate::http::{Note, Rules};
 use crate::keyed::Entry;
@@ -58,7 +57,6 @@ impl Counted {
 
 impl Admission {
     /// Starts the time limit and asks the breaker.
-    #[inline(always)]
     pub(super) fn new<B>(policy: &ServerPolicy, rules: &Rules, request: &Request<B>, now: Time) -> Result<Self, Error> {
         // The limit covers the wait in the queue. It starts inside idempotency, so it bounds a handler whose client has left.
         let clock = CallClock::new(now, deadline::current().limited(rules.total_limit(request), now));
@@ -75,15 +73,6 @@ impl Admission {
         let running = policy.bulkhead.permits.running();
         let visit = policy.overload.watch(|| route_hash(request), priority, running, now);
         Ok(Self { watchers: Watchers { visit, counted, route }, clock, priority })
-    }
-
-    /// The permit, if [`wait`](Self::wait) would have nothing to wait for.
-    #[inline]
-    pub(super) fn without_waiting(&self, policy: &ServerPolicy) -> Option<Permit> {
-        if self.watchers.visit.as_ref().is_some_and(|visit| visit.must_wait() || visit.blocks_thread()) {
-            return None;
-        }
-        policy.bulkhead.permits.take_free()
     }
 
     /// Waits until the handler may run, or refuses the request.
@@ -112,7 +101,6 @@ impl Admission {
             // Requests to a handler that keeps its thread queue in the runtime, before this layer sees them. Going to
             // the back of that queue puts the wait where it is measured, and lets the server notice a caller who left.
             if visit.blocks_thread() {
-                first_poll().await;
                 Box::pin(clock.wait_for(tokio::task::yield_now())).await;
             }
             return permit;

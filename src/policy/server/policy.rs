@@ -47,12 +47,6 @@ impl ServerPolicy {
         policy
     }
 
-    /// The idempotency layer, if it is on.
-    #[inline]
-    pub(super) fn idempotency(&self) -> Option<&OncePerKeyLayer> {
-        self.idempotency.as_ref().filter(|idempotency| idempotency.is_enabled())
-    }
-
     /// Puts the settings that were staged last in force.
     pub(super) fn refresh(&self) {
         self.routes.refresh(|RouteSettings { policy: settings, .. }| {

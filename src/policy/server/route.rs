@@ -37,14 +37,11 @@ impl Route {
 
     /// Notes how its handler ended, and reports a failure.
     #[inline]
-    pub(super) fn note_result(&self, verdict: &Verdict, result: &mut Result<Response<Body>, Error>, now: Time) {
+    pub(super) fn note_result(&self, verdict: &Verdict, result: &Result<Response<Body>, Error>, now: Time) {
         if verdict.health() == Health::Success {
             self.reporter().note_success(|| now);
         } else {
             self.note_failure(verdict, result, now);
-        }
-        if let Err(error) = result {
-            self.reporter().report_timeout(error);
         }
     }
 
