@@ -94,6 +94,7 @@ fn keep(kind: &EventKind) -> Keep {
         EventKind::DeadLettered { .. } => Keep::Counted("dead_lettered"),
         EventKind::Reprocessed { .. } => Keep::Counted("reprocessed"),
         EventKind::StaleKey { .. } => Keep::Counted("stale_key"),
+        EventKind::RedrivePanicked { .. } => Keep::Counted("redrive_panicked"),
         EventKind::StoreFailed { .. } => Keep::Counted("store_failed"),
         EventKind::DrainOverrun { .. } => Keep::Counted("drain_overrun"),
         EventKind::EndpointFailing { .. } => Keep::Counted("endpoint_failing"),

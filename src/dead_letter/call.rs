@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use super::overwrite::Overwrite;
 use super::pack::Limits;
-use super::pending::{Ending, PendingRecord};
+use super::pending::{Ending, PendingRecord, max_wait};
 use super::{DeadLetterLayer, Pack, Packing};
 use crate::context::journal;
 use crate::middleware::BoxFuture;
 use crate::receipt::Stored;
+use crate::time::Time;
 use crate::{Error, Verdict};
 
 /// Yields the request once its record is written ahead, or a refusal if it must wait behind other records.
@@ -29,28 +31,40 @@ impl<P, C> DeadLetterLayer<P, C> {
         let settings = self.queue.settings.load_full();
         let is_own_redrive = journal::redriven_from(P::PROTOCOL).is_some_and(|queue| queue == self.queue.name);
         let limits = (settings.enabled && !is_own_redrive).then_some(Limits(&settings));
-        let packing = match self.pack.pack(request, limits) {
-            Packing::Skipped(request) => return Start::Skipped(request),
-            Packing::Started(packing) => packing,
-        };
+        let overwrite = self.pack.resource(&request).map(|resource| Overwrite::start(self.queue.clone(), resource));
         let keeps_permanent = self.pack.keeps_permanent();
-        let opening = PendingRecord::open(self.queue.clone(), settings, packing, time_limit);
-        Start::Opening(Box::pin(async move {
-            let (request, record) = opening.await;
-            (request, RecordedCall { record, keeps_permanent })
-        }))
+        match (self.pack.pack(request, limits), overwrite) {
+            (Packing::Skipped(request), None) => Start::Skipped(request),
+            // It is not kept, but the records that it would be undone by must still give way to it.
+            (Packing::Skipped(request), Some(overwrite)) => Start::Opening(Box::pin(async move {
+                let deadline = Time::now().plus(max_wait(&settings, time_limit));
+                let prepared = overwrite.prepare_unrecorded(None, deadline).await;
+                (prepared.map(|()| request), RecordedCall { record: None, keeps_permanent })
+            })),
+            (Packing::Started(packing), overwrite) => {
+                let opening = PendingRecord::open(self.queue.clone(), settings, packing, overwrite, time_limit);
+                Start::Opening(Box::pin(async move {
+                    let (request, record) = opening.await;
+                    (request, RecordedCall { record: Some(record), keeps_permanent })
+                }))
+            }
+        }
     }
 }
 
 pub(crate) struct RecordedCall {
-    record: PendingRecord,
+    /// `None` for a PUT or DELETE that is not one to keep.
+    record: Option<PendingRecord>,
     keeps_permanent: bool,
 }
 
 impl RecordedCall {
     /// Runs a step of the call itself.
     pub(crate) fn send<R>(&mut self, step: impl FnOnce() -> R) -> R {
-        self.record.send(step)
+        match &mut self.record {
+            Some(record) => record.send(step),
+            None => step(),
+        }
     }
 
     /// Removes or completes the record. Yields what to tell the caller, if the call failed.
@@ -59,12 +73,15 @@ impl RecordedCall {
         result: &Result<Res, Error>,
         verdict: &Verdict,
     ) -> BoxFuture<'static, Option<Stored>> {
-        self.record.journal.close(result, verdict);
-        let ending = if verdict.is_success() || (verdict.is_permanent() && !self.keeps_permanent) {
-            Ending::Answered
+        let Some(record) = self.record else { return Box::pin(std::future::ready(None)) };
+        record.journal.close(result, verdict);
+        let ending = if verdict.is_success() {
+            Ending::Succeeded
+        } else if verdict.is_permanent() && !self.keeps_permanent {
+            Ending::Rejected
         } else {
             Ending::Failed { parked: verdict.is_permanent(), wait: verdict.wait().unwrap_or_default() }
         };
-        Box::pin(self.record.close(ending))
+        Box::pin(record.close(ending))
     }
 }

@@ -7,7 +7,7 @@ use crate::settings::{ConfigError, section};
 
 section! {
     /// Settings for a [`DeadLetterLayer`](super::DeadLetterLayer).
-    pub struct DeadLetterConfig => DeadLetterSettings given given, {
+    pub struct DeadLetterConfig => DeadLetterSettings {
         /// Whether to keep new failures. Records that exist stay and can be redriven, and requests can be
         /// enqueued. Default: true.
         enabled: bool as Flag = true,
@@ -16,11 +16,12 @@ section! {
         /// The most records in the queue. Parked ones are counted apart, so they cannot crowd out the rest. Default:
         /// 1000000.
         max_records: u32 as Count<1> = 1_000_000,
-        /// The failed redrives after which a record is parked. Default: 10, or no limit if `max_age` is given.
-        max_redrives: u32 as Count<1> = if given.max_age.is_some_and(|age| age != Duration::MAX) { u32::MAX } else { 10 },
+        /// The failed redrives after which a record is parked. Unset: only `max_age` limits them.
+        max_redrives: u32 as Count<1>,
         /// The age from which a record is parked when a redrive fails for any reason, a refusal or a 401 too. It counts
-        /// from when the record was stored, first due or requeued. Default: 7d.
-        max_age: Duration as TimeLimit = Duration::from_secs(7 * 24 * 3600),
+        /// from when the record was stored, first due or requeued. Default: 1d, which is how long servers commonly
+        /// remember an idempotency key.
+        max_age: Duration as TimeLimit = Duration::from_secs(24 * 3600),
         /// When records are sent, and how many at once.
         redrive: RedriveConfig as Nested = Default::default(),
         /// Make the record before the first attempt, so that a crash loses nothing. It costs each call two writes to
@@ -38,7 +39,7 @@ section! {
 
 section! {
     /// The schedule of a [`Redrive`](super::Redrive). Its limits hold for each redrive, and so for each process.
-    pub struct RedriveConfig => RedriveSettings given given, check check_redrive {
+    pub struct RedriveConfig => RedriveSettings check check_redrive {
         /// The waits after the first, second and later failed redrives of a record. The last one repeats, and each is
         /// lengthened by up to a fifth at random. Unset: 5s, doubled each time up to 1h.
         @into delays: Vec<Duration> as ListOf<TimeLimit>,
@@ -49,8 +50,8 @@ section! {
         /// An origin that hangs holds one of them until its request times out, so leave room for all that may.
         concurrency: u32 as Count<1> = 512,
         /// The records that are sent at once to one origin. Messages that are not HTTP all count as one origin.
-        /// Default: 1, or `concurrency` if that is given.
-        per_origin: u32 as Count<1> = given.concurrency.unwrap_or(1),
+        /// Default: 1.
+        per_origin: u32 as Count<1> = 1,
     }
 }
 

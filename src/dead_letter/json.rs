@@ -87,6 +87,8 @@ impl<M: Serialize + Send + 'static> Pack<M> for Json<M> {
             ordering_key: label(&self.ordering_key).or_else(|| settings.ordered.then(String::new)),
             repeatable: true,
             keyed: false,
+            overwritten_url: None,
+            dropped_headers: Vec::new(),
             head: Vec::new(),
             body: body.into(),
         };

@@ -5,8 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use super::Attempt;
+use super::{Attempt, Resource};
 use crate::context::journal::{History, Protocol};
+
+/// The last outcome of a record that is superseded.
+pub(crate) const SUPERSEDED: &str = "superseded by a later PUT or DELETE to its URL";
 
 /// What a record holds of its request.
 #[derive(Clone)]
@@ -19,6 +22,10 @@ pub(crate) struct Content {
     pub(crate) repeatable: bool,
     /// It is repeatable only for as long as the server remembers its idempotency key.
     pub(crate) keyed: bool,
+    /// The URL of a PUT or DELETE, in its usual spelling.
+    pub(crate) overwritten_url: Option<String>,
+    /// The names of the headers and trailers that were left out as secrets.
+    pub(crate) dropped_headers: Vec<String>,
     pub(crate) head: Vec<u8>,
     pub(crate) body: Bytes,
 }
@@ -26,6 +33,10 @@ pub(crate) struct Content {
 impl Content {
     pub(crate) fn size(&self) -> usize {
         self.head.len() + self.body.len()
+    }
+
+    pub(crate) fn resource(&self) -> Option<Resource> {
+        Some(Resource { url: self.overwritten_url.clone()?, tenant: self.tenant.clone() })
     }
 }
 
@@ -58,6 +69,9 @@ pub(crate) struct Timing {
     pub(crate) enqueued: bool,
     /// When it was stored, first due or requeued. `max_age` counts from here.
     pub(crate) starts_at: SystemTime,
+    /// When it was stored or first due, which is its place among the overwrites of its resource.
+    pub(crate) ordered_at: SystemTime,
+    pub(crate) superseded_at: Option<SystemTime>,
     pub(crate) not_before: Option<SystemTime>,
     pub(crate) backoff_until: Option<SystemTime>,
     /// An earlier record has the same ordering key.
@@ -72,7 +86,7 @@ pub enum Status {
     InFlight,
     /// It waits for a redrive, or is being redriven.
     Pending,
-    /// It failed for good, too often or for too long, and is redriven only on request.
+    /// It failed for good, too often or for too long, or was superseded. It is redriven only on request.
     Parked,
 }
 
@@ -123,6 +137,17 @@ impl Letter {
         self.content.repeatable
     }
 
+    /// Whether it is a PUT or DELETE that would undo a later one to its URL. It is then parked, cannot be requeued, and
+    /// is redriven only by its id and by force.
+    pub fn is_superseded(&self) -> bool {
+        self.timing.superseded_at.is_some()
+    }
+
+    /// The names of the headers and trailers that were not stored, because they may be secrets.
+    pub fn dropped_headers(&self) -> &[String] {
+        &self.content.dropped_headers
+    }
+
     /// The redrives that it has used up.
     pub fn redrives(&self) -> u32 {
         self.redrives
@@ -142,7 +167,7 @@ impl Letter {
     /// it is parked or in flight, needs force, or waits for an earlier record with its ordering key.
     pub fn due_at(&self) -> Option<SystemTime> {
         let needs_force = self.may_have_run() && !self.is_repeatable();
-        if self.status != Status::Pending || needs_force || self.timing.is_blocked {
+        if self.status != Status::Pending || needs_force || self.timing.is_blocked || self.is_superseded() {
             return None;
         }
         [Some(self.updated_at), self.timing.not_before, self.timing.backoff_until].into_iter().max().flatten()
@@ -156,6 +181,16 @@ impl Letter {
     /// The body of an HTTP request, or the JSON of any other message.
     pub fn body(&self) -> &[u8] {
         &self.content.body
+    }
+
+    /// `ordered_at` for a record of a format that did not have it.
+    pub(crate) fn infer_ordered_at(&self) -> SystemTime {
+        if !self.timing.enqueued {
+            return self.created_at;
+        }
+        // A requeue moves `starts_at`, but only after the first attempt.
+        let first_attempt = self.attempts().first().map_or(self.timing.starts_at, |attempt| attempt.at);
+        self.timing.starts_at.min(first_attempt)
     }
 
     /// The time from when it was stored until it was read.

@@ -1,6 +1,6 @@
 //! The strategies that turn requests into records and back.
 
-use super::{Content, DeadLetterSettings, Letter};
+use super::{Content, DeadLetterSettings, Letter, Resource};
 use crate::context::journal::Protocol;
 use crate::middleware::BoxFuture;
 use crate::receipt::Stored;
@@ -24,6 +24,11 @@ pub trait Pack<Req> {
     /// Starts to copy a request that is enqueued. It is skipped only if it could never be sent from a record.
     fn pack_to_enqueue(&self, request: Req, limits: Limits<'_>) -> Packing<Self::Request> {
         self.pack(request, Some(limits))
+    }
+
+    /// What a live request overwrites, whether or not it is one to keep.
+    fn resource(&self, _request: &Req) -> Option<Resource> {
+        None
     }
 
     /// Whether a permanent failure is parked, or left to the caller alone.

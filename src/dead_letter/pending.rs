@@ -7,28 +7,27 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::overwrite::{Overwrite, may_have_taken_effect};
 use super::queue::SharedQueue;
 use super::storage::{NewRecord, State};
 use super::watchdog::stuck;
-use super::writer::{Insert, LastWrite, RecordWriter, WriterHandle, no_room};
-use super::{Attempt, DeadLetterSettings, Filter, Packed, Status};
+use super::writer::{Action, Insert, LastWrite, RecordWriter, WriterHandle, no_room};
+use super::{Attempt, DeadLetterSettings, Filter, Packed, Resource, Status};
 use crate::context::call;
 use crate::context::journal::{History, Journal};
-use crate::lease::{stopped, within};
+use crate::lease::stopped;
 use crate::middleware::BoxFuture;
 use crate::receipt::{Stored, may_be_kept};
 use crate::time::Time;
 use crate::{Error, ErrorKind, Receipt, StoreError};
 
-/// How long a call waits to read from a store that is stuck. SQLite can be read while it is locked.
-const READ_TIMEOUT_WHILE_STUCK: Duration = Duration::from_millis(100);
-
 /// A time limit shorter than this does not shorten the wait for the store, which would cost such calls their records.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) enum Ending {
-    /// There is nothing to keep.
-    Answered,
+    Succeeded,
+    /// It failed for good, and is not kept.
+    Rejected,
     Failed {
         parked: bool,
         wait: Duration,
@@ -43,6 +42,8 @@ pub(super) struct PendingRecord {
     max_wait: Duration,
     /// The copy of the request, or why it cannot be kept.
     record: Result<Arc<NewRecord>, StoreError>,
+    /// Set for a PUT or DELETE.
+    overwrite: Option<Overwrite>,
     /// Set from the first write until the last one is ordered.
     writer: Option<WriterHandle>,
     is_written_ahead: bool,
@@ -59,6 +60,7 @@ impl PendingRecord {
         queue: Arc<SharedQueue>,
         settings: Arc<DeadLetterSettings>,
         packing: BoxFuture<'static, Packed<Req>>,
+        overwrite: Option<Overwrite>,
         time_limit: Duration,
     ) -> (Result<Req, Error>, Self) {
         queue.watch_depth();
@@ -69,7 +71,7 @@ impl PendingRecord {
             None => Ok(Arc::new(NewRecord::new(&queue.name, settings.max_records, content))),
             Some(flaw) => Err(flaw),
         };
-        let max_wait = settings.store_timeout.min(time_limit.max(SHORTEST_WAIT));
+        let max_wait = max_wait(&settings, time_limit);
         let deadline = Time::now().plus(max_wait);
         let is_behind = match ordering_key {
             Some(key) => has_backlog(&queue, key, deadline).await,
@@ -81,6 +83,7 @@ impl PendingRecord {
             settings,
             max_wait,
             record,
+            overwrite,
             writer: None,
             is_written_ahead: false,
             is_sent: false,
@@ -95,7 +98,31 @@ impl PendingRecord {
         if let Err(error) = pending.write_ahead(deadline).await {
             pending.queue.report(error);
         }
-        (Ok(request), pending)
+        let prepared = pending.prepare_overwrite().await;
+        (prepared.map(|()| request), pending)
+    }
+
+    async fn prepare_overwrite(&mut self) -> Result<(), Error> {
+        let Some(overwrite) = &mut self.overwrite else { return Ok(()) };
+        let deadline = Time::now().plus(self.max_wait);
+        match self.record.as_ref().ok().map(|record| record.id.as_str()) {
+            Some(id) if self.is_written_ahead => overwrite.prepare_recorded(id, deadline).await,
+            id => overwrite.prepare_unrecorded(id, deadline).await,
+        }
+    }
+
+    /// The resource whose earlier records this call supersedes, if it has not succeeded.
+    fn superseded_by_failure(&self) -> Option<Resource> {
+        let resource = self.overwrite.as_ref()?.left_to_supersede()?;
+        may_have_taken_effect(&self.journal.history()).then_some(resource)
+    }
+
+    /// The state in which the call's record is kept.
+    fn final_state(&self, parked: bool, wait: Duration) -> State {
+        // A later call cannot have superseded a record that was not in the store.
+        let superseded = !self.is_written_ahead && self.overwrite.as_ref().is_some_and(Overwrite::is_overtaken);
+        let history = self.queue.history(&self.journal, &[]);
+        State { parked: parked || superseded, superseded, wait, history, ..State::default() }
     }
 
     async fn write_ahead(&mut self, deadline: Time) -> Result<(), StoreError> {
@@ -123,13 +150,16 @@ impl PendingRecord {
     /// Removes or completes the record. Yields what to tell the caller, if the call failed.
     pub(super) async fn close(mut self, ending: Ending) -> Option<Stored> {
         match ending {
-            Ending::Answered => {
-                self.remove(Time::now().plus(self.max_wait)).await;
+            Ending::Succeeded => {
+                self.remove(self.overwrite.as_ref().and_then(Overwrite::left_to_supersede)).await;
+                None
+            }
+            Ending::Rejected => {
+                self.remove(self.superseded_by_failure()).await;
                 None
             }
             Ending::Failed { parked, wait } => {
-                let history = self.queue.history(&self.journal, &[]);
-                let state = State { parked, wait, history, ..State::default() };
+                let state = self.final_state(parked, wait);
                 let stored = self.keep(state, Time::now().plus(self.settings.store_timeout)).await;
                 self.is_closed = true;
                 self.outlives_call = may_be_kept(&stored);
@@ -138,10 +168,11 @@ impl PendingRecord {
         }
     }
 
-    async fn remove(&mut self, deadline: Time) {
+    async fn remove(&mut self, supersedes: Option<Resource>) {
+        let deadline = Time::now().plus(self.max_wait);
         self.is_closed = true;
         let Some(writer) = self.writer.take() else { return };
-        _ = writer.last_write.send(LastWrite::Remove);
+        _ = writer.last_write.send(LastWrite { supersedes, action: Action::Remove });
         // A success waits for the removal: a process that ended first would leave the record to be sent again.
         if self.is_written_ahead
             && let Err(error) = self.wait(deadline, writer.stored).await
@@ -179,7 +210,9 @@ impl PendingRecord {
             None => return None,
         };
         self.outlives_call = true;
-        _ = writer.last_write.send(LastWrite::Keep { state, insert });
+        let supersedes = self.superseded_by_failure();
+        let unseen = if self.is_written_ahead { None } else { self.overwrite.take() };
+        _ = writer.last_write.send(LastWrite { supersedes, action: Action::Keep { state, insert, unseen } });
         Some(writer.stored)
     }
 
@@ -207,7 +240,7 @@ impl PendingRecord {
             return;
         }
         self.journal.push(Attempt::new("the caller dropped the call", self.is_sent));
-        let state = State { history: self.queue.history(&self.journal, &[]), ..State::default() };
+        let state = self.final_state(false, Duration::ZERO);
         let permit =
             if self.is_written_ahead { None } else { self.queue.waiting_bytes.try_acquire(record.content.size()) };
         let insert = permit.map(|permit| Insert { record: Arc::clone(&record), _permit: permit });
@@ -229,17 +262,15 @@ impl Drop for PendingRecord {
     }
 }
 
+/// How long the store may hold up a call that has `time_limit`, and has not failed.
+pub(super) fn max_wait(settings: &DeadLetterSettings, time_limit: Duration) -> Duration {
+    settings.store_timeout.min(time_limit.max(SHORTEST_WAIT))
+}
+
 /// If the store cannot say, the request goes ahead.
 async fn has_backlog(queue: &SharedQueue, ordering_key: String, deadline: Time) -> bool {
     let filter = Filter::new().queue(&*queue.name).ordering_key(ordering_key).status(Status::Pending);
-    let first = queue.letters.list(&filter, 0, 1);
-    let limit = deadline.since(Time::now());
-    let first = if queue.watchdog.is_stuck() {
-        within(limit.min(READ_TIMEOUT_WHILE_STUCK), first).await
-    } else {
-        queue.watchdog.wait(limit, queue.settings.load_full().store_timeout, first).await
-    };
-    match first.and_then(|listed| listed) {
+    match queue.read(deadline, queue.letters.list(&filter, 0, 1)).await {
         Ok(first) => !first.is_empty(),
         Err(error) => {
             queue.report(error);

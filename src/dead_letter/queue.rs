@@ -6,17 +6,22 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use tokio::time::{sleep, timeout};
 
+use super::overwrite::Overwrites;
 use super::storage::Letters;
 use super::watchdog::Watchdog;
-use super::{Attempt, DeadLetterSettings, InMemory, QueueStats};
+use super::{Attempt, DeadLetterSettings, InMemory, QueueStats, mask_urls};
 use crate::StoreError;
 use crate::byte_budget::ByteBudget;
 use crate::context::journal::{History, Journal};
 use crate::event::{EventKind, Reporter};
+use crate::lease::{StoreFuture, within};
 use crate::middleware::macros::opaque_debug;
 use crate::sync::{AtomicBool, Ordering};
+use crate::time::Time;
 
 const MAX_WAITING_BYTES: usize = 64 << 20;
+/// How long a call waits to read from a store that is stuck. SQLite can be read while it is locked.
+const READ_TIMEOUT_WHILE_STUCK: Duration = Duration::from_millis(100);
 
 /// A named queue of dead letters in a store. Made by `Store::queue`.
 #[derive(Clone)]
@@ -36,6 +41,7 @@ pub(super) struct SharedQueue {
     pub(super) watchdog: Watchdog,
     /// The records that are on their way into the store.
     pub(super) waiting_bytes: ByteBudget,
+    pub(super) overwrites: Overwrites,
     is_watched: AtomicBool,
 }
 
@@ -47,6 +53,7 @@ impl SharedQueue {
             settings: ArcSwap::from_pointee(settings),
             watchdog: Watchdog::new(reporter.clone()),
             waiting_bytes: ByteBudget::new(MAX_WAITING_BYTES),
+            overwrites: Overwrites::default(),
             reporter,
             is_watched: AtomicBool::new(false),
         });
@@ -59,12 +66,30 @@ impl SharedQueue {
         Ok(stats.unwrap_or_else(|| QueueStats { queue: self.name.to_string(), ..QueueStats::default() }))
     }
 
-    /// What `journal` holds, by the store's clock. It was begun with the attempts `stored`, and its call has just ended.
+    pub(super) fn store_timeout(&self) -> Duration {
+        self.settings.load().store_timeout
+    }
+
+    /// Waits for a read that holds up a live call.
+    pub(super) async fn read<T>(&self, deadline: Time, read: StoreFuture<'_, T>) -> Result<T, StoreError> {
+        let limit = deadline.since(Time::now());
+        if self.watchdog.is_stuck() {
+            within(limit.min(READ_TIMEOUT_WHILE_STUCK), read).await?
+        } else {
+            self.watchdog.wait(limit, self.store_timeout(), read).await?
+        }
+    }
+
+    /// What `journal` holds, as it is stored. It was begun with the attempts `stored`, and its call has just ended.
     pub(super) fn history(&self, journal: &Journal, stored: &[Attempt]) -> History {
         let mut history = journal.history();
         if let Some(in_memory) = self.letters.in_memory() {
             let first_new = history.attempts.iter().take_while(|attempt| stored.contains(attempt)).count();
             in_memory.date(&mut history.attempts[first_new..]);
+        }
+        // An inner service's error may quote the URL.
+        for attempt in &mut history.attempts {
+            attempt.outcome = mask_urls(&attempt.outcome);
         }
         history
     }

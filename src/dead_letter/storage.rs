@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Content, Filter, InMemory, Letter, QueueStats};
+use super::{Content, Filter, InMemory, Letter, QueueStats, Resource};
 use crate::StoreError;
 use crate::context::journal::{History, Protocol};
 use crate::drain::Drains;
 use crate::lease::StoreFuture;
 
-pub(crate) trait Letters: Records + DueRecords + Batches + Drains + Send + Sync {
+pub(crate) trait Letters: Records + DueRecords + Resources + Batches + Drains + Send + Sync {
     /// `None` if others may share the database.
     fn in_memory(&self) -> Option<&InMemory>;
 }
@@ -18,15 +18,16 @@ pub(crate) trait Records {
     /// Makes a record at revision 0, unless its id exists or the queue holds `max_records`. Returns whether it did.
     fn insert<'a>(&'a self, record: &'a NewRecord, state: &'a State) -> StoreFuture<'a, bool>;
 
-    /// Ends the lease with `state`. Returns false if the lease was taken over or the record is gone.
-    fn settle<'a>(&'a self, lease: &'a Lease, state: &'a State) -> StoreFuture<'a, bool>;
+    /// Ends the lease with `state`. A record that is superseded is parked whatever `state` says.
+    fn settle<'a>(&'a self, lease: &'a Lease, state: &'a State) -> StoreFuture<'a, Settled>;
 
     fn renew<'a>(&'a self, lease: &'a Lease, length: Duration) -> StoreFuture<'a, ()>;
 
     fn remove<'a>(&'a self, id: &'a str) -> StoreFuture<'a, ()>;
 
-    /// Leases `letter`, marks it "may have run" and counts a redrive, unless it has changed since it was read.
-    fn lease<'a>(&'a self, letter: &'a Letter, length: Duration) -> StoreFuture<'a, Option<Lease>>;
+    /// Leases `letter`, marks it "may have run" writes its attempts and counts a redrive, unless it has changed since
+    /// it was read, another record of its resource is leased, or an earlier one is `due`.
+    fn lease<'a>(&'a self, letter: &'a Letter, due: &'a Due, length: Duration) -> StoreFuture<'a, Option<Lease>>;
 
     fn get(&self, position: i64) -> StoreFuture<'_, Option<Letter>>;
 
@@ -38,6 +39,9 @@ pub(crate) trait Records {
 
     /// Removes up to `limit` records that nobody has leased. Returns how many.
     fn purge<'a>(&'a self, filter: &'a Filter, limit: u32) -> StoreFuture<'a, u64>;
+
+    /// Destroys the copies of removed records that are still in the database's journal, where that can be done.
+    fn erase_removed(&self) -> StoreFuture<'_, ()>;
 
     /// One queue, or all that have records. It costs the same however deep they are.
     fn stats<'a>(&'a self, queue: Option<&'a str>) -> StoreFuture<'a, Vec<QueueStats>>;
@@ -52,7 +56,7 @@ pub(crate) trait DueRecords {
     fn next_timer<'a>(&'a self, queue: &'a str) -> StoreFuture<'a, Option<Duration>>;
 
     /// Clears some of the timers that have ended. Without `force`, it parks the enqueued records among them that need
-    /// force, whose sender was killed for example.
+    /// force, whose sender was killed for example. It parks those that are superseded in any case.
     fn expire_timers<'a>(&'a self, queue: &'a str, force: bool) -> StoreFuture<'a, Vec<Expired>>;
 
     /// The targets that may have due records, the one with the oldest first.
@@ -72,6 +76,58 @@ pub(crate) trait DueRecords {
 
     /// Hides some blocked records after the position `after` from background redrives, until their turn comes.
     fn defer_blocked<'a>(&'a self, queue: &'a str, target: &'a str, after: i64) -> StoreFuture<'a, ()>;
+}
+
+/// Keeping the overwrites of each resource in order. [`overwrite`](super::overwrite) has the rules.
+pub(crate) trait Resources {
+    /// What the other records of `resource` mean for an overwrite at `place`.
+    fn rivals<'a>(&'a self, queue: &'a str, resource: &'a Resource, place: Place<'a>) -> StoreFuture<'a, Rivals>;
+
+    /// Marks the records before `place` as superseded. Returns the ids of those that it has parked. One that is leased
+    /// is parked when its lease ends.
+    fn supersede<'a>(
+        &'a self,
+        queue: &'a str,
+        resource: &'a Resource,
+        place: Place<'a>,
+    ) -> StoreFuture<'a, Vec<String>>;
+
+    /// Marks the record `id` as superseded, in the same way.
+    fn supersede_record<'a>(&'a self, id: &'a str) -> StoreFuture<'a, ()>;
+}
+
+/// Where an overwrite stands in the order of its resource.
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'a> {
+    /// Where the record with this id does.
+    Record(&'a str),
+    /// At a time of the store's clock. Its own record, if it has one, may have been written at any time.
+    Time {
+        at: SystemTime,
+        record_id: Option<&'a str>,
+    },
+    Now,
+}
+
+pub(crate) struct Rivals {
+    /// There are earlier records that are not superseded.
+    pub(crate) has_earlier: bool,
+    /// Another record is leased, by a live call or a redrive.
+    pub(crate) is_being_sent: bool,
+    /// Another record is leased by a redrive.
+    pub(crate) is_being_redriven: bool,
+    /// The record at this place is superseded, or would have been by a later one whose process died while sending it.
+    pub(crate) is_superseded: bool,
+    pub(crate) read_at: SystemTime,
+}
+
+/// What came of ending a lease.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Settled {
+    AsAsked,
+    Superseded,
+    /// The lease was taken over, or the record is gone.
+    TooLate,
 }
 
 /// Changing several records at once.
@@ -113,6 +169,8 @@ pub(crate) struct State {
     /// Its call is running, and holds a lease of this length.
     pub(crate) in_flight: Option<Duration>,
     pub(crate) parked: bool,
+    /// It must be `parked` too. A record that is superseded stays so.
+    pub(crate) superseded: bool,
     pub(crate) redrives: u32,
     pub(crate) history: History,
     /// What the peer or the enqueuer asked for. No redrive comes sooner.
@@ -133,12 +191,21 @@ pub(crate) struct Due {
     pub(crate) dry_run: bool,
 }
 
+impl Due {
+    /// Force alone is given for whole queues, and is about running a request twice.
+    pub(crate) fn includes_superseded(&self) -> bool {
+        self.force && !self.filter.ids.is_empty()
+    }
+}
+
 /// A due record, without its content.
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
     pub(crate) position: i64,
     pub(crate) revision: i64,
     pub(crate) target: String,
+    /// The same for all the records of one resource.
+    pub(crate) resource: Option<Vec<u8>>,
     /// An earlier record has the same ordering key.
     pub(crate) is_blocked: bool,
 }

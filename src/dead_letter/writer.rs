@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::DeadLetterSettings;
+use super::overwrite::{Overwrite, supersede};
 use super::queue::SharedQueue;
-use super::storage::{Lease, NewRecord, State};
+use super::storage::{Lease, NewRecord, Place, Settled, State};
+use super::{DeadLetterSettings, Resource};
 use crate::byte_budget::BytePermit;
 use crate::context::call;
 use crate::context::journal::History;
@@ -30,12 +31,20 @@ pub(super) struct Insert {
     pub(super) _permit: BytePermit,
 }
 
-pub(super) enum LastWrite {
+pub(super) struct LastWrite {
+    /// The resource whose earlier records are superseded first.
+    pub(super) supersedes: Option<Resource>,
+    pub(super) action: Action,
+}
+
+pub(super) enum Action {
     Remove,
     /// `insert` is for a record that may not have been written ahead.
     Keep {
         state: State,
         insert: Option<Insert>,
+        /// Set if later calls to its resource cannot have seen the record.
+        unseen: Option<Overwrite>,
     },
 }
 
@@ -85,7 +94,14 @@ impl RecordWriter {
         } else {
             last_write.await.ok()?
         };
-        let LastWrite::Keep { state, insert } = last_write else {
+        if let Some(resource) = &last_write.supersedes
+            && let Err(error) = self.supersede_earlier(resource).await
+        {
+            // The record stays as a crash would leave it, which also keeps the earlier ones from being sent.
+            self.queue.report(error);
+            return Some(Ok(Receipt::new(&self.lease.id, false)));
+        }
+        let Action::Keep { state, insert, unseen } = last_write.action else {
             // Also after a write that failed, since it may have landed all the same.
             if let Err(error) =
                 self.queue.watchdog.observe(Box::pin(retry_write(|| letters.remove(&self.lease.id)))).await
@@ -94,7 +110,16 @@ impl RecordWriter {
             }
             return None;
         };
-        let stored = if is_written { self.update(&state).await } else { self.insert(insert, &state).await };
+        let mut stored = if is_written { self.update(&state).await } else { self.insert(insert, &state).await };
+        // A later call may have come and gone while the record waited for the store.
+        if let Ok(receipt) = &mut stored
+            && unseen.is_some_and(|overwrite| overwrite.is_overtaken())
+        {
+            match retry_write(|| letters.supersede_record(&self.lease.id)).await {
+                Ok(()) => receipt.parked = true,
+                Err(error) => _ = self.queue.report(error),
+            }
+        }
         match &stored {
             Ok(receipt) => self.queue.reporter.emit(EventKind::DeadLettered { receipt: receipt.clone() }),
             Err(error) => _ = self.queue.report(error.clone()),
@@ -118,6 +143,10 @@ impl RecordWriter {
         false
     }
 
+    async fn supersede_earlier(&self, resource: &Resource) -> Result<(), StoreError> {
+        retry_write(|| Box::pin(supersede(&self.queue, resource, Place::Record(&self.lease.id)))).await
+    }
+
     /// Completes a record that was written ahead.
     async fn update(&self, state: &State) -> Stored {
         let letters = &self.queue.letters;
@@ -129,7 +158,7 @@ impl RecordWriter {
         match self.retry_while_stuck(|| Box::pin(self.queue.watchdog.observe(letters.settle(&self.lease, state)))).await
         {
             // If the lease had run out and nothing changed, a redrive has the record.
-            Ok(_) => Ok(Receipt::new(&self.lease.id, state.parked)),
+            Ok(settled) => Ok(self.receipt(state, settled)),
             // The record becomes pending by itself when its lease ends.
             Err(error) => {
                 self.queue.report(error);
@@ -158,10 +187,15 @@ impl RecordWriter {
         let letters = &self.queue.letters;
         let is_new = self.queue.watchdog.observe(letters.insert(record, state)).await?;
         // An earlier write that failed may have landed all the same.
-        if is_new || letters.settle(&self.lease, state).await? {
-            return Ok(Receipt::new(&self.lease.id, state.parked));
+        let settled = if is_new { Settled::AsAsked } else { letters.settle(&self.lease, state).await? };
+        if settled == Settled::TooLate {
+            return Err(StoreError::full(self.settings.max_records));
         }
-        Err(StoreError::full(self.settings.max_records))
+        Ok(self.receipt(state, settled))
+    }
+
+    fn receipt(&self, state: &State, settled: Settled) -> Receipt {
+        Receipt::new(&self.lease.id, state.parked || settled == Settled::Superseded)
     }
 }
 

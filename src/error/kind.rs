@@ -20,7 +20,8 @@ pub enum ErrorKind {
     RateLimited,
     /// A server could not tell who is calling, and a rate limit or an idempotency key needs to know.
     UnknownCaller,
-    /// Earlier requests with the same ordering key are dead letters, so this one was put behind them.
+    /// Earlier requests with the same ordering key are dead letters, or a PUT or DELETE to the same URL is being
+    /// redriven. So this one was put behind them.
     Backlog,
     /// A server turned the request away because of its idempotency key, or could not look the key up.
     Idempotency,
@@ -50,7 +51,7 @@ impl ErrorKind {
             Self::TooManyKeys => ("too_many_keys", "too many keys are in use"),
             Self::RateLimited => ("rate_limited", "the rate limit is reached"),
             Self::UnknownCaller => ("unknown_caller", "the caller is unknown"),
-            Self::Backlog => ("backlog", "earlier requests with its ordering key are dead letters"),
+            Self::Backlog => ("backlog", "earlier requests with its ordering key or URL are dead letters"),
             Self::Idempotency => ("idempotency", "the idempotency key does not let it run"),
             Self::NoEndpoint => ("no_endpoint", "there is no endpoint to send it to"),
             Self::Credential => ("credential", "no token could be fetched"),

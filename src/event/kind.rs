@@ -162,6 +162,14 @@ pub enum EventKind {
         /// The time since it was first sent.
         age: Duration,
     },
+    /// Your code panicked during a redrive, which goes on.
+    #[non_exhaustive]
+    RedrivePanicked {
+        /// The record's id.
+        id: String,
+        /// What panicked, such as `on_fate`.
+        culprit: &'static str,
+    },
     /// A server answered a duplicate request with the stored response.
     #[non_exhaustive]
     Replayed {},
@@ -332,6 +340,9 @@ impl fmt::Display for EventKind {
                 let id = id.escape_debug();
                 let hours = age.as_secs() / 3600;
                 write!(f, "dead letter {id} is {hours}h old, so the server may have forgotten its idempotency key")
+            }
+            Self::RedrivePanicked { id, culprit } => {
+                write!(f, "{culprit} panicked while dead letter {} was redriven", id.escape_debug())
             }
             Self::Replayed {} => f.write_str("answered a duplicate with the stored response"),
             Self::StoreFailed { error } => write!(f, "could not use the store: {error}"),

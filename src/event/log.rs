@@ -37,6 +37,7 @@ enum Flood {
     Reprocessed,
     Parked,
     StaleKey,
+    RedrivePanicked,
     StoreFailed,
     Fleet,
     EndpointFailing,
@@ -91,6 +92,7 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
         EventKind::Parked { .. } => (Level::WARN, Some(Flood::Parked)),
         EventKind::StaleKey { .. } => (Level::WARN, Some(Flood::StaleKey)),
         EventKind::FleetLost { .. } => (Level::WARN, Some(Flood::Fleet)),
+        EventKind::RedrivePanicked { .. } => (Level::ERROR, Some(Flood::RedrivePanicked)),
         EventKind::StoreFailed { .. } => (Level::ERROR, Some(Flood::StoreFailed)),
         EventKind::ReloadFailed { .. } => (Level::ERROR, None),
     }

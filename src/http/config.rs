@@ -139,10 +139,11 @@ section! {
         @into methods: Vec<Method> as ListOf<MethodName> = vec![Method::POST, Method::PUT, Method::PATCH, Method::DELETE],
         /// Also keep a request that failed for good, with a 4xx for example, and park it. Default: false.
         keep_permanent: bool as Flag = false,
-        /// Headers that are never stored, beside authorization, proxy-authorization, cookie, x-api-key, api-key,
-        /// x-goog-api-key, x-amz-security-token, x-auth-token, private-token, `retry_after.credential_headers` and
-        /// values marked sensitive. Default: none.
+        /// Headers that are never stored, beside those that are named like secrets, `retry_after.credential_headers`
+        /// and values marked sensitive. Default: none.
         @into secret_headers: Vec<HeaderName> as ListOf<Header> = Vec::new(),
+        /// Headers that are stored although they look like secrets. The idempotency key always is. Default: none.
+        @into keep_headers: Vec<HeaderName> as ListOf<Header> = Vec::new(),
     }
 }
 

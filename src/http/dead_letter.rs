@@ -1,17 +1,20 @@
 //! HTTP requests as dead letters.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::header::UPGRADE;
-use http::{Extensions, HeaderMap, HeaderName, Request, Response, Uri};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 
 use super::body::{Buffering, Shortfall};
-use super::head::Head;
+use super::head::{Head, overwritten_url};
 use super::key::Key;
+use super::secret_headers::looks_secret;
 use super::{Body, CallOptions, Http, HttpDeadLetterConfig, Outcome, Rules, Target, grpc};
 use crate::context::journal::{self, Journal, Protocol};
 use crate::dead_letter::{
-    Carry, Content, DeadLetterSettings, Letter, Limits, Pack, Packed, Packing, Queue, Redrive, Unpack,
+    Carry, Content, DeadLetterSettings, Letter, Limits, MASK, Pack, Packed, Packing, Queue, Redrive, Resource, Unpack,
+    mask_urls,
 };
 use crate::event::Reporter;
 use crate::receipt::Stored;
@@ -102,6 +105,14 @@ where
         copy(self.load(), request, settings)
     }
 
+    fn resource(&self, request: &Request<B>) -> Option<Resource> {
+        if is_redriven(request.extensions()) {
+            return None;
+        }
+        let url = overwritten_url(request.method(), request.uri())?;
+        Some(Resource { url, tenant: CallOptions::of(request).tenant.as_deref().map(String::from) })
+    }
+
     fn keeps_permanent(&self) -> bool {
         self.rules().dead_letter.keep_permanent
     }
@@ -118,10 +129,11 @@ fn copy(rules: Arc<Rules>, mut request: Request<Body>, settings: &DeadLetterSett
             Shortfall::TooSlow => StoreError::unstorable("its body took longer than dead_letter.store_timeout"),
             Shortfall::Failed(_) => StoreError::unstorable("its body could not be read"),
         });
+        let mut dropped = BTreeSet::new();
         let head = Head {
             first_line: format!("{} {}", request.method(), without_userinfo(request.uri())),
-            headers: rules.without_secrets(request.headers()),
-            trailers: body.trailers.as_ref().map(|trailers| rules.without_secrets(trailers)),
+            headers: rules.without_secrets(request.headers(), &mut dropped),
+            trailers: body.trailers.as_ref().map(|trailers| rules.without_secrets(trailers, &mut dropped)),
         };
         let options = CallOptions::of(&request);
         let target = rules.origin_key(&request, Target::Uri(request.uri())).as_str().to_owned();
@@ -136,6 +148,8 @@ fn copy(rules: Arc<Rules>, mut request: Request<Body>, settings: &DeadLetterSett
             target,
             repeatable: rules.is_repeatable_anywhere(&request),
             keyed: !request.method().is_idempotent() && head.headers.contains_key(&rules.retry.idempotency_header),
+            overwritten_url: overwritten_url(request.method(), request.uri()),
+            dropped_headers: Vec::from_iter(dropped),
             head: head.encode(),
             body: body.data.clone(),
         };
@@ -156,13 +170,41 @@ impl Rules {
             && !is_redriven(request.extensions())
     }
 
-    fn without_secrets(&self, fields: &HeaderMap) -> HeaderMap {
-        let secret_names = [&self.retry_after.credential_headers, &self.dead_letter.secret_headers];
-        let is_secret = |name: &HeaderName| {
-            super::secret_headers::is_secret(name) || secret_names.iter().any(|names| names.contains(name))
-        };
-        let public = fields.iter().filter(|(name, value)| !is_secret(name) && !value.is_sensitive());
-        public.map(|(name, value)| (name.clone(), value.clone())).collect()
+    /// Adds the names of the fields that it leaves out to `dropped`.
+    fn without_secrets(&self, fields: &HeaderMap, dropped: &mut BTreeSet<String>) -> HeaderMap {
+        let mut kept = HeaderMap::new();
+        for (name, value) in fields {
+            if self.is_secret(name, value) {
+                dropped.insert(name.to_string());
+            } else {
+                kept.append(name, value.clone());
+            }
+        }
+        kept
+    }
+
+    fn is_secret(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+        // Without its key, a request that counts as repeatable would run twice.
+        if *name == self.retry.idempotency_header {
+            return false;
+        }
+        if self.dead_letter.secret_headers.contains(name) {
+            return true;
+        }
+        if self.dead_letter.keep_headers.contains(name) {
+            return false;
+        }
+        value.is_sensitive() || looks_secret(name) || self.retry_after.credential_headers.contains(name)
+    }
+}
+
+fn mask_fields(fields: &mut HeaderMap) {
+    for (name, value) in fields.iter_mut() {
+        if looks_secret(name) {
+            *value = HeaderValue::from_static(MASK);
+        } else if let Some(masked) = value.to_str().ok().and_then(|text| mask_urls(text).parse().ok()) {
+            *value = masked;
+        }
     }
 }
 
@@ -201,6 +243,23 @@ impl Letter {
         let mut request = Request::builder().method(method).uri(uri);
         *request.headers_mut()? = headers;
         request.body(Body::whole(self.content.body.clone(), trailers)).ok()
+    }
+
+    /// A copy to show to people. The userinfo and the query's values of each URL are masked in it, and so are the
+    /// headers that are named like secrets. The body is as it was.
+    #[must_use]
+    pub fn masked(&self) -> Self {
+        let mut letter = self.clone();
+        for attempt in &mut letter.history.attempts {
+            attempt.outcome = mask_urls(&attempt.outcome);
+        }
+        if let Some(mut head) = Head::decode(&self.content.head) {
+            head.first_line = mask_urls(&head.first_line);
+            mask_fields(&mut head.headers);
+            head.trailers.iter_mut().for_each(mask_fields);
+            letter.content.head = head.encode();
+        }
+        letter
     }
 }
 

@@ -3,7 +3,9 @@
 //! It is a first line, a line `name: value` for each header, an empty line, and the same for each trailer. Header values
 //! cannot hold a line feed, and are kept byte for byte. This is part of the stored format, so it never changes.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+
+use super::key::Key;
 
 pub(crate) struct Head {
     pub(crate) first_line: String,
@@ -30,6 +32,21 @@ impl Head {
         let trailers = read_fields(&mut lines)?;
         Some(Self { first_line, headers, trailers: Some(trailers).filter(|trailers| !trailers.is_empty()) })
     }
+}
+
+/// The URL that a request overwrites, if it is a PUT or DELETE. Its digest is stored, so its spelling never changes.
+pub(crate) fn overwritten_url(method: &Method, uri: &Uri) -> Option<String> {
+    if method != Method::PUT && method != Method::DELETE {
+        return None;
+    }
+    Some(format!("{}{}?{}", Key::origin(uri).as_str(), uri.path(), uri.query().unwrap_or_default()))
+}
+
+/// The same for the head of a stored request.
+pub(crate) fn stored_overwritten_url(stored: &[u8]) -> Option<String> {
+    let first_line = stored.split(|&byte| byte == b'\n').next()?;
+    let (method, uri) = str::from_utf8(first_line).ok()?.split_once(' ')?;
+    overwritten_url(&method.parse().ok()?, &uri.parse().ok()?)
 }
 
 fn write_fields(stored: &mut Vec<u8>, fields: &HeaderMap) {

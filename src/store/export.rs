@@ -11,11 +11,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::sql::{MAX_LABEL, columns};
 use crate::context::journal::{History, Protocol};
 use crate::dead_letter::{Attempt, Content, Letter, Status, Timing};
-use crate::http::head::Head;
+use crate::http::head::{Head, overwritten_url};
 use crate::http::key::Key;
 use crate::{BoxError, StoreError};
 
-/// The fields from `format` on are missing from the exports of release 0.1.
+/// The fields from `format` on are missing from the exports of some releases.
 #[derive(Serialize, Deserialize)]
 struct Exported {
     id: String,
@@ -42,6 +42,10 @@ struct Exported {
     age_from: Option<Time>,
     not_before: Option<Time>,
     backoff_until: Option<Time>,
+    ordered_at: Option<Time>,
+    superseded_at: Option<Time>,
+    #[serde(default)]
+    dropped_headers: Vec<String>,
     /// It follows from the others, so an import ignores it.
     due_at: Option<Time>,
 }
@@ -128,6 +132,9 @@ impl Exported {
             age_from: Some(Time(letter.timing.starts_at)),
             not_before: letter.timing.not_before.map(Time),
             backoff_until: letter.timing.backoff_until.map(Time),
+            ordered_at: Some(Time(letter.timing.ordered_at)),
+            superseded_at: letter.timing.superseded_at.map(Time),
+            dropped_headers: letter.content.dropped_headers.clone(),
             due_at: letter.due_at().map(Time),
         }
     }
@@ -147,7 +154,7 @@ impl Exported {
         let content = self.content()?;
         let attempt =
             |ExportedAttempt { at, status, outcome, may_have_run }| Attempt { at: at.0, status, outcome, may_have_run };
-        Ok(Letter {
+        let mut letter = Letter {
             id: self.id,
             position: 0,
             revision: 0,
@@ -161,6 +168,8 @@ impl Exported {
             timing: Timing {
                 enqueued: self.enqueued,
                 starts_at: self.age_from.unwrap_or(self.created_at).0,
+                ordered_at: self.ordered_at.unwrap_or(self.created_at).0,
+                superseded_at: self.superseded_at.map(|time| time.0),
                 not_before: self.not_before.map(|time| time.0),
                 backoff_until: self.backoff_until.map(|time| time.0),
                 is_blocked: false,
@@ -170,7 +179,11 @@ impl Exported {
                 may_have_run: self.may_have_run,
             },
             content,
-        })
+        };
+        if self.ordered_at.is_none() {
+            letter.timing.ordered_at = letter.infer_ordered_at();
+        }
+        Ok(letter)
     }
 
     fn content(&self) -> Result<Content, BoxError> {
@@ -188,6 +201,8 @@ impl Exported {
             ordering_key: self.ordering_key.clone(),
             repeatable: self.repeatable,
             keyed: self.keyed.unwrap_or(false),
+            overwritten_url: None,
+            dropped_headers: self.dropped_headers.clone(),
             head: Vec::new(),
             body: self.body.to_bytes().map_err(|error| format!("body: {error}"))?.into(),
         };
@@ -205,6 +220,7 @@ impl Exported {
         if self.keyed.is_none() {
             content.keyed = !method.is_idempotent() && headers.contains_key("idempotency-key");
         }
+        content.overwritten_url = overwritten_url(&method, &uri);
         let trailers = Some(import_fields(&self.trailers)?);
         content.head = Head { first_line: format!("{method} {uri}"), headers, trailers }.encode();
         Ok(content)

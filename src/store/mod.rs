@@ -125,19 +125,20 @@ impl Store {
     }
 
     /// Destroys up to `limit` of the records that `filter` picks, oldest first, and returns how many. Those that are
-    /// being sent stay.
+    /// being sent stay. In SQLite, their bytes are gone from the file and its journal when this returns.
     pub async fn purge(&self, filter: &Filter, limit: u64) -> Result<u64, StoreError> {
         let mut purged = 0;
         loop {
             match self.0.purge(filter, (limit - purged).min(PURGE_STEP.into()) as u32).await? {
-                0 => return Ok(purged),
+                0 => return self.0.erase_removed().await.map(|()| purged),
                 step => purged += step,
             }
         }
     }
 
     /// Makes the parked records that `filter` picks pending again. Their redrives and their age count from zero, and
-    /// they keep their ids, their attempts and their places in their orders.
+    /// they keep their ids, their attempts and their places in their orders. Those that are
+    /// [superseded](Letter::is_superseded) stay parked.
     pub async fn requeue(&self, filter: &Filter) -> Result<RequeueReport, StoreError> {
         let mut report = RequeueReport::default();
         let mut after = 0;

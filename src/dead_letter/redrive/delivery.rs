@@ -1,6 +1,6 @@
 //! Leases one record, sends it, and writes down what came of it.
 //!
-//! Two tasks do that. The one that sends can be cancelled, and can panic in a user's handler. The one that writes always
+//! Two tasks do that. The one that sends runs the user's code, and can be cancelled. The one that writes always
 //! runs to its end, so a record is given back at once whatever happens to the other.
 
 use std::sync::Arc;
@@ -10,11 +10,12 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::schedule::{LONGEST_DELAY, Schedule};
-use super::{Fate, Redrive, Sent};
+use super::{Fate, Redrive, Sent, panics};
 use crate::context::journal::Journal;
+use crate::dead_letter::overwrite::{may_have_taken_effect, supersede};
 use crate::dead_letter::queue::SharedQueue;
-use crate::dead_letter::storage::{Candidate, Lease, State};
-use crate::dead_letter::{Attempt, Letter, Status};
+use crate::dead_letter::storage::{Candidate, Due, Lease, Place, Settled, State};
+use crate::dead_letter::{Attempt, Letter, Resource, SUPERSEDED, Status};
 use crate::event::EventKind;
 use crate::lease::{renew_until, retry_write};
 use crate::time::Time;
@@ -24,6 +25,8 @@ use crate::{Cause, Error, StoreError, Verdict};
 const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const UNAUTHORIZED: u16 = 401;
 const UNFINISHED: &str = "the process that last redrove it did not finish";
+/// A record is parked when so many of its redrives in a row did not finish.
+const MAX_UNFINISHED: usize = 10;
 
 /// A delivery that has ended.
 pub(super) struct Delivery {
@@ -52,6 +55,7 @@ pub(super) fn is_stale(letter: &Letter) -> bool {
 /// Starts both tasks, the sending one in `sends`. `on_end` gets `None` if the record could not be leased.
 pub(super) fn start<Req: Send + 'static>(
     redrive: Arc<Redrive<Req>>,
+    due: Arc<Due>,
     candidate: Candidate,
     sends: &mut JoinSet<()>,
     on_end: impl FnOnce(Result<Option<Box<Delivery>>, StoreError>) + Send + 'static,
@@ -59,7 +63,7 @@ pub(super) fn start<Req: Send + 'static>(
     let (leased_sender, leased) = oneshot::channel();
     tokio::spawn({
         let redrive = Arc::clone(&redrive);
-        async move { on_end(lease_and_record(&redrive, &candidate, leased_sender).await) }
+        async move { on_end(lease_and_record(&redrive, &due, &candidate, leased_sender).await) }
     });
     sends.spawn(async move {
         if let Ok(Leased { letter, journal, reply }) = leased.await {
@@ -73,30 +77,55 @@ async fn send<Req>(redrive: &Redrive<Req>, letter: &Letter, journal: Arc<Journal
         journal.push(Attempt::new(outcome, false));
         Sent { verdict, refused: !verdict.is_permanent() }
     };
-    // A record that kills its process is never settled, and would otherwise be sent for ever.
-    let settings = redrive.queue.settings.load_full();
-    let is_used_up = letter.redrives >= settings.max_redrives || letter.scheduled_age() >= settings.max_age;
-    if letter.is_abandoned && letter.redrives > 0 && letter.status != Status::Parked && is_used_up {
-        return unsent(UNFINISHED, Verdict::permanent());
+    let panicked = |culprit: &'static str, may_have_run: bool| {
+        panics::report(&redrive.queue, letter, culprit);
+        journal.push(Attempt::new(&format!("{culprit} panicked"), may_have_run));
+        Sent { verdict: Verdict::deferred(), refused: false }
+    };
+    if let Some(reason) = reason_to_park_unsent(redrive, letter) {
+        return unsent(reason, Verdict::permanent());
     }
     if is_stale(letter) {
         redrive.queue.reporter.emit(EventKind::StaleKey { id: letter.id.clone(), age: letter.age() });
     }
-    let mut request = match (redrive.unpack)(letter) {
-        Ok(request) => request,
-        Err(error) => return unsent(&format!("the record cannot be read: {error}"), Verdict::permanent()),
+    let mut request = match panics::catch(async { (redrive.unpack)(letter) }).await {
+        Some(Ok(request)) => request,
+        Some(Err(error)) => return unsent(&format!("the record cannot be read: {error}"), Verdict::permanent()),
+        None => return panicked("the message's Deserialize", false),
     };
     for hook in &redrive.hooks {
-        request = match hook(letter, request).await.map_err(|error| Error::from(error).summary()) {
-            Ok(request) => request,
-            Err(error) => return unsent(&format!("no fresh credentials: {error}"), Verdict::deferred()),
+        let hooked = async { hook(letter, request).await.map_err(|error| Error::from(error).summary()) };
+        request = match panics::catch(hooked).await {
+            Some(Ok(request)) => request,
+            Some(Err(error)) => return unsent(&format!("no fresh credentials: {error}"), Verdict::deferred()),
+            None => return panicked("the credentials hook", false),
         };
     }
-    (redrive.send)(request, journal).await
+    let sent = panics::catch(async { (redrive.send)(request, Arc::clone(&journal)).await }).await;
+    sent.unwrap_or_else(|| panicked("the service", true))
+}
+
+fn reason_to_park_unsent<Req>(redrive: &Redrive<Req>, letter: &Letter) -> Option<&'static str> {
+    if letter.status == Status::Parked {
+        return None;
+    }
+    let settings = redrive.queue.settings.load();
+    let is_too_old = letter.scheduled_age() >= settings.max_age;
+    // A record that kills its process is never settled, and would otherwise be sent for ever.
+    let unfinished = letter.attempts().iter().rev().take_while(|attempt| attempt.outcome == UNFINISHED).count();
+    let is_used_up = is_too_old || settings.max_redrives.is_some_and(|max| letter.redrives >= max);
+    if unfinished >= MAX_UNFINISHED || (unfinished > 0 && is_used_up) {
+        return Some(UNFINISHED);
+    }
+    if is_too_old && is_stale(letter) && !redrive.options.force {
+        return Some("it may have run, and the server may have forgotten its idempotency key");
+    }
+    None
 }
 
 async fn lease_and_record<Req>(
     redrive: &Redrive<Req>,
+    due: &Due,
     candidate: &Candidate,
     leased: oneshot::Sender<Leased>,
 ) -> Result<Option<Box<Delivery>>, StoreError> {
@@ -107,15 +136,22 @@ async fn lease_and_record<Req>(
     let read_at = Time::now();
     // Another process may have been quicker.
     let Some(mut letter) = letter.filter(|letter| letter.revision == candidate.revision) else { return Ok(None) };
-    let Some(lease) = letters.lease(&letter, lease_length).await? else { return Ok(None) };
+    if letter.is_abandoned && letter.redrives > 0 {
+        note_unfinished(queue, &mut letter);
+    }
+    let Some(lease) = letters.lease(&letter, due, lease_length).await? else { return Ok(None) };
+    let supersedes = match check_order(queue, &letter).await {
+        Ok(Order::Send { supersedes }) => supersedes,
+        Ok(Order::Superseded) => return park_superseded(queue, letter, &lease).await.map(Some),
+        Ok(Order::Wait) => return give_back(queue, &letter, &lease).await.map(|()| None),
+        Err(error) => return give_back(queue, &letter, &lease).await.and(Err(error)),
+    };
 
     let journal = Journal::new(redrive.protocol, Some(Arc::clone(&queue.name)), letter.history.clone());
     let (reply, sent) = oneshot::channel();
     if leased.send(Leased { letter: letter.clone(), journal: Arc::clone(&journal), reply }).is_err() {
         // It was cancelled before anything was sent, so the record goes back as it was.
-        let parked = letter.status == Status::Parked;
-        let state = State { parked, redrives: letter.redrives, history: letter.history, ..State::default() };
-        return retry_write(|| letters.settle(&lease, &state)).await.map(|_| None);
+        return give_back(queue, &letter, &lease).await.map(|()| None);
     }
     let sent = renew_until(lease_length, sent, || letters.renew(&lease, lease_length)).await;
     let sent = sent.unwrap_or_else(|| {
@@ -123,7 +159,11 @@ async fn lease_and_record<Req>(
         Sent { verdict: Verdict::deferred(), refused: false }
     });
     let history = queue.history(&journal, letter.attempts());
+    let has_overwritten = sent.verdict.is_success() || may_have_taken_effect(&history);
     letter.history.attempts = history.attempts;
+    if has_overwritten && let Some(resource) = &supersedes {
+        retry_write(|| Box::pin(supersede(queue, resource, Place::Record(&letter.id)))).await?;
+    }
 
     let delivery = if sent.verdict.is_success() {
         record_success(queue, letter).await?
@@ -133,6 +173,57 @@ async fn lease_and_record<Req>(
         record_failure(redrive, letter, &lease, failure).await?
     };
     Ok(Some(Box::new(delivery)))
+}
+
+/// What the other records of its resource mean for a record that has just been leased.
+enum Order {
+    /// `supersedes` is its resource, if that has earlier records.
+    Send {
+        supersedes: Option<Resource>,
+    },
+    Wait,
+    Superseded,
+}
+
+async fn check_order(queue: &SharedQueue, letter: &Letter) -> Result<Order, StoreError> {
+    let Some(resource) = letter.content.resource() else { return Ok(Order::Send { supersedes: None }) };
+    if queue.overwrites.is_unreported(&resource) {
+        return Ok(Order::Wait);
+    }
+    let rivals = queue.letters.rivals(&queue.name, &resource, Place::Record(&letter.id)).await?;
+    // One that was superseded when it was read has been asked for all the same.
+    Ok(if rivals.is_superseded && !letter.is_superseded() {
+        Order::Superseded
+    } else if rivals.is_being_sent {
+        Order::Wait
+    } else {
+        Order::Send { supersedes: rivals.has_earlier.then_some(resource) }
+    })
+}
+
+/// The state of `letter` before it was leased.
+fn unsent_state(letter: &Letter) -> State {
+    let parked = letter.status == Status::Parked;
+    State { parked, redrives: letter.redrives, history: letter.history.clone(), ..State::default() }
+}
+
+async fn give_back(queue: &SharedQueue, letter: &Letter, lease: &Lease) -> Result<(), StoreError> {
+    let state = unsent_state(letter);
+    retry_write(|| queue.letters.settle(lease, &state)).await.map(drop)
+}
+
+async fn park_superseded(queue: &SharedQueue, mut letter: Letter, lease: &Lease) -> Result<Box<Delivery>, StoreError> {
+    let state = State { parked: true, superseded: true, ..unsent_state(&letter) };
+    retry_write(|| queue.letters.settle(lease, &state)).await?;
+    note_superseded(&mut letter);
+    announce_parked(queue, &letter);
+    Ok(Box::new(Delivery { letter, fate: Fate::Parked, answered: None, hold: None, due_in: None }))
+}
+
+/// Brings `letter` up to date with the store, for those who hear of its fate.
+fn note_superseded(letter: &mut Letter) {
+    letter.timing.superseded_at = Some(letter.read_at);
+    letter.history.attempts.push(Attempt { at: letter.read_at, ..Attempt::new(SUPERSEDED, false) });
 }
 
 async fn record_success(queue: &SharedQueue, mut letter: Letter) -> Result<Delivery, StoreError> {
@@ -156,7 +247,7 @@ struct Failure {
 
 async fn record_failure<Req>(
     redrive: &Redrive<Req>,
-    letter: Letter,
+    mut letter: Letter,
     lease: &Lease,
     Failure { sent: Sent { verdict, refused }, age, may_have_run }: Failure,
 ) -> Result<Delivery, StoreError> {
@@ -171,7 +262,7 @@ async fn record_failure<Req>(
         queue.reporter.emit(EventKind::Failed { cause: Cause::Status(UNAUTHORIZED) });
     }
     let redrives = letter.redrives.saturating_add(counts.into());
-    let is_used_up = counts && (verdict.is_permanent() || redrives >= settings.max_redrives);
+    let is_used_up = counts && (verdict.is_permanent() || settings.max_redrives.is_some_and(|max| redrives >= max));
     // Nobody waits for the result of an enqueued request, so parking it is how its sender hears.
     let is_unsafe_to_repeat = letter.timing.enqueued && may_have_run && !letter.is_repeatable();
     let parks = is_used_up || is_unsafe_to_repeat || age >= settings.max_age;
@@ -195,9 +286,17 @@ async fn record_failure<Req>(
         ..State::default()
     };
     state.history.may_have_run = may_have_run;
-    let is_settled = retry_write(|| queue.letters.settle(lease, &state)).await?;
+    let settled = retry_write(|| queue.letters.settle(lease, &state)).await?;
+    let is_parked = match settled {
+        Settled::AsAsked => state.parked,
+        Settled::Superseded => true,
+        Settled::TooLate => was_parked,
+    };
+    if settled == Settled::Superseded && !letter.is_superseded() {
+        note_superseded(&mut letter);
+    }
 
-    let fate = if is_settled && parks && !was_parked {
+    let fate = if is_parked && !was_parked {
         announce_parked(queue, &letter);
         Fate::Parked
     } else if refused {
@@ -212,20 +311,24 @@ async fn record_failure<Req>(
         fate,
         answered: if refused { None } else { Some(verdict.status.is_some() || verdict.is_permanent()) },
         hold: holds.then_some(wait),
-        due_in: (!state.parked).then_some(wait.max(backoff)),
+        due_in: (!is_parked).then_some(wait.max(backoff)),
     })
 }
 
 /// For a record that was parked because an attempt that nobody recorded may have run.
 pub(super) fn announce_unfinished(queue: &SharedQueue, letter: &mut Letter) {
-    if letter.is_abandoned {
-        let mut attempt = Attempt::new(UNFINISHED, true);
-        if let Some(in_memory) = queue.letters.in_memory() {
-            in_memory.date(std::slice::from_mut(&mut attempt));
-        }
-        letter.history.attempts.push(attempt);
+    if letter.is_abandoned && !letter.is_superseded() {
+        note_unfinished(queue, letter);
     }
     announce_parked(queue, letter);
+}
+
+fn note_unfinished(queue: &SharedQueue, letter: &mut Letter) {
+    let mut attempt = Attempt::new(UNFINISHED, true);
+    if let Some(in_memory) = queue.letters.in_memory() {
+        in_memory.date(std::slice::from_mut(&mut attempt));
+    }
+    letter.history.attempts.push(attempt);
 }
 
 fn announce_parked(queue: &SharedQueue, letter: &Letter) {

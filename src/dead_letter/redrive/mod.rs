@@ -3,6 +3,7 @@
 mod delivery;
 mod inbox;
 mod origins;
+mod panics;
 mod polls;
 mod schedule;
 mod scheduler;
@@ -128,7 +129,7 @@ impl<Req: Send + 'static> Redrive<Req> {
     }
 
     /// Sends up to this many records at once, and still one at a time for each ordering key. One origin may
-    /// have all of them, unless a limit for each origin is given too. Default: `redrive.concurrency`.
+    /// have all of them, unless [`per_origin`](Self::per_origin) is called too. Default: `redrive.concurrency`.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.options.concurrency = Some(concurrency.max(1));
         self
@@ -140,7 +141,8 @@ impl<Req: Send + 'static> Redrive<Req> {
         self
     }
 
-    /// Also sends the records that may have run and are not repeatable, at the risk of running them twice.
+    /// Also sends the records that may have run and are not repeatable, at the risk of running them twice. A
+    /// [superseded](Letter::is_superseded) record must also be picked by its id.
     pub fn force(mut self, force: bool) -> Self {
         self.options.force = force;
         self
@@ -161,7 +163,7 @@ impl<Req: Send + 'static> Redrive<Req> {
     }
 
     /// Calls `observer` with each record that it is done with. The last of the record's attempts is the one that
-    /// was just made.
+    /// was just made. If `observer` panics, that is reported, and the redrive goes on.
     pub fn on_fate(mut self, observer: impl Fn(&Letter, Fate) + Send + Sync + 'static) -> Self {
         self.observer = Some(Arc::new(observer));
         self
@@ -203,7 +205,7 @@ pub enum Fate {
     Delivered,
     /// It failed, and stays.
     Failed,
-    /// It failed for good, once too often or for too long, and was parked.
+    /// It failed for good, once too often or for too long, or it was superseded. So it was parked.
     Parked,
     /// It was turned away on this side, by an open breaker for example. That does not use up a redrive.
     Refused,
@@ -256,10 +258,6 @@ pub struct RedriveTask {
 impl RedriveTask {
     /// Starts no further request, gives those under way `grace` to end, and cancels the rest. When the future ends, what
     /// came of each is in the store. The report covers the task's whole life, and leaves `needing_force` at 0.
-    ///
-    /// # Panics
-    ///
-    /// If an [observer](Redrive::on_fate) has panicked.
     pub fn stop(mut self, grace: Duration) -> impl Future<Output = RedriveReport> + Send {
         _ = self.inbox.send(Message::Stop { grace });
         async move {

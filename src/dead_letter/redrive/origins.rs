@@ -25,6 +25,7 @@ pub(super) struct Limits {
 pub(super) struct Slot {
     pub(super) origin: Arc<str>,
     was_silent: bool,
+    position: i64,
 }
 
 #[derive(Default)]
@@ -52,6 +53,8 @@ pub(super) struct Origin {
     answered: Option<bool>,
     last_delivery: Option<Time>,
     running: usize,
+    /// The PUTs and DELETEs among its deliveries under way.
+    overwrites: Vec<Candidate>,
     is_waiting: bool,
     is_held: bool,
 }
@@ -59,6 +62,20 @@ pub(super) struct Origin {
 impl Origin {
     fn wants_turn(&self) -> bool {
         !self.is_held && (!self.candidates.is_empty() || self.unread_after.is_some())
+    }
+
+    /// Whether its next record must wait for the delivery of another to the same resource.
+    fn waits_for_overwrite(&self) -> bool {
+        let Some((_, next)) = self.candidates.first_key_value() else { return false };
+        self.overwrites.iter().any(|sent| sent.resource == next.resource && sent.position != next.position)
+    }
+
+    /// Its next record, if that may be sent now.
+    pub(super) fn take_candidate(&mut self) -> Option<Candidate> {
+        if self.waits_for_overwrite() {
+            return None;
+        }
+        self.candidates.pop_first().map(|(_, candidate)| candidate)
     }
 
     fn is_silent(&self) -> bool {
@@ -110,7 +127,7 @@ impl Origins {
             }
             let is_alone = self.waiting.len() + self.waiting_silent.len() == 1 && origin.running == self.running;
             let limit = if origin.answered == Some(true) || is_alone { limits.per_origin } else { 1 };
-            if origin.wants_turn() && origin.running < limit {
+            if origin.wants_turn() && origin.running < limit && !origin.waits_for_overwrite() {
                 return Some(name);
             }
             // It lines up again when a delivery or its hold ends, or it is woken.
@@ -144,13 +161,16 @@ impl Origins {
         self.get(name).is_waiting = false;
     }
 
-    pub(super) fn start(&mut self, name: &Arc<str>) -> Slot {
+    pub(super) fn start(&mut self, name: &Arc<str>, candidate: &Candidate) -> Slot {
         let origin = self.get(name);
+        if candidate.resource.is_some() {
+            origin.overwrites.push(candidate.clone());
+        }
         origin.running += 1;
         let was_silent = origin.is_silent();
         self.running += 1;
         self.running_silent += usize::from(was_silent);
-        Slot { origin: Arc::clone(name), was_silent }
+        Slot { origin: Arc::clone(name), was_silent, position: candidate.position }
     }
 
     /// `answered` is `None` if nothing was sent.
@@ -159,6 +179,9 @@ impl Origins {
         self.running_silent -= usize::from(slot.was_silent);
         let origin = self.get(&slot.origin);
         origin.running -= 1;
+        if let Some(index) = origin.overwrites.iter().position(|sent| sent.position == slot.position) {
+            origin.overwrites.swap_remove(index);
+        }
         origin.answered = answered.or(origin.answered);
         origin.last_delivery = Some(now);
         self.line_up(&slot.origin);

@@ -28,11 +28,9 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn new(options: &Options, settings: &DeadLetterSettings) -> Self {
-        let given = &settings.redrive;
-        let resolved = given.resolve();
+        let resolved = settings.redrive.resolve();
         let concurrency = options.concurrency.unwrap_or(resolved.concurrency as usize);
-        let given_per_origin = options.per_origin.or(given.per_origin.map(|limit| limit as usize));
-        let per_origin = given_per_origin.or(options.concurrency).unwrap_or(resolved.per_origin as usize);
+        let per_origin = options.per_origin.or(options.concurrency).unwrap_or(resolved.per_origin as usize);
         let delays = resolved.delays.filter(|_| options.interval.is_none());
         let first_listed = delays.as_ref().and_then(|delays| delays.first().copied());
         Self {

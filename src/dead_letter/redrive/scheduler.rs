@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -19,7 +20,7 @@ use super::inbox::Message;
 use super::origins::{Origins, Slot};
 use super::polls::Polls;
 use super::schedule::Schedule;
-use super::{Fate, Redrive, RedriveReport};
+use super::{Fate, Redrive, RedriveReport, panics};
 use crate::StoreError;
 use crate::dead_letter::storage::{Candidate, Due, Letters};
 use crate::dead_letter::{InMemory, Letter, Status};
@@ -36,7 +37,7 @@ const ALL_TARGETS: &str = "";
 pub(super) struct Scheduler<Req> {
     redrive: Arc<Redrive<Req>>,
     letters: Arc<dyn Letters>,
-    due: Due,
+    due: Arc<Due>,
     /// Whether origins take turns. Parked records, those named by id and a dry run go simply oldest first.
     by_target: bool,
     origins: Origins,
@@ -69,7 +70,7 @@ impl<Req: Send + 'static> Scheduler<Req> {
         Self {
             letters: Arc::clone(&redrive.queue.letters),
             redrive: Arc::new(redrive),
-            due,
+            due: Arc::new(due),
             by_target,
             origins: Origins::default(),
             skipped_targets: HashSet::new(),
@@ -267,11 +268,11 @@ impl<Req: Send + 'static> Scheduler<Req> {
             self.read_page(&origin).await?;
         }
         let now = Time::now();
-        let candidates = &mut self.origins.get(&origin).candidates;
+        let candidates = &self.origins.get(&origin).candidates;
         if !candidates.is_empty() && now < self.next_send {
             return Ok(self.next_send);
         }
-        if let Some((_, candidate)) = candidates.pop_first()
+        if let Some(candidate) = self.origins.get(&origin).take_candidate()
             && self.start(&origin, candidate).await?
             && let Some(rate) = schedule.rate
         {
@@ -316,13 +317,13 @@ impl<Req: Send + 'static> Scheduler<Req> {
         let Some(work) = self.letters.drain().track_unless_begun(Work::Delivery, &self.redrive.queue.reporter) else {
             return Ok(false);
         };
-        let slot = self.origins.start(origin);
+        let slot = self.origins.start(origin, &candidate);
         let sender = self.sender.clone();
         let on_end = move |delivery| {
             _ = sender.send(Message::Finished(slot, delivery));
             drop(work);
         };
-        delivery::start(Arc::clone(&self.redrive), candidate, &mut self.sends, on_end);
+        delivery::start(Arc::clone(&self.redrive), Arc::clone(&self.due), candidate, &mut self.sends, on_end);
         Ok(true)
     }
 
@@ -389,8 +390,10 @@ impl<Req: Send + 'static> Scheduler<Req> {
 
     fn count(&mut self, letter: &Letter, fate: Fate) {
         self.report.add(fate, is_stale(letter));
-        if let Some(observer) = &self.redrive.observer {
-            observer(letter, fate);
+        if let Some(observer) = &self.redrive.observer
+            && catch_unwind(AssertUnwindSafe(|| observer(letter, fate))).is_err()
+        {
+            panics::report(&self.redrive.queue, letter, "on_fate");
         }
     }
 }

@@ -72,6 +72,7 @@ pub(crate) fn record(event: &Event) {
         EventKind::Reprocessed { .. } => count(catalog::REPROCESSED, &[]),
         EventKind::Parked { .. } => count(catalog::PARKED, &[]),
         EventKind::StaleKey { .. } => count(catalog::STALE_KEYS, &[]),
+        EventKind::RedrivePanicked { .. } => {}
         EventKind::Replayed {} => count(catalog::REPLAYS, &[]),
         EventKind::StoreFailed { .. } => count(catalog::STORE_FAILURES, &[]),
         EventKind::FleetJoined {} => fleet_connected().set(1),

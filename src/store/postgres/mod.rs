@@ -11,7 +11,8 @@ use super::sql::{Dialect, Engine, Fetch, Returned, Rows, Statement, Steps, faile
 use crate::lease::{StoreFuture, within};
 use crate::{StoreError, StoreErrorKind};
 
-const SCRIPTS: Scripts = Scripts { format_1: include_str!("1.sql"), format_2: include_str!("2.sql") };
+const SCRIPTS: Scripts =
+    Scripts { format_1: include_str!("1.sql"), format_2: include_str!("2.sql"), format_3: include_str!("3.sql") };
 const MAX_CONNECTIONS: u32 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Our statements rely on this level: at a stricter one, concurrent writers fail where they should wait.
@@ -104,13 +105,13 @@ impl Postgres {
             return Err(schema::no_store(format_args!("the database {database:?}")));
         }
         // The migrator needs the right to make tables even when it has none to make.
-        if has_table(transaction, "seawall_schedules").await?
+        if has_table(transaction, "seawall_migrations").await?
             && sqlx::query(schema::IS_UP_TO_DATE).fetch_optional(&mut *transaction).await.map_err(failed)?.is_some()
         {
             return Ok(());
         }
         sqlx::query(LOCK_MIGRATIONS).execute(&mut *transaction).await.map_err(failed)?;
-        schema::migrate(transaction, &SCRIPTS).await
+        schema::migrate(transaction, &SCRIPTS).await.map(drop)
     }
 }
 

@@ -36,7 +36,7 @@ impl<E: Engine> Batches for Sql<E> {
         let returned = self.transact(steps);
         Box::pin(async move {
             let returned = returned.await?;
-            let rows = id_steps.into_iter().filter_map(|step| returned[step].first.as_ref());
+            let rows = id_steps.into_iter().filter_map(|step| returned[step].rows.first());
             rows.map(|row| row.text("id").map(Option::unwrap_or_default)).collect()
         })
     }
@@ -45,7 +45,7 @@ impl<E: Engine> Batches for Sql<E> {
         let wanted = move |bind: &Binder| {
             let matches = matches(bind, filter);
             format!(
-                "{matches} AND parked = 1 AND leased_until <= {} AND position > {}",
+                "{matches} AND parked = 1 AND superseded_at = 0 AND leased_until <= {} AND position > {}",
                 bind.now(),
                 bind.integer(after)
             )

@@ -3,12 +3,15 @@
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
+use super::statement::stored_label;
 use super::{Binder, Row, row};
 use crate::StoreError;
 use crate::context::journal::{History, Protocol};
 use crate::dead_letter::storage::State;
-use crate::dead_letter::{Attempt, Content, Letter, Status, Timing};
+use crate::dead_letter::{Attempt, Content, Letter, Resource, SUPERSEDED, Status, Timing};
+use crate::http::head::stored_overwritten_url;
 
 /// Names of columns, each with what to write for its value.
 pub(super) type Columns = Vec<(&'static str, String)>;
@@ -20,7 +23,7 @@ pub(in crate::store) fn format(protocol: Protocol) -> &'static str {
     }
 }
 
-/// The columns that never change, except `created_at`.
+/// The columns that never change, except `created_at` and `ordered_at`.
 pub(super) fn of_content(bind: &Binder, id: &str, queue: &str, content: &Content) -> Columns {
     vec![
         ("id", bind.label(id)),
@@ -31,9 +34,31 @@ pub(super) fn of_content(bind: &Binder, id: &str, queue: &str, content: &Content
         ("target", bind.label(&*content.target)),
         ("repeatable", bind.integer(content.repeatable)),
         ("keyed", bind.integer(content.keyed)),
+        ("resource", resource(bind, queue, content.resource().as_ref())),
+        ("dropped_headers", bind.json(serde_json::to_string(&content.dropped_headers).expect("plain data"))),
         ("head", bind.bytes(&content.head)),
         ("body", bind.shared_bytes(Some(content.body.clone()))),
     ]
+}
+
+/// The value of the column `resource`. The digest is part of the stored format.
+pub(super) fn resource(bind: &Binder, queue: &str, resource: Option<&Resource>) -> String {
+    let digest = |Resource { tenant, url }: &Resource| {
+        // No label holds a NUL, so no two resources run together alike.
+        let tenant = tenant.as_deref().map(stored_label).unwrap_or_default();
+        Sha256::digest(format!("{}\0{tenant}\0{url}", stored_label(queue))).to_vec().into()
+    };
+    bind.shared_bytes(resource.map(digest))
+}
+
+/// The value of the column `ordered_at`, for a new record.
+pub(super) fn ordered_at(bind: &Binder, state: &State) -> String {
+    match state.not_before {
+        Some(time) => format!("CASE WHEN {0} > {1} THEN {0} ELSE {1} END", bind.time(time), bind.now()),
+        None if state.history.attempts.is_empty() => bind.after(state.wait),
+        // It has been tried, so its wait is the peer's hint and no delay.
+        None => bind.now(),
+    }
 }
 
 pub(super) fn of_state(bind: &Binder, state: &State) -> Columns {
@@ -47,6 +72,7 @@ pub(super) fn of_state(bind: &Binder, state: &State) -> Columns {
     };
     vec![
         ("parked", bind.integer(state.parked)),
+        ("superseded_at", if state.superseded { bind.now() } else { "0".to_owned() }),
         ("in_flight", bind.integer(state.in_flight.is_some())),
         ("may_have_run", bind.integer(state.history.may_have_run)),
         ("redrives", bind.integer(state.redrives)),
@@ -63,7 +89,9 @@ pub(super) fn of_letter(bind: &Binder, letter: &Letter) -> Columns {
     let time = |time: Option<SystemTime>| bind.time(time.unwrap_or(SystemTime::UNIX_EPOCH));
     let mut columns = of_content(bind, &letter.id, &letter.queue, &letter.content);
     columns.extend([
-        ("parked", bind.integer(letter.status == Status::Parked)),
+        ("parked", bind.integer(letter.status == Status::Parked || letter.is_superseded())),
+        ("ordered_at", bind.time(letter.timing.ordered_at)),
+        ("superseded_at", time(letter.timing.superseded_at)),
         ("in_flight", "0".to_owned()),
         ("may_have_run", bind.integer(letter.history.may_have_run)),
         ("redrives", bind.integer(letter.redrives)),
@@ -85,15 +113,19 @@ pub(super) fn values(columns: &Columns) -> String {
     Vec::from_iter(columns.iter().map(|(_, value)| value.as_str())).join(", ")
 }
 
-fn attempts(bind: &Binder, history: &History) -> String {
+pub(super) fn attempts(bind: &Binder, history: &History) -> String {
     let attempts = Vec::from_iter(history.attempts.iter().map(StoredAttempt::from));
     bind.json(serde_json::to_string(&attempts).expect("plain data"))
 }
 
 /// What to select from `seawall_letters AS letter` for [`letter`].
+///
+/// The columns are named, since sqlx cannot cope when a migration changes what `*` stands for in a cached statement.
 pub(super) fn selection(bind: &Binder, is_blocked: &str) -> String {
     format!(
-        "letter.*, {} AS now, {is_blocked} AS is_blocked,
+        "position, id, revision, queue, tenant, ordering_key, format, target, repeatable, keyed, parked, in_flight,
+         may_have_run, redrives, leased_until, wait_until, backoff_until, created_at, updated_at, ordered_at,
+         superseded_at, attempts, dropped_headers, head, body, {} AS now, {is_blocked} AS is_blocked,
          (SELECT enqueued FROM seawall_schedules WHERE id = letter.id) AS enqueued,
          COALESCE((SELECT starts_at FROM seawall_schedules WHERE id = letter.id), created_at) AS starts_at",
         bind.now()
@@ -114,7 +146,16 @@ pub(super) fn letter(row: &(dyn Row + 'static)) -> Result<Letter, StoreError> {
     };
     // A history that someone has edited into nonsense is no reason to strand the request.
     let attempts: Vec<StoredAttempt> = serde_json::from_str(&text("attempts")?).unwrap_or_default();
+    let mut attempts = Vec::from_iter(attempts.into_iter().map(Attempt::from));
+    let superseded_at = time_if_set("superseded_at")?;
+    // The holder of a lease writes the attempts whole, so whoever supersedes a record cannot add this one.
+    if let Some(at) = superseded_at
+        && !attempts.iter().any(|attempt| attempt.outcome == SUPERSEDED)
+    {
+        attempts.push(Attempt { at, ..Attempt::new(SUPERSEDED, false) });
+    }
     let is_blocked = row.flag("is_blocked")?;
+    let head = row.bytes("head")?.unwrap_or_default();
     Ok(Letter {
         id: text("id")?,
         position: row.count("position")? as i64,
@@ -129,15 +170,15 @@ pub(super) fn letter(row: &(dyn Row + 'static)) -> Result<Letter, StoreError> {
         timing: Timing {
             enqueued: row.flag("enqueued")?,
             starts_at: row.time("starts_at")?,
+            // A migration fills it in only where it matters.
+            ordered_at: time_if_set("ordered_at")?.unwrap_or(row.time("created_at")?),
+            superseded_at,
             not_before: time_if_set("wait_until")?,
             // The back-off of a blocked record only keeps it out of the redrive's way.
             backoff_until: time_if_set("backoff_until")?.filter(|_| !is_blocked),
             is_blocked,
         },
-        history: History {
-            attempts: attempts.into_iter().map(Attempt::from).collect(),
-            may_have_run: row.flag("may_have_run")?,
-        },
+        history: History { attempts, may_have_run: row.flag("may_have_run")? },
         content: Content {
             protocol: if text("format")? == format(Protocol::Http) { Protocol::Http } else { Protocol::Other },
             target: text("target")?,
@@ -145,7 +186,9 @@ pub(super) fn letter(row: &(dyn Row + 'static)) -> Result<Letter, StoreError> {
             ordering_key: row.text("ordering_key")?,
             repeatable: row.flag("repeatable")?,
             keyed: row.flag("keyed")?,
-            head: row.bytes("head")?.unwrap_or_default(),
+            overwritten_url: stored_overwritten_url(&head),
+            dropped_headers: serde_json::from_str(&text("dropped_headers")?).unwrap_or_default(),
+            head,
             body: row.bytes("body")?.unwrap_or_default().into(),
         },
     })

@@ -64,7 +64,7 @@ impl<E: Engine> DueRecords for Sql<E> {
                      leased_until = CASE WHEN leased_until > 1 THEN 1 ELSE leased_until END,
                      wait_until = CASE WHEN wait_until <= {now} THEN 0 ELSE wait_until END,
                      backoff_until = CASE WHEN backoff_until <= {now} THEN 0 ELSE backoff_until END,
-                     parked = CASE WHEN {parks} THEN 1 ELSE 0 END
+                     parked = CASE WHEN superseded_at > 0 OR {parks} THEN 1 ELSE 0 END
                  WHERE position IN (
                      SELECT position FROM seawall_letters {index} WHERE queue = {queue} AND {has_passed}
                      ORDER BY {TIMER} LIMIT {STEP} {lock})
@@ -205,11 +205,11 @@ fn targets<E: Engine>(Index { name, holds }: Index, queue: &str) -> Targets {
 
 fn select_candidates<E: Engine>() -> String {
     let is_blocked = E::DIALECT.blocked_flag();
-    format!("SELECT position, revision, target, {is_blocked} AS is_blocked FROM seawall_letters AS letter")
+    format!("SELECT position, revision, target, resource, {is_blocked} AS is_blocked FROM seawall_letters AS letter")
 }
 
 /// All that makes a record due, except its place in its order.
-fn is_wanted(bind: &Binder, due: &Due) -> String {
+pub(super) fn is_wanted(bind: &Binder, due: &Due) -> String {
     let now = bind.now();
     let format = bind.label(columns::format(due.protocol));
     let mut wanted = format!(
@@ -221,6 +221,9 @@ fn is_wanted(bind: &Binder, due: &Due) -> String {
     }
     if !due.force {
         wanted += &format!(" AND NOT ({NEEDS_FORCE})");
+    }
+    if !due.includes_superseded() {
+        wanted += " AND superseded_at = 0";
     }
     wanted
 }
@@ -245,6 +248,7 @@ fn candidate(row: &(dyn Row + 'static)) -> Result<Candidate, StoreError> {
         position: row.count("position")? as i64,
         revision: row.count("revision")? as i64,
         target: row.text("target")?.unwrap_or_default(),
+        resource: row.bytes("resource")?,
         is_blocked: row.flag("is_blocked")?,
     })
 }

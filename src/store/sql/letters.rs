@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::conditions::{NEEDS_FORCE, has_status, matches};
+use super::resources::is_next;
 use super::{Binder, Engine, Row, Sql, columns};
 use crate::StoreError;
-use crate::dead_letter::storage::{Lease, NewRecord, Records, State};
+use crate::dead_letter::storage::{Due, Lease, NewRecord, Records, Settled, State};
 use crate::dead_letter::{Filter, Letter, QueueStats, Status};
 use crate::lease::StoreFuture;
 
@@ -14,13 +15,24 @@ impl<E: Engine> Records for Sql<E> {
         self.change(|bind| insert(bind, record, state, "1 = 1"))
     }
 
-    fn settle<'a>(&'a self, lease: &'a Lease, state: &'a State) -> StoreFuture<'a, bool> {
-        self.change(|bind| {
-            let changes =
-                columns::of_state(bind, state).into_iter().map(|(column, value)| format!("{column} = {value}"));
+    fn settle<'a>(&'a self, lease: &'a Lease, state: &'a State) -> StoreFuture<'a, Settled> {
+        let rows = self.write(|bind| {
+            let changes = columns::of_state(bind, state).into_iter().map(|(column, value)| match column {
+                "parked" => format!("parked = CASE WHEN superseded_at > 0 THEN 1 ELSE {value} END"),
+                "superseded_at" => {
+                    format!("superseded_at = CASE WHEN superseded_at > 0 THEN superseded_at ELSE {value} END")
+                }
+                _ => format!("{column} = {value}"),
+            });
             let changes = Vec::from_iter(changes).join(", ");
             let held = held(bind, lease);
-            format!("UPDATE seawall_letters SET {changes}, revision = revision + 1 WHERE {held} RETURNING position")
+            format!(
+                "UPDATE seawall_letters SET {changes}, revision = revision + 1 WHERE {held} RETURNING superseded_at"
+            )
+        });
+        Box::pin(async {
+            let Some(row) = rows.await?.pop() else { return Ok(Settled::TooLate) };
+            Ok(if row.flag("superseded_at")? { Settled::Superseded } else { Settled::AsAsked })
         })
     }
 
@@ -34,16 +46,18 @@ impl<E: Engine> Records for Sql<E> {
         self.execute(|bind| format!("DELETE FROM seawall_letters WHERE id = {}", bind.label(id)))
     }
 
-    fn lease<'a>(&'a self, letter: &'a Letter, length: Duration) -> StoreFuture<'a, Option<Lease>> {
+    fn lease<'a>(&'a self, letter: &'a Letter, due: &'a Due, length: Duration) -> StoreFuture<'a, Option<Lease>> {
         let read = Lease { id: letter.id.clone(), revision: letter.revision };
         let leased = self.change(|bind| {
             let now = bind.now();
             let until = bind.after(length);
             let unchanged = held(bind, &read);
+            let attempts = columns::attempts(bind, &letter.history);
+            let is_next = is_next::<E>(bind, letter, due);
             format!(
                 "UPDATE seawall_letters SET revision = revision + 1, leased_until = {until}, updated_at = {now},
-                     in_flight = 0, may_have_run = 1, redrives = redrives + 1
-                 WHERE {unchanged} AND leased_until <= {now} RETURNING position"
+                     in_flight = 0, may_have_run = 1, redrives = redrives + 1, attempts = {attempts}
+                 WHERE {unchanged} AND leased_until <= {now} AND {is_next} RETURNING position"
             )
         });
         Box::pin(async move { Ok(leased.await?.then(|| Lease { revision: read.revision + 1, ..read })) })
@@ -100,6 +114,10 @@ impl<E: Engine> Records for Sql<E> {
         Box::pin(async { Ok(rows.await?.len() as u64) })
     }
 
+    fn erase_removed(&self) -> StoreFuture<'_, ()> {
+        self.engine.erase_removed()
+    }
+
     fn stats<'a>(&'a self, queue: Option<&'a str>) -> StoreFuture<'a, Vec<QueueStats>> {
         let rows = self.read(|bind| {
             let in_flight = has_status(bind, Status::InFlight);
@@ -138,6 +156,7 @@ pub(super) fn insert(bind: &Binder, record: &NewRecord, state: &State, condition
     let mut all = columns::of_content(bind, &record.id, &record.queue, &record.content);
     all.extend(columns::of_state(bind, state));
     all.push(("created_at", bind.now()));
+    all.push(("ordered_at", columns::ordered_at(bind, state)));
     let names = columns::names(&all);
     let values = columns::values(&all);
     let depth = if state.parked { "parked" } else { "unparked" };

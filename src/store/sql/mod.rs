@@ -6,6 +6,7 @@ mod conditions;
 mod due;
 mod keys;
 mod letters;
+mod resources;
 mod row;
 pub(super) mod schema;
 mod statement;
@@ -50,6 +51,11 @@ pub(super) trait Engine: Send + Sync + 'static {
 
     /// What it writes is durable when it returns.
     fn write(&self, statement: Statement) -> StoreFuture<'_, Rows>;
+
+    /// Destroys the copies of removed rows that are still in the journal. PostgreSQL gives a client no way to.
+    fn erase_removed(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
 
     /// Commits all of `steps` or none.
     fn transact(&self, steps: Steps) -> StoreFuture<'_, Vec<Returned>>;

@@ -86,10 +86,9 @@ impl Binder {
         self.bind(Parameter::Text(Some(json)))
     }
 
-    /// A name or key. A NUL is replaced, since PostgreSQL's text cannot hold one.
+    /// A name or key.
     pub(super) fn label<'a>(&self, label: impl Into<Option<&'a str>>) -> String {
-        let fit = |label: &str| crate::text::truncated(label, MAX_LABEL).replace('\0', "\x1a");
-        self.bind(Parameter::Text(label.into().map(fit)))
+        self.bind(Parameter::Text(label.into().map(stored_label)))
     }
 
     pub(super) fn labels(&self, labels: &[String]) -> String {
@@ -134,6 +133,11 @@ impl Binder {
             None => self.bind(Parameter::Before(age)),
         }
     }
+}
+
+/// A NUL is replaced, since PostgreSQL's text cannot hold one.
+pub(super) fn stored_label(label: &str) -> String {
+    crate::text::truncated(label, MAX_LABEL).replace('\0', "\x1a")
 }
 
 /// Zero in production. It lets a test move the database's clock along with Tokio's.

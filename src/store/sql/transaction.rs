@@ -1,6 +1,6 @@
 //! Several statements that commit together or not at all.
 
-use super::{Row, Rows, Statement};
+use super::{Rows, Statement};
 use crate::StoreError;
 use crate::lease::StoreFuture;
 
@@ -11,17 +11,24 @@ pub(in crate::store) struct Step {
     statement: Statement,
     /// What undoes the transaction if the statement returns no row.
     if_no_row: Option<StoreError>,
+    /// How many of its rows are handed back.
+    kept_rows: usize,
 }
 
 /// What one step returned.
 pub(in crate::store) struct Returned {
     pub(super) count: u64,
-    pub(super) first: Option<Box<dyn Row>>,
+    /// Only the first, unless the step keeps all.
+    pub(super) rows: Rows,
 }
 
 impl Step {
     pub(super) fn new(statement: Statement) -> Self {
-        Self { statement, if_no_row: None }
+        Self { statement, if_no_row: None, kept_rows: 1 }
+    }
+
+    pub(super) fn keeping_all_rows(self) -> Self {
+        Self { kept_rows: usize::MAX, ..self }
     }
 
     pub(super) fn or_fail(self, error: StoreError) -> Self {
@@ -43,7 +50,7 @@ pub(in crate::store) async fn run_steps(connection: &mut dyn Fetch, steps: Steps
         if let Some(error) = step.if_no_row.filter(|_| rows.is_empty()) {
             return Err(error);
         }
-        returned.push(Returned { count: rows.len() as u64, first: rows.into_iter().next() });
+        returned.push(Returned { count: rows.len() as u64, rows: rows.into_iter().take(step.kept_rows).collect() });
     }
     Ok(returned)
 }

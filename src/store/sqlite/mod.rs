@@ -1,5 +1,6 @@
 //! The store in a SQLite file.
 
+mod erase;
 mod memory;
 mod writer;
 
@@ -17,7 +18,8 @@ use super::sql::{Dialect, Engine, Fetch, Returned, Rows, Statement, Steps, faile
 use crate::lease::{StoreFuture, retry_write};
 use crate::{StoreError, StoreErrorKind};
 
-const SCRIPTS: Scripts = Scripts { format_1: include_str!("1.sql"), format_2: include_str!("2.sql") };
+const SCRIPTS: Scripts =
+    Scripts { format_1: include_str!("1.sql"), format_2: include_str!("2.sql"), format_3: include_str!("3.sql") };
 /// How long to wait for another process's write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 const READERS: u32 = 4;
@@ -44,6 +46,8 @@ impl Sqlite {
             return Err(bad_url(&"the URL names no file; write one, as in sqlite://seawall.db"));
         }
         let options = options.synchronous(SqliteSynchronous::Full).busy_timeout(BUSY_TIMEOUT).create_if_missing(false);
+        // What is removed is overwritten with zeros.
+        let options = options.pragma("secure_delete", "ON");
         let in_memory = is_in_memory(url);
         // Readers connect later, when the working directory may have changed.
         let path = std::path::absolute(options.get_filename()).map_err(|error| bad_url(&error))?;
@@ -68,7 +72,8 @@ impl Sqlite {
         }
         let mut connection = self.options.connect().await.map_err(|error| at_path(&error))?;
         let table = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = 'seawall_letters'");
-        if table.fetch_optional(&mut connection).await.map_err(|error| at_path(&error))?.is_none() && !self.create {
+        let had_store = table.fetch_optional(&mut connection).await.map_err(|error| at_path(&error))?.is_some();
+        if !had_store && !self.create {
             return Err(if self.in_memory { schema::no_store("memory") } else { schema::no_store(path.display()) });
         }
         let readers = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
@@ -80,7 +85,10 @@ impl Sqlite {
             })
             .await?;
         }
-        migrate(&mut connection).await?;
+        if migrate(&mut connection).await? && had_store {
+            // It needs room for a copy of the file, and the store works without it.
+            _ = erase::rebuild(&mut connection).await;
+        }
         Ok(Open { writer: Writer::start(connection), readers })
     }
 
@@ -101,10 +109,11 @@ fn is_in_memory(url: &str) -> bool {
 }
 
 /// With the write lock held, since sqlx takes none for SQLite and several processes may start at once.
-async fn migrate(connection: &mut SqliteConnection) -> Result<(), StoreError> {
+async fn migrate(connection: &mut SqliteConnection) -> Result<bool, StoreError> {
     let mut locked = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
-    schema::migrate(&mut *locked, &SCRIPTS).await?;
-    locked.commit().await.map_err(failed)
+    let has_migrated = schema::migrate(&mut *locked, &SCRIPTS).await?;
+    locked.commit().await.map_err(failed)?;
+    Ok(has_migrated)
 }
 
 fn boxed(rows: Vec<SqliteRow>) -> Rows {
@@ -136,6 +145,10 @@ impl Engine for Sqlite {
 
     fn write(&self, statement: Statement) -> StoreFuture<'_, Rows> {
         Box::pin(async move { self.open().await?.writer.write(statement).await })
+    }
+
+    fn erase_removed(&self) -> StoreFuture<'_, ()> {
+        Box::pin(retry_write(|| Box::pin(async { self.open().await?.writer.clear_journal().await })))
     }
 
     fn transact(&self, steps: Steps) -> StoreFuture<'_, Vec<Returned>> {

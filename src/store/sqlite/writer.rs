@@ -1,15 +1,26 @@
 //! The one connection that writes. Jobs that arrive while it syncs share the next commit.
 
+use std::time::Duration;
+
 use sqlx::{Connection, SqliteConnection};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 
+use super::erase;
 use crate::StoreError;
 use crate::lease::stopped;
 use crate::store::sql::{Fetch, Returned, Rows, Statement, Steps, failed, run_steps};
 
 const MAX_GROUP: usize = 256;
+/// The journal is cleared after this long without a write. While writes go on, SQLite overwrites it by itself.
+const IDLE_TIME: Duration = Duration::from_secs(1);
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+
+enum Order {
+    Write(Job),
+    ClearJournal(Reply<()>),
+}
 
 enum Job {
     Statement(Statement, Reply<Rows>),
@@ -19,24 +30,30 @@ enum Job {
 /// Answers a job, once it is known whether its group was committed.
 type Answer = Box<dyn FnOnce(Result<(), StoreError>) + Send>;
 
-pub(super) struct Writer(mpsc::Sender<Job>);
+pub(super) struct Writer(mpsc::Sender<Order>);
 
 impl Writer {
     pub(super) fn start(connection: SqliteConnection) -> Self {
-        let (jobs, queue) = mpsc::channel(MAX_GROUP);
+        let (orders, queue) = mpsc::channel(MAX_GROUP);
         tokio::spawn(serve(connection, queue));
-        Self(jobs)
+        Self(orders)
     }
 
     pub(super) async fn write(&self, statement: Statement) -> Result<Rows, StoreError> {
-        let (reply, answer) = oneshot::channel();
-        self.0.send(Job::Statement(statement, reply)).await.map_err(stopped)?;
-        answer.await.map_err(stopped)?
+        self.ask(|reply| Order::Write(Job::Statement(statement, reply))).await
     }
 
     pub(super) async fn transact(&self, steps: Steps) -> Result<Vec<Returned>, StoreError> {
+        self.ask(|reply| Order::Write(Job::Transaction(steps, reply))).await
+    }
+
+    pub(super) async fn clear_journal(&self) -> Result<(), StoreError> {
+        self.ask(Order::ClearJournal).await
+    }
+
+    async fn ask<T>(&self, order: impl FnOnce(Reply<T>) -> Order) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        self.0.send(Job::Transaction(steps, reply)).await.map_err(stopped)?;
+        self.0.send(order(reply)).await.map_err(stopped)?;
         answer.await.map_err(stopped)?
     }
 }
@@ -57,20 +74,45 @@ impl Job {
     }
 }
 
-async fn serve(mut connection: SqliteConnection, mut queue: mpsc::Receiver<Job>) {
-    let mut group = Vec::new();
-    while queue.recv_many(&mut group, MAX_GROUP).await > 0 {
-        group.retain(|job| !job.is_abandoned());
-        if let [Job::Statement(..)] = &group[..]
-            && let Some(Job::Statement(statement, reply)) = group.pop()
-        {
-            _ = reply.send(connection.fetch_rows(&statement).await);
-        } else if !group.is_empty() {
-            commit_group(&mut connection, std::mem::take(&mut group)).await;
+async fn serve(mut connection: SqliteConnection, mut queue: mpsc::Receiver<Order>) {
+    let mut orders = Vec::new();
+    let mut is_journal_clear = true;
+    loop {
+        let receiving = queue.recv_many(&mut orders, MAX_GROUP);
+        let received = if is_journal_clear { Ok(receiving.await) } else { timeout(IDLE_TIME, receiving).await };
+        match received {
+            Ok(0) => break,
+            Ok(_) => {
+                obey(&mut connection, std::mem::take(&mut orders)).await;
+                is_journal_clear = false;
+            }
+            Err(_) => is_journal_clear = erase::clear_journal(&mut connection).await.is_ok(),
         }
     }
     // Closing moves the journal into the file.
     _ = connection.close().await;
+}
+
+async fn obey(connection: &mut SqliteConnection, orders: Vec<Order>) {
+    let mut group = Vec::new();
+    let mut clearings = Vec::new();
+    for order in orders {
+        match order {
+            Order::Write(job) if job.is_abandoned() => {}
+            Order::Write(job) => group.push(job),
+            Order::ClearJournal(reply) => clearings.push(reply),
+        }
+    }
+    if let [Job::Statement(..)] = &group[..]
+        && let Some(Job::Statement(statement, reply)) = group.pop()
+    {
+        _ = reply.send(connection.fetch_rows(&statement).await);
+    } else if !group.is_empty() {
+        commit_group(connection, group).await;
+    }
+    for reply in clearings {
+        _ = reply.send(erase::clear_journal(connection).await);
+    }
 }
 
 async fn commit_group(connection: &mut SqliteConnection, group: Vec<Job>) {

@@ -19,8 +19,8 @@ on_both_stores!(
 );
 
 async fn fill(client: &Caller, hosts: impl IntoIterator<Item = impl std::fmt::Display>) {
-    let enqueue = |host| client.layer.enqueue(request(Method::PUT, &format!("http://{host}/"), ""));
-    hosts.into_iter().map(enqueue).fold(Transaction::new(), Transaction::with).commit().await.unwrap();
+    let enqueue = |(n, host)| client.layer.enqueue(request(Method::PUT, &format!("http://{host}/{n}"), ""));
+    hosts.into_iter().enumerate().map(enqueue).fold(Transaction::new(), Transaction::with).commit().await.unwrap();
 }
 
 /// Logs the host of each request. `hangs` is given the host, and how many requests it has had before.

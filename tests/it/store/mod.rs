@@ -36,12 +36,15 @@ mod keys;
 mod leases;
 mod messages;
 mod nested;
+mod overwrites;
+mod panics;
 mod paused;
 mod processes;
 mod readiness;
 mod redrive;
 mod schedule;
 mod schema;
+mod secrets;
 mod stuck;
 mod transfer;
 
@@ -155,9 +158,10 @@ fn redrive(client: &Caller) -> Redrive<Request<Body>> {
     client.layer.redrive(hyper_client(&client.layer)).unwrap()
 }
 
-/// A PUT whose ordering key is the first letter of its body.
+/// A PUT whose ordering key is the first letter of its body. Each key has a URL of its own.
 fn keyed(url: &str, body: &str) -> Request<Body> {
-    with_options(request(Method::PUT, url, body.to_owned()), CallOptions::new().ordering_key(&body[..1]))
+    let url = format!("{url}?key={}", &body[..1]);
+    with_options(request(Method::PUT, &url, body.to_owned()), CallOptions::new().ordering_key(&body[..1]))
 }
 
 fn receipt(result: &Result<Response<Body>, Failed>) -> Option<Result<Receipt, StoreErrorKind>> {

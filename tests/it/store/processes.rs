@@ -39,8 +39,10 @@ async fn four_processes_deliver_each_record_once(db: Db) {
         processes.push(start(&db, "", "redrive").await);
     }
     client.layer.control(Control::ForceOpen);
-    futures_util::future::join_all((0..400).map(|n| client.send(request(Method::PUT, &server.url, n.to_string()))))
-        .await;
+    futures_util::future::join_all(
+        (0..400).map(|n| client.send(request(Method::PUT, &format!("{}/{n}", server.url), n.to_string()))),
+    )
+    .await;
     let store = db.open().await;
     until(async || store.stats().await.unwrap().is_empty()).await;
 

@@ -17,6 +17,8 @@ on_both_stores!(
     a_failed_hook_leaves_no_url_in_the_record,
     wait_hints_and_a_rate_are_kept,
     a_dry_run_changes_nothing_and_warns_of_old_keys,
+    a_record_whose_key_may_be_forgotten_is_parked_until_it_is_requeued,
+    a_record_whose_redrives_never_finish_is_parked,
     the_background_task_backs_off_and_delivers,
 );
 
@@ -159,7 +161,7 @@ async fn wait_hints_and_a_rate_are_kept(db: Db) {
 
 async fn a_dry_run_changes_nothing_and_warns_of_old_keys(db: Db) {
     let ((server, set_status), events) = (switchable(500).await, Log::new());
-    let client = HYPER.with(db.caller(HYPER, "").await.layer.on_event(events.listener()));
+    let client = HYPER.with(db.caller(HYPER, "dead_letter.max_age = '3d'").await.layer.on_event(events.listener()));
     client.send(with_header(request(Method::POST, &server.url, ""), "idempotency-key", "1")).await.unwrap();
     client.post(&server.url).await.unwrap();
     fill(&client, &server.url, &["kA", "kB"]).await;
@@ -169,6 +171,33 @@ async fn a_dry_run_changes_nothing_and_warns_of_old_keys(db: Db) {
     assert_eq!((report.would_send, report.needing_force, report.stale, server.seen.len()), (3, 1, 1, 2));
     set_status(200);
     assert_eq!((run(&client).await.delivered, events.count(|kind| matches!(kind, EventKind::StaleKey { .. }))), (3, 1));
+}
+
+async fn a_record_whose_key_may_be_forgotten_is_parked_until_it_is_requeued(db: Db) {
+    let (server, set_status) = switchable(500).await;
+    let client = db.caller(HYPER, "retry.idempotency_key = 'generate'").await;
+    client.post(&server.url).await.unwrap();
+    jump(secs(25 * 3600)).await;
+    set_status(200);
+    assert_eq!((run(&client).await.parked, server.seen.len()), (1, 1));
+    assert_mentions(&db.letters().await[0].attempts()[1].outcome, &["forgotten"]);
+    db.open().await.requeue(&Filter::new()).await.unwrap();
+    assert_eq!(run(&client).await.delivered, 1);
+}
+
+async fn a_record_whose_redrives_never_finish_is_parked(db: Db) {
+    let server = upstream(|_, _| Act::Stall).await;
+    let client = db.caller(HYPER, "timeout.total = '1h'\ndead_letter.lease = '1h'").await;
+    fill(&client, &server.url, &["fatal"]).await;
+    let mut raw = db.raw().await;
+    let _task = redrive(&client).per_origin(20).interval(ms(10)).spawn();
+    for sent in 1..=10 {
+        until(async || server.seen.len() == sent).await;
+        // Its lease runs out, as it would if its process had died.
+        raw.run("UPDATE seawall_letters SET leased_until = 2").await;
+    }
+    until(async || db.letters().await[0].status() == seawall::dead_letter::Status::Parked).await;
+    assert_eq!(server.seen.len(), 10);
 }
 
 async fn the_background_task_backs_off_and_delivers(db: Db) {

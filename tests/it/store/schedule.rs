@@ -106,10 +106,10 @@ async fn records_that_only_get_a_401_or_a_refusal_are_parked_in_the_end(db: Db) 
     for url in [&locked.url, "http://down.invalid", "http://down.invalid", "http://down.invalid"] {
         client.layer.enqueue(put(url)).await.unwrap();
     }
-    jump(DAY * 6).await;
+    jump(DAY * 6 / 7).await;
     assert_eq!(redrive(&client).run().await.unwrap().parked, 0);
     assert_eq!(events.count(|kind| matches!(kind, EventKind::Failed { cause: Cause::Status(401), .. })), 1);
-    jump(DAY).await;
+    jump(DAY / 6).await;
     let unlimited = db.caller(HYPER, "dead_letter.max_age = 'off'").await;
     unlimited.layer.control(Control::ForceOpen);
     assert_eq!(redrive(&unlimited).run().await.unwrap().parked, 0);

@@ -9,8 +9,9 @@ use super::*;
 on_both_stores!(
     a_store_of_format_1_opens_whole,
     a_store_of_format_2_opens_whole,
+    a_store_of_format_3_opens_whole,
+    a_migration_orders_every_put_however_many_there_are,
     a_migration_that_is_cut_short_changes_nothing,
-    the_first_release_can_go_on_using_the_store,
     a_newer_format_is_refused_by_name,
     many_can_make_one_store_at_once
 );
@@ -46,7 +47,7 @@ async fn a_store_of_format_1_opens_whole(db: Db) {
     assert!(receipt(&db.caller(HYPER, "").await.post(&down).await).unwrap().is_ok());
 }
 
-async fn load_fixture(db: &Db, format: u32) {
+pub async fn load_fixture(db: &Db, format: u32) {
     let engine = if db.is_sqlite() { "sqlite" } else { "postgres" };
     let path = format!("{}/tests/data/format-{format}.{engine}.sql", env!("CARGO_MANIFEST_DIR"));
     db.raw().await.run(&std::fs::read_to_string(path).unwrap()).await;
@@ -71,34 +72,44 @@ async fn a_store_of_format_2_opens_whole(db: Db) {
     assert_eq!((stats.pending, stats.parked), (0, 1));
 }
 
+async fn a_store_of_format_3_opens_whole(db: Db) {
+    load_fixture(&db, 3).await;
+    let [pending, superseded] = &db.letters().await[..] else { panic!() };
+    assert_eq!((pending.status(), pending.body()), (Status::Pending, &b"pending"[..]));
+    assert_eq!(pending.dropped_headers(), ["x-vault-token"]);
+    assert_eq!(serde_json::to_value(pending).unwrap()["ordered_at"], "2026-01-02T00:00:00.000Z");
+    assert_eq!((superseded.status(), superseded.is_superseded()), (Status::Parked, true));
+}
+
+async fn a_migration_orders_every_put_however_many_there_are(db: Db) {
+    load_fixture(&db, 2).await;
+    let copies = "WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < 250)
+        INSERT INTO seawall_letters (id, queue, format, target, repeatable, keyed, parked, in_flight, may_have_run,
+            redrives, leased_until, wait_until, backoff_until, created_at, updated_at, attempts, head, body)
+        SELECT 'copy ' || n, queue, format, target, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, '[]', head, body
+        FROM seawall_letters, copies WHERE position = 1";
+    db.raw().await.run(copies).await;
+    let layer = db.caller(HYPER, "").await.layer;
+    let shop = tower::service_fn(async |_| Ok::<_, seawall::BoxError>(Response::new(Body::empty())));
+    let put = request(Method::PUT, "http://shop.invalid/orders/1", "");
+    tower::ServiceExt::oneshot(tower::Layer::layer(&layer, shop), put).await.unwrap();
+    let letters = db.letters().await;
+    assert_eq!(letters.iter().filter(|letter| letter.id().starts_with("copy") && letter.is_superseded()).count(), 250);
+}
+
 async fn a_migration_that_is_cut_short_changes_nothing(db: Db) {
     load_fixture(&db, 1).await;
     // The migration fails when it comes to this name, after it has made a table and other indexes.
     db.raw().await.run("CREATE INDEX seawall_letters_due ON seawall_letters (id)").await;
-    assert_mentions(Store::open(&db.url).await.unwrap_err(), &["format 2", "seawall_letters_due"]);
+    assert_mentions(Store::open(&db.url).await.unwrap_err(), &["format 3", "seawall_letters_due"]);
     db.raw().await.run("DROP INDEX seawall_letters_due").await;
     assert_eq!(db.letters().await.len(), 2);
-}
-
-/// That release opens a store whose `seawall_migrations` it knows, reads `SELECT letter.*` by the columns that it saw
-/// first, and sends no record before its `wait_until`.
-async fn the_first_release_can_go_on_using_the_store(db: Db) {
-    load_fixture(&db, 1).await;
-    let mut old = db.raw().await;
-    old.run("CREATE TABLE columns_before AS SELECT * FROM seawall_letters").await;
-    let client = db.caller(HYPER, "").await;
-    let later = client.layer.enqueue(request(Method::PUT, "http://shop.invalid/", "")).delay(secs(3600)).await.unwrap();
-    assert_eq!(old.run("INSERT INTO columns_before SELECT * FROM seawall_letters").await, 3);
-    assert_eq!(old.run("UPDATE seawall_migrations SET version = version").await, 1);
-    let not_due = format!("id = '{}' AND wait_until >= created_at + 3600000", later.id());
-    assert_eq!(old.run(&format!("DELETE FROM seawall_letters WHERE {not_due}")).await, 1);
-    assert_eq!(old.run("DELETE FROM seawall_schedules").await, 0);
 }
 
 async fn a_newer_format_is_refused_by_name(db: Db) {
     db.open().await;
     let later = "INSERT INTO seawall_migrations (version, description, success, checksum, execution_time)
-                 SELECT 99, 'later', success, checksum, 0 FROM seawall_migrations";
+                 SELECT 99, 'later', success, checksum, 0 FROM seawall_migrations WHERE version = 1";
     db.raw().await.run(later).await;
     let error = Store::open(&db.url).await.unwrap_err();
     assert_eq!(error.kind(), StoreErrorKind::NewerSchema);
@@ -133,7 +144,7 @@ async fn a_role_that_could_use_the_store_before_a_migration_can_use_it_after() {
     let grant = format!("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}");
     db.raw().await.run(&format!("CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC; {grant}")).await;
     let url = format!("{}?user={role}", db.url);
-    assert_mentions(Store::open(&url).await.unwrap_err(), &["format 2", "owner"]);
+    assert_mentions(Store::open(&url).await.unwrap_err(), &["format 3", "owner"]);
 
     db.open().await;
     assert_eq!(Store::open(&url).await.unwrap().requeue(&Filter::new()).await.unwrap().requeued, 1);

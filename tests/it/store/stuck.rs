@@ -20,8 +20,10 @@ async fn a_stuck_store_holds_up_one_call_and_a_bounded_number_of_bytes(db: Db) {
     let events = Log::new();
     let settings = "dead_letter.store_timeout = '50s'\ntimeout.total = '1h'";
     let client = HYPER.with(db.caller(HYPER, settings).await.layer.on_event(events.listener()));
-    let put =
-        async |code: u16, size: usize| client.send(request(Method::PUT, &format!("{url}/{code}"), vec![0; size])).await;
+    // Each has a URL of its own, so that none supersedes another.
+    let put = async |code: u16, size: usize| {
+        client.send(request(Method::PUT, &format!("{url}/{code}?{}", fastrand::u64(..)), vec![0; size])).await
+    };
     let store = db.open().await;
     let lock = db.lock().await;
 

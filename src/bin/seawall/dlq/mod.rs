@@ -45,7 +45,7 @@ enum Command {
         #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=100_000))]
         limit: u32,
     },
-    /// Show one record, with its request and attempts.
+    /// Show one record, with its request and attempts. Queries and secret headers are masked.
     Show {
         /// The record's id.
         id: String,
@@ -61,12 +61,12 @@ enum Command {
     },
     /// Send HTTP records again, and remove those that are delivered. Exits with 3 if any is not.
     Redrive(redrive::Args),
-    /// Make parked records pending again, with their redrives and their age at zero.
+    /// Make parked records pending again, with their redrives and their age at zero. Superseded ones stay parked.
     Requeue {
         #[command(flatten)]
         filter: FilterArgs,
     },
-    /// Write whole records as JSON, one to a line.
+    /// Write whole records as JSON, one to a line, with nothing masked.
     Export {
         #[command(flatten)]
         filter: FilterArgs,
@@ -138,7 +138,7 @@ async fn each(store: &Store, filter: &Filter, limit: u64, mut visit: impl FnMut(
 async fn list(store: &Store, filter: &Filter, limit: u32, json: bool) -> Result<()> {
     let mut records = Vec::new();
     let keep = |letter: &Letter| {
-        records.push(Record::new(letter));
+        records.push(Record::new(&letter.masked()));
         Ok(())
     };
     let shown = each(store, filter, limit.into(), keep).await?;
@@ -156,7 +156,7 @@ async fn list(store: &Store, filter: &Filter, limit: u32, json: bool) -> Result<
 
 async fn show(store: &Store, id: &str, json: bool) -> Result<()> {
     let letter = store.list(&Filter::new().id(id.trim()), None, 1).await?.pop();
-    let letter = letter.with_context(|| format!("there is no record {id:?}"))?;
+    let letter = letter.with_context(|| format!("there is no record {id:?}"))?.masked();
     if json { print_json(&letter) } else { print(record::describe(&letter)) }
 }
 

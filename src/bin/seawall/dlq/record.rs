@@ -21,6 +21,7 @@ pub struct Record {
     tenant: Option<String>,
     ordering_key: Option<String>,
     status: &'static str,
+    superseded: bool,
     may_have_run: bool,
     repeatable: bool,
     redrives: u32,
@@ -29,6 +30,7 @@ pub struct Record {
     attempts: Vec<Attempt>,
     method: Option<String>,
     uri: Option<String>,
+    dropped_headers: Vec<String>,
     due_at: Option<Time>,
 }
 
@@ -76,6 +78,7 @@ impl Record {
             tenant: letter.tenant().map(String::from),
             ordering_key: letter.ordering_key().map(String::from),
             status: letter.status().as_str(),
+            superseded: letter.is_superseded(),
             may_have_run: letter.may_have_run(),
             repeatable: letter.is_repeatable(),
             redrives: letter.redrives(),
@@ -84,6 +87,7 @@ impl Record {
             attempts: letter.attempts().iter().map(attempt).collect(),
             method: request.as_ref().map(|request| request.method().to_string()),
             uri: request.as_ref().map(|request| request.uri().to_string()),
+            dropped_headers: letter.dropped_headers().to_vec(),
             due_at: letter.due_at().map(Time),
         }
     }
@@ -102,6 +106,9 @@ impl Record {
     }
 
     fn standing(&self) -> String {
+        if self.superseded {
+            return format!("{}, superseded", self.status);
+        }
         format!("{}{}", self.status, if self.needs_force() { ", needs --force" } else { "" })
     }
 
@@ -157,6 +164,7 @@ pub fn describe(letter: &Letter) -> String {
         ("repeatable", Some(yes_no(record.repeatable))),
         ("redrives", Some(record.redrives.to_string())),
         ("stored", Some(record.created_at.to_string())),
+        ("not stored", Some(record.dropped_headers.join(", ")).filter(|names| !names.is_empty())),
         ("due", record.due_at.as_ref().map(Time::to_string)),
     ];
     let mut lines = Vec::new();

@@ -40,7 +40,8 @@ pub struct Args {
     /// How long the requests under way may take to end, once --follow is told to stop.
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = parse_duration, requires = "follow")]
     pub grace: Duration,
-    /// Also send the records that may have run and are not repeatable, at the risk of running them twice.
+    /// Also send the records that may have run and are not repeatable, at the risk of running them twice. With --id,
+    /// also those that are superseded.
     #[arg(long)]
     force: bool,
     /// Only say what would be sent.
