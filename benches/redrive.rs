@@ -52,7 +52,7 @@ impl Queue {
         let mut lines = String::new();
         for host in hosts {
             record["id"] = uuid::Uuid::now_v7().to_string().into();
-            record["uri"] = format!("http://{host}/").into();
+            record["uri"] = format!("http://{host}/{}", fastrand::u64(..)).into();
             lines += &format!("{record}\n");
         }
         self.store.import(Cursor::new(lines)).await?;
