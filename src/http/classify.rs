@@ -201,7 +201,7 @@ fn of_status(rules: &Rules, status: u16, headers: &HeaderMap) -> (Verdict, bool)
     let verdict = verdict.with_health(health).with_retry(rules.retry.statuses.contains(&status));
     let pauses = rules.retry_after.base.enabled && rules.retry_after.pause_on.contains(&status);
     let verdict = match hint {
-        Some(wait) if pauses => verdict.with_pause(wait),
+        Some(wait) if pauses && !hints::is_stale(headers) => verdict.with_pause(wait),
         Some(wait) => verdict.with_wait(wait),
         None => verdict,
     };

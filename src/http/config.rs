@@ -76,7 +76,7 @@ section! {
         /// The request headers that tell one tenant's quota from another's. Default: authorization, x-api-key, api-key,
         /// x-goog-api-key, x-auth-token, private-token.
         @into credential_headers: Vec<HeaderName> as ListOf<Header> = super::secret_headers::identifying().collect(),
-        /// Also read this vendor's own rate-limit headers. Unset: they are ignored, as they have no common meaning.
+        /// Also read this vendor's own rate-limit headers. Unset: only the common ones are read.
         vendor: Vendor as Word,
         /// Whether a wait pauses only the vendor's quota that the request draws on, such as GitHub's search. Only a
         /// client policy does this, and there it is true unless set.

@@ -13,6 +13,7 @@ mod vendor;
 use std::time::Duration;
 
 use http::HeaderMap;
+use http::header::AGE;
 
 pub(crate) use self::scope::{Scope, is_global, scope};
 pub(super) use self::value::{milliseconds, values};
@@ -20,7 +21,10 @@ use super::Vendor;
 
 /// The wait that the headers of a failed response state.
 pub(crate) fn wait(headers: &HeaderMap, vendor: Option<Vendor>) -> Option<Duration> {
-    standard::retry_after(headers).or_else(|| vendor::wait(headers, vendor?)).or_else(|| standard::spent_quota(headers))
+    standard::retry_after(headers)
+        .or_else(|| vendor::wait(headers, vendor?))
+        .or_else(|| standard::spent_quota(headers))
+        .or_else(|| standard::spent_quota_by_custom(headers))
 }
 
 /// The wait that a failed response states, or else the one that its vendor's documentation asks for.
@@ -35,5 +39,14 @@ pub(crate) fn after_failure(status: u16, headers: &HeaderMap, vendor: Option<Ven
 #[inline]
 pub(crate) fn after_success(headers: &HeaderMap, vendor: Option<Vendor>) -> Option<Duration> {
     let from_vendor = vendor.and_then(|vendor| vendor::wait_after_success(headers, vendor));
-    from_vendor.or_else(|| standard::spent_quota(headers)).filter(|wait| !wait.is_zero())
+    let wait = from_vendor.or_else(|| standard::spent_quota(headers))?;
+    // What a cache has stored tells of another time, and perhaps of another caller. Even an age of zero may be a hit.
+    if wait.is_zero() || headers.contains_key(AGE) { None } else { Some(wait) }
+}
+
+/// Whether a failure has lain in a cache, so that its wait says nothing of other calls.
+///
+/// An age of zero does not count, since some caches put that on every response that they pass on.
+pub(crate) fn is_stale(headers: &HeaderMap) -> bool {
+    values(headers, AGE.as_str()).filter_map(value::seconds).any(|age| !age.is_zero())
 }

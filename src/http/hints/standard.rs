@@ -16,7 +16,14 @@ const REMAINING: &str = "ratelimit-remaining";
 /// and those of the drafts since 8.
 const PARAMETERS: [(&str, &str); 2] = [("a", "w"), ("r", "t")];
 
-/// `RateLimit-Reset` is a number of seconds, but some servers send a Unix time. No quota lasts this long (31 years).
+/// What is left of a quota and when it renews, as most APIs spell them. No standard defines these.
+const CUSTOMARY: [(&str, &str); 3] = [
+    ("x-ratelimit-remaining", "x-ratelimit-reset-after"),
+    ("x-ratelimit-remaining", "x-ratelimit-reset"),
+    ("x-rate-limit-remaining", "x-rate-limit-reset"),
+];
+
+/// A reset is a number of seconds or a Unix time. No quota lasts this long (31 years), and no clock shows less (2001).
 const EARLIEST_UNIX_TIME: Duration = Duration::from_secs(1_000_000_000);
 
 pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
@@ -39,11 +46,16 @@ pub(super) fn spent_quota(headers: &HeaderMap) -> Option<Duration> {
     if has_fields { read_spent_quota(headers) } else { None }
 }
 
+/// The same by the customary headers. They have no agreed meaning, so they are believed only beside a failure.
+pub(super) fn spent_quota_by_custom(headers: &HeaderMap) -> Option<Duration> {
+    CUSTOMARY.into_iter().find_map(|(remaining, reset)| separate_fields(headers, remaining, reset))
+}
+
 fn read_spent_quota(headers: &HeaderMap) -> Option<Duration> {
     // Parsing allocates, and a field that holds no zero has no spent quota.
     let fields = values(headers, RATE_LIMIT).filter(|field| field.contains("=0"));
     let combined = fields.filter_map(|field| list_of_quotas(field).or_else(|| dictionary(field))).max();
-    combined.or_else(|| separate_fields(headers))
+    combined.or_else(|| separate_fields(headers, REMAINING, "ratelimit-reset"))
 }
 
 /// Since draft 8: `RateLimit: "day";r=900;t=5000, "burst";r=0;t=2`.
@@ -65,12 +77,26 @@ fn dictionary(field: &str) -> Option<Duration> {
 }
 
 /// Up to draft 6: `RateLimit-Remaining: 0` and `RateLimit-Reset: 7`.
-fn separate_fields(headers: &HeaderMap) -> Option<Duration> {
-    if !is_spent(headers, REMAINING) {
+fn separate_fields(headers: &HeaderMap, remaining: &str, reset: &str) -> Option<Duration> {
+    if !is_spent(headers, remaining) {
         return None;
     }
-    let reset = values(headers, "ratelimit-reset").filter_map(seconds).max()?;
-    Some(if reset < EARLIEST_UNIX_TIME { reset } else { until_unix_time(reset, headers) })
+    values(headers, reset).filter_map(|reset| until_reset(reset, headers)).max()
+}
+
+/// Reads a date, or a number. Its size tells seconds from now from a Unix time, and that from one in milliseconds.
+fn until_reset(reset: &str, headers: &HeaderMap) -> Option<Duration> {
+    let Some(number) = seconds(reset) else {
+        let date = httpdate::parse_http_date(reset).ok().or_else(|| humantime::parse_rfc3339(reset).ok())?;
+        return Some(until(date, headers));
+    };
+    if number < EARLIEST_UNIX_TIME || number == Duration::MAX {
+        Some(number)
+    } else if number / 1000 < EARLIEST_UNIX_TIME {
+        Some(until_unix_time(number, headers))
+    } else {
+        Some(until_unix_time(number / 1000, headers))
+    }
 }
 
 fn item(entry: &sfv::ListEntry) -> Option<&sfv::Item> {

@@ -27,6 +27,7 @@ fn a_success_asks_for_a_wait_only_when_nothing_remains() {
         ("ratelimit-remaining: 0 | ratelimit-reset: 1000000000", None, None),
         ("x-ratelimit-remaining: 0 | x-ratelimit-reset: 1772532060", None, None),
         ("x-ratelimit-remaining: 0 | x-ratelimit-reset: 1772532060", Some(GitHub), Some(60_000)),
+        ("x-ratelimit-remaining: 0 | x-ratelimit-reset: 1772532060 | age: 3", Some(GitHub), None),
         ("x-ratelimit-remaining: 1 | x-ratelimit-reset: 1772532060", Some(GitHub), None),
         ("x-ratelimit-remaining: 0 | x-ratelimit-reset-after: 1.5", Some(Discord), Some(1500)),
         (openai, Some(OpenAi), Some(60_000)),

@@ -11,7 +11,7 @@ pub(crate) fn values<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<It
 
 /// Whether the header `remaining` says that nothing is left.
 pub(super) fn is_spent(headers: &HeaderMap, remaining: &str) -> bool {
-    values(headers, remaining).any(|count| count == "0")
+    values(headers, remaining).any(|count| count.parse() == Ok(0.0))
 }
 
 /// Measured on the server's clock where it shows it, since ours may differ by minutes.

@@ -40,7 +40,7 @@ async fn wait_for(
 #[tokio::test(start_paused = true)]
 async fn every_known_header_gives_its_wait() {
     let rows = include_str!("../../data/wait-hints.tsv").lines().filter(|row| !row.starts_with('#'));
-    assert_eq!(rows.clone().count(), 48);
+    assert_eq!(rows.clone().count(), 63);
     for row in rows {
         let [status, headers, vendor, expected] = Vec::from_iter(row.split('\t'))[..] else { panic!("{row}") };
         let headers = headers.split(" | ").map(|header| header.split_once(':').unwrap());

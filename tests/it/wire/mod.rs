@@ -12,6 +12,7 @@ mod hints;
 mod hooks;
 mod middleware;
 pub mod nginx;
+mod quota_headers;
 mod replay;
 mod restarts;
 mod results;
