@@ -8,6 +8,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::body::{BodyLimits, Buffering, Shortfall, body_failure, is_event_stream};
+use super::resume::SentTo;
 use super::server::NeverRan;
 use super::{Body, CallDeadline, CallOptions, Http, Incoming, ResponseHead, Rules, grpc};
 use crate::context::deadline;
@@ -21,6 +22,7 @@ pub(crate) struct Exchanged {
     deadline: Option<CallDeadline>,
     limits: Option<Box<BodyLimits>>,
     buffer_up_to: Option<usize>,
+    sent_to: Option<SentTo>,
 }
 
 impl Exchanged {
@@ -37,6 +39,7 @@ impl Exchanged {
             deadline: grpc::write_timeout(request),
             limits: rules.body_limits(CallOptions::of(request)),
             buffer_up_to: rules.retry.buffer_response,
+            sent_to: SentTo::of(request, rules),
         }
     }
 
@@ -65,6 +68,9 @@ impl Exchanged {
         extensions.remove::<NeverRan>();
         if let Some(deadline) = self.deadline {
             extensions.insert(deadline);
+        }
+        if let Some(sent_to) = &self.sent_to {
+            extensions.insert(sent_to.clone());
         }
     }
 }

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
+use tokio::time::{sleep, timeout};
 
-use super::Original;
 use super::representation::Representation;
+use super::{Original, source};
 use crate::event::EventKind;
-use crate::http::{Body, Incoming};
+use crate::http::{Body, Incoming, ResponseHead, hints, is_fallback};
 use crate::middleware::BoxFuture;
 use crate::time::Time;
-use crate::time::alarm::wait_until;
 use crate::{BoxError, random};
 
 /// A response that brings less than this has made no progress to speak of.
@@ -23,6 +23,9 @@ const PROGRESS: u64 = 16 << 10;
 /// It gives up after this many of those in a row, and waits twice as long after each.
 const MAX_FRUITLESS: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
+/// How long the server may be away, and the longest back-off between two requests to it meanwhile.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(30);
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct Resuming {
     stage: Stage,
@@ -57,7 +60,7 @@ impl Resuming {
     }
 
     fn remaining(&self) -> u64 {
-        self.download.representation.length.saturating_sub(self.offset)
+        self.download.representation.length().saturating_sub(self.offset)
     }
 
     /// Drops the broken body, with its connection and permit, and asks for the rest.
@@ -71,24 +74,49 @@ impl Resuming {
 
 impl Download {
     async fn fetch_rest(self: Arc<Self>, offset: u64, fruitless: u32) -> Option<Body> {
-        let Self { original, representation, ends } = &*self;
-        if fruitless > MAX_FRUITLESS || Time::now() >= *ends {
+        if fruitless > MAX_FRUITLESS {
             return None;
         }
-        if fruitless > 0 {
-            let delay = FIRST_DELAY * 2_u32.pow(fruitless - 1);
-            wait_until(Time::now().plus(random::between(delay / 2, delay)).min(*ends)).await;
-        }
-        let asking = (original.client)(original.request_for_rest(representation, offset, *ends));
-        let answer = tokio::time::timeout(ends.since(Time::now()), asking).await;
-        let response = Incoming::from(answer.ok()?.ok()?);
-        if !representation.continues(offset, response.head(), response.final_url()) {
+        let time_left = self.ends.since(Time::now());
+        let response = timeout(time_left, self.ask_until_answered(offset, fruitless)).await.ok()??;
+        if !self.representation.continues(offset, response.head(), source(&response)) {
             return None;
         }
-        original.count.fetch_add(1, Ordering::Relaxed);
-        original.reporter.emit(EventKind::DownloadResumed { offset });
-        Some(original.watch_for_stall(response.into_http().into_body()))
+        self.original.count.fetch_add(1, Ordering::Relaxed);
+        self.original.reporter.emit(EventKind::DownloadResumed { offset });
+        Some(self.original.watch_for_stall(response.into_http().into_body()))
     }
+
+    /// Asks for the rest until the server is there to answer. A call's own retries are over too soon for a restart.
+    async fn ask_until_answered(&self, offset: u64, mut failures: u32) -> Option<Incoming> {
+        let gives_up_at = Time::now().plus(LONGEST_ABSENCE).min(self.ends);
+        let mut hint = None;
+        loop {
+            let delay = back_off(failures).max(hint.unwrap_or_default());
+            if Time::now().plus(delay) >= gives_up_at {
+                return None;
+            }
+            sleep(delay).await;
+            let request = self.original.request_for_rest(&self.representation, offset, self.ends);
+            hint = match (self.original.client)(request).await {
+                Ok(response) if is_unavailable(ResponseHead::of(&response)) => hints::wait(response.headers(), None),
+                Ok(response) => return Some(response.into()),
+                Err(error) => error.retry_after(),
+            };
+            failures += 1;
+        }
+    }
+}
+
+fn back_off(failures: u32) -> Duration {
+    let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
+    let longest = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(doublings)).min(LONGEST_DELAY);
+    random::between(longest / 2, longest)
+}
+
+/// Whether `response` says only that the server cannot answer now, and nothing of the file.
+fn is_unavailable(response: ResponseHead<'_>) -> bool {
+    matches!(response.status.as_u16(), 408 | 429 | 500..) || is_fallback(response.headers)
 }
 
 impl http_body::Body for Resuming {

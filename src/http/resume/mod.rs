@@ -32,6 +32,22 @@ pub(crate) type ResumeClient =
 #[derive(Clone, Copy, Debug)]
 struct ForTheRest;
 
+/// In a response's extensions, the URL that its attempt was sent to. Among endpoints, that is not the caller's URL.
+#[derive(Clone, Debug)]
+pub(super) struct SentTo(Arc<str>);
+
+impl SentTo {
+    /// `None` unless the policy resumes downloads.
+    pub(super) fn of<B>(request: &Request<B>, rules: &Rules) -> Option<Self> {
+        rules.retry.resume.then(|| Self(request.uri().to_string().into()))
+    }
+}
+
+/// The URL that `response` came from, as far as that is known.
+fn source(response: &Incoming) -> Option<&str> {
+    response.final_url().or_else(|| response.head().extensions.get().map(|SentTo(url)| &**url))
+}
+
 /// What a call has to do with resuming.
 pub(crate) enum Download {
     /// It may have to be resumed.
@@ -64,7 +80,7 @@ impl Download {
         }
         let options = CallOptions::of(request);
         let is_plain_get = request.method() == Method::GET && request.body().is_end_stream();
-        if !is_plain_get || request.headers().contains_key(RANGE) || options.no_retry || !rules.is_repeatable(request) {
+        if !is_plain_get || options.no_retry || !rules.is_repeatable(request) {
             return Ok(None);
         }
         let Some(client) = client else {
@@ -94,7 +110,7 @@ impl Download {
         if !response.view().is_streaming {
             return;
         }
-        let Some(representation) = Representation::of(response.head(), response.final_url()) else { return };
+        let Some(representation) = Representation::of(response.head(), source(response)) else { return };
         let own_deadline = response.head().extensions.get().map_or(Time::NEVER, |&CallDeadline(at)| at);
         let ends = own_deadline.min(Time::now().plus(original.body_total));
         // The permit stays with the first body, since the request for the rest needs one of its own.
@@ -109,8 +125,7 @@ impl Original {
     /// The request for the bytes from `offset` on, which must all have come by `ends`.
     fn request_for_rest(&self, representation: &Representation, offset: u64, ends: Time) -> Request<Body> {
         let mut request = self.head.with_body(Body::empty());
-        let range = format!("bytes={offset}-").try_into().expect("it is plain ASCII");
-        request.headers_mut().insert(RANGE, range);
+        request.headers_mut().insert(RANGE, representation.range_from(offset));
         request.headers_mut().insert(IF_RANGE, representation.validator().clone());
         if ends != Time::NEVER {
             let options = CallOptions::of(&request).clone().body_total_timeout(ends.since(Time::now()));

@@ -13,14 +13,54 @@ const SETTLED_AFTER: Duration = Duration::from_secs(60);
 /// A tag of this length, with its quotes, holds a digest or a time and a size. A shorter one may be a mere version number.
 const UNIQUE_TAG_LENGTH: usize = 14;
 
-/// One version of a resource, in one encoding.
+/// One version of a resource, in one encoding, and the part of it that a response is to bring.
 pub(super) struct Representation {
     /// `ETag` or `Last-Modified`, and its value.
     validator: (HeaderName, HeaderValue),
     encoding: Option<HeaderValue>,
     /// The URL after redirects. A validator means nothing for another resource, and "latest" may come to mean one.
     url: Option<String>,
-    pub(super) length: u64,
+    /// The bytes that are to be read, from the first response on.
+    part: ContentRange,
+}
+
+/// `length` bytes from `first` on, of a whole whose length the server may not know.
+#[derive(Clone, Copy)]
+struct ContentRange {
+    first: u64,
+    length: u64,
+    whole: Option<u64>,
+}
+
+impl ContentRange {
+    /// `None` unless `response` has all of a resource or one range of it, and says how long that is.
+    fn of(response: ResponseHead<'_>) -> Option<Self> {
+        // A client that decodes a body removes its length, and the offsets of decoded bytes mean nothing to the server.
+        let length = content_length(response.headers)?;
+        match response.status {
+            StatusCode::OK => Some(Self { first: 0, length, whole: Some(length) }),
+            StatusCode::PARTIAL_CONTENT => {
+                let range = Self::parse(response.headers.get(CONTENT_RANGE)?.to_str().ok()?)?;
+                (range.length == length).then_some(range)
+            }
+            _ => None,
+        }
+    }
+
+    /// Reads `bytes 10-19/100` or `bytes 10-19/*`.
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.to_ascii_lowercase();
+        let (range, whole) = text.strip_prefix("bytes ")?.split_once('/')?;
+        let (first, last) = range.split_once('-')?;
+        let first = first.parse().ok()?;
+        let end = last.parse::<u64>().ok()?.checked_add(1)?;
+        let whole = if whole == "*" { None } else { Some(whole.parse().ok()?) };
+        Some(Self { first, length: end.checked_sub(first)?, whole })
+    }
+
+    fn end(self) -> u64 {
+        self.first + self.length
+    }
 }
 
 impl Representation {
@@ -28,15 +68,14 @@ impl Representation {
     pub(super) fn of(response: ResponseHead<'_>, url: Option<&str>) -> Option<Self> {
         let headers = response.headers;
         let refuses_ranges = headers.get(ACCEPT_RANGES).is_some_and(|ranges| ranges == "none");
-        if response.status != StatusCode::OK || refuses_ranges || is_fallback(headers) {
+        if refuses_ranges || is_fallback(headers) {
             return None;
         }
         Some(Self {
             validator: strong_validator(headers)?,
             encoding: headers.get(CONTENT_ENCODING).cloned(),
             url: url.map(String::from),
-            // A client that decodes a body removes its length, and the offsets of decoded bytes mean nothing to the server.
-            length: content_length(headers)?,
+            part: ContentRange::of(response)?,
         })
     }
 
@@ -44,16 +83,31 @@ impl Representation {
         &self.validator.1
     }
 
-    /// Whether `response` has this representation's bytes from `offset` on, to its end or short of it.
+    /// How many bytes the reader is to get in all.
+    pub(super) fn length(&self) -> u64 {
+        self.part.length
+    }
+
+    /// The `Range` that asks for what the reader lacks after `offset` bytes.
+    pub(super) fn range_from(&self, offset: u64) -> HeaderValue {
+        let first = self.part.first + offset;
+        let range = if self.part.whole == Some(self.part.end()) {
+            format!("bytes={first}-")
+        } else {
+            format!("bytes={first}-{}", self.part.end() - 1)
+        };
+        range.try_into().expect("it is plain ASCII")
+    }
+
+    /// Whether `response` has what the reader lacks after `offset` bytes, or the beginning of that.
     pub(super) fn continues(&self, offset: u64, response: ResponseHead<'_>, url: Option<&str>) -> bool {
         let headers = response.headers;
         let (name, value) = &self.validator;
-        let Some(length) = content_length(headers).filter(|length| (1..=self.length - offset).contains(length)) else {
-            return false;
-        };
-        let range = format!("bytes {offset}-{}/{}", offset + length - 1, self.length);
+        let Some(sent) = ContentRange::of(response) else { return false };
         response.status == StatusCode::PARTIAL_CONTENT
-            && headers.get(CONTENT_RANGE).is_some_and(|sent| sent.as_bytes().eq_ignore_ascii_case(range.as_bytes()))
+            && sent.first == self.part.first + offset
+            && (1..=self.part.length - offset).contains(&sent.length)
+            && sent.whole == self.part.whole
             // A server that ignores `If-Range` would send part of a newer version.
             && headers.get(name) == Some(value)
             && headers.get(CONTENT_ENCODING) == self.encoding.as_ref()

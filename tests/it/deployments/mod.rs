@@ -3,6 +3,7 @@
 mod balancing;
 mod downloads;
 mod failover;
+mod resuming;
 mod rules;
 mod tokens;
 
