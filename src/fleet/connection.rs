@@ -31,7 +31,6 @@ const PRUNE: &str = "
     local time = redis.call('TIME')
     local now = time[1] * 1000 + math.floor(time[2] / 1000)
     redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
-    local function time_left(score) return math.min((tonumber(score) or now) - now, 2^50) end
 ";
 /// Takes pairs of a fact and its time to live, which is zero to retract it.
 const STORE: &str = "
@@ -43,14 +42,7 @@ const STORE: &str = "
 /// Returns each fact and its time left, those that last longest first.
 const LOAD: &str = "
     local found = redis.call('ZREVRANGE', KEYS[1], 0, ARGV[1], 'WITHSCORES')
-    for i = 2, #found, 2 do found[i] = time_left(found[i]) end
-    return found
-";
-/// Returns the time left of each fact given. Adding zero reads a score as `ZSCORE` would, and an ACL that was written
-/// for an earlier release allows it.
-const LOOK_UP: &str = "
-    local found = {}
-    for i = 1, #ARGV do found[i] = time_left(redis.call('ZADD', KEYS[1], 'XX', 'INCR', 0, ARGV[i])) end
+    for i = 2, #found, 2 do found[i] = math.min((tonumber(found[i]) or now) - now, 2^50) end
     return found
 ";
 /// A lease that is junk, or that would never end, is taken over.
@@ -64,8 +56,6 @@ const LEASE_PROBE: &str = "
 pub(super) enum Incoming {
     /// From another process of this fleet.
     Message(Message),
-    /// From a release that does not name its database, so perhaps from another fleet.
-    Unconfirmed(Message),
     /// Our own heartbeat, which shows that the subscription is alive.
     Echo,
 }
@@ -109,12 +99,8 @@ impl Connection {
             return None;
         }
         let envelope: Envelope = serde_json::from_slice(payload).ok()?;
-        match envelope.database {
-            _ if envelope.from == self.process => None,
-            Some(database) if database == self.database => Some(Incoming::Message(envelope.message)),
-            Some(_) => None,
-            None => Some(Incoming::Unconfirmed(envelope.message)),
-        }
+        let is_from_a_peer = envelope.database == self.database && envelope.from != self.process;
+        is_from_a_peer.then_some(Incoming::Message(envelope.message))
     }
 
     pub(super) async fn send_heartbeat(&mut self) -> RedisResult<()> {
@@ -132,7 +118,7 @@ impl Connection {
                 pipeline.add_command(self.facts_script(STORE)).arg(changes);
             }
             for message in batch {
-                let envelope = Envelope { from: self.process, database: Some(self.database), message };
+                let envelope = Envelope { from: self.process, database: self.database, message };
                 pipeline.cmd("PUBLISH").arg(&channel).arg(json(&envelope));
             }
             pipeline.exec_async(&mut self.commands).await?;
@@ -146,15 +132,6 @@ impl Connection {
         let found: Vec<(Vec<u8>, u64)> = script.arg(MAX_FACTS).query_async(&mut self.commands).await?;
         let decode = |(fact, ttl_ms): (Vec<u8>, u64)| Some((serde_json::from_slice(&fact).ok()?, ttl_ms));
         Ok(found.into_iter().filter_map(decode).collect())
-    }
-
-    /// The milliseconds that each of `facts` has left in our database. It is zero for one that does not stand there.
-    pub(super) async fn look_up(&mut self, facts: &[&Fact]) -> RedisResult<Vec<u64>> {
-        if facts.is_empty() {
-            return Ok(Vec::new());
-        }
-        let facts = Vec::from_iter(facts.iter().map(json));
-        self.facts_script(LOOK_UP).arg(facts).query_async(&mut self.commands).await
     }
 
     /// Takes or keeps the lease to probe `subject`, unless another process has it.

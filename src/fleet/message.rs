@@ -1,7 +1,7 @@
 //! What processes tell each other, as JSON.
 //!
 //! Versions of seawall run side by side during a rollout, so these names never change. What a process cannot read, it
-//! ignores. `tests/data/fleet-1.jsonl` has a message of each kind.
+//! ignores. `tests/data/fleet-1.jsonl` has a message of each kind, less its `database`.
 
 use serde::{Deserialize, Serialize};
 
@@ -65,22 +65,11 @@ pub(super) enum Message {
     Used { subject: Subject, calls: Vec<(u64, u32)> },
 }
 
-impl Message {
-    /// The fact that it asserts or retracts.
-    pub(super) fn fact(&self) -> Option<&Fact> {
-        match self {
-            Self::Assert { fact, .. } | Self::Retract { fact } => Some(fact),
-            Self::Resumed { .. } | Self::Used { .. } => None,
-        }
-    }
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Envelope<M = Message> {
     pub(super) from: u64,
-    /// The sender's Redis database. The first release does not send it, and ignores it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) database: Option<i64>,
+    /// The sender's Redis database.
+    pub(super) database: i64,
     pub(super) message: M,
 }
 
@@ -90,11 +79,12 @@ mod tests {
 
     /// To the byte, because a fact's JSON is also its name in Redis.
     #[test]
-    fn the_first_releases_messages_are_read_and_written_unchanged() {
+    fn released_messages_are_read_and_written_unchanged() {
         let lines = Vec::from_iter(include_str!("../../tests/data/fleet-1.jsonl").lines());
         assert!(!lines.is_empty());
         for line in lines {
-            let envelope: Envelope = serde_json::from_str(line).unwrap();
+            let line = line.replace(r#""message":"#, r#""database":1,"message":"#);
+            let envelope: Envelope = serde_json::from_str(&line).unwrap();
             assert_eq!(serde_json::to_string(&envelope).unwrap(), line);
         }
     }

@@ -106,21 +106,6 @@ impl FleetState {
         }
     }
 
-    /// Takes in a message that may come from another database's fleet, as far as our own database bears it out.
-    /// `stored_ms` is the time that the message's fact has left there.
-    pub(super) fn on_unconfirmed(&mut self, message: Message, stored_ms: u64, now: Time) {
-        let message = match message {
-            Message::Assert { .. } if stored_ms == 0 => return,
-            Message::Assert { fact, .. } => Message::Assert { fact, ttl_ms: stored_ms },
-            Message::Retract { .. } if stored_ms > 0 => return,
-            // A process of this fleet would have retracted the pauses first.
-            Message::Resumed { subject } if self.has_pauses(&subject, now) => return,
-            // A rate limit's report leaves no trace in Redis. Believing it errs towards fewer calls.
-            message => message,
-        };
-        self.on_message(message, now);
-    }
-
     fn on_assert(&mut self, fact: &Fact, ttl: Duration, now: Time) {
         if self.is_overruled(fact, now) {
             return;
@@ -186,10 +171,6 @@ impl FleetState {
 
     fn is_down(&self, subject: &Subject, now: Time) -> bool {
         self.facts.holds(subject, Claim::Down, now)
-    }
-
-    fn has_pauses(&self, scope: &Subject, now: Time) -> bool {
-        !self.facts.select(now, |subject, claim| claim.is_pause() && scope.covers(subject)).is_empty()
     }
 
     fn has_quorum(&self, subject: &Subject, now: Time) -> bool {

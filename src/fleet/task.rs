@@ -115,11 +115,12 @@ impl Task {
                     self.on_local_events(&mut events, &mut connection).await?;
                 }
                 batch = connection.receive() => {
-                    let batch = batch.ok_or("Redis closed the subscription")?;
-                    if batch.iter().any(|incoming| matches!(incoming, Incoming::Echo)) {
-                        last_echo = Time::now();
+                    for incoming in batch.ok_or("Redis closed the subscription")? {
+                        match incoming {
+                            Incoming::Message(message) => self.state.on_message(message, Time::now()),
+                            Incoming::Echo => last_echo = Time::now(),
+                        }
                     }
-                    self.on_incoming(batch, &mut connection).await?;
                 }
                 _ = ticks.tick() => {
                     self.state.collect_usage();
@@ -152,27 +153,6 @@ impl Task {
             // The fleet rests as one breaker would. The lease ends before our own open time, so that a process whose
             // network is broken cannot keep it.
             connection.lease_probe(&subject, open_for / 5 * 4).await?;
-        }
-        Ok(())
-    }
-
-    async fn on_incoming(&mut self, batch: Vec<Incoming>, connection: &mut Connection) -> RedisResult<()> {
-        let unconfirmed = Vec::from_iter(batch.iter().filter_map(|incoming| match incoming {
-            Incoming::Unconfirmed(message) => message.fact(),
-            Incoming::Message(_) | Incoming::Echo => None,
-        }));
-        // One answer for each unconfirmed message that has a fact, in their order.
-        let mut stored_ms = connection.look_up(&unconfirmed).await?.into_iter();
-        let now = Time::now();
-        for incoming in batch {
-            match incoming {
-                Incoming::Message(message) => self.state.on_message(message, now),
-                Incoming::Unconfirmed(message) => {
-                    let stored_ms = message.fact().and_then(|_| stored_ms.next()).unwrap_or(0);
-                    self.state.on_unconfirmed(message, stored_ms, now);
-                }
-                Incoming::Echo => {}
-            }
         }
         Ok(())
     }

@@ -4,15 +4,16 @@ use serde_json::Value;
 
 use super::*;
 
-/// What one process of the first release published, as it was paused, resumed, saw an outage and took orders.
-const FIRST_RELEASE: &str = include_str!("../../data/fleet-1.jsonl");
+/// What one released process published, as it was paused, resumed, saw an outage and took orders. The last release
+/// sends the same, with its `database` added.
+const RELEASED: &str = include_str!("../../data/fleet-1.jsonl");
 /// The origin in those messages. Nothing is sent to it.
 const ORIGIN: &str = "http://127.0.0.1:26412";
 
 impl Redis {
-    /// Does what a process of the first release in `database` does, for each of its messages that has all of `words`.
+    /// Does what a process of the last release in `database` does, for each of its messages that has all of `words`.
     async fn replay(&self, database: &str, words: &[&str]) {
-        let lines = Vec::from_iter(FIRST_RELEASE.lines().filter(|line| words.iter().all(|word| line.contains(word))));
+        let lines = Vec::from_iter(RELEASED.lines().filter(|line| words.iter().all(|word| line.contains(word))));
         assert!(!lines.is_empty(), "{words:?}");
         for line in lines {
             let message = serde_json::from_str::<Value>(line).unwrap()["message"].take();
@@ -25,7 +26,8 @@ impl Redis {
             } else if message.get("retract").is_some() {
                 self.run(&["-n", database, "ZREM", "seawall:shop:facts", fact().strip_suffix("}}}").unwrap()]).await;
             }
-            self.run(&["-n", database, "PUBLISH", "seawall:shop:news", line]).await;
+            let line = line.replace(r#""message":"#, &format!(r#""database":{database},"message":"#));
+            self.run(&["-n", database, "PUBLISH", "seawall:shop:news", &line]).await;
         }
     }
 }
@@ -52,7 +54,7 @@ async fn each_database_is_a_fleet_of_its_own() {
 
 #[tokio::test]
 #[ignore = "needs redis-server on the PATH; .ci/run installs it"]
-async fn the_first_release_is_heard_in_its_own_database_only() {
+async fn the_last_release_is_heard_in_its_own_database_only() {
     let redis = Redis::start().await;
     let [member, peer] = [Member::join(&redis.url("1")).await, Member::join(&redis.url("1")).await];
     let steps: [(&[&[&str]], &str); 6] = [
@@ -78,7 +80,16 @@ async fn the_first_release_is_heard_in_its_own_database_only() {
 
 #[tokio::test]
 #[ignore = "needs redis-server on the PATH; .ci/run installs it"]
-async fn the_first_release_can_hear_this_one() {
+async fn an_order_that_an_earlier_release_left_in_redis_is_obeyed() {
+    let redis = Redis::start().await;
+    redis.replay("1", &["assert", "force_open"]).await;
+    assert_eq!(Member::join(&redis.url("1")).await.get(ORIGIN, "t").await, "breaker_open");
+    assert_eq!(Member::join(&redis.url("2")).await.get(ORIGIN, "t").await, "200");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server on the PATH; .ci/run installs it"]
+async fn the_last_release_can_hear_this_one() {
     let redis = Redis::start().await;
     let mut subscription = redis::Client::open(redis.url("1")).unwrap().get_async_pubsub().await.unwrap();
     subscription.subscribe("seawall:shop:news").await.unwrap();
@@ -87,8 +98,8 @@ async fn the_first_release_can_hear_this_one() {
 
     let published = futures_util::StreamExt::next(&mut subscription.on_message()).await.unwrap();
     let ours: Value = serde_json::from_slice(published.get_payload_bytes()).unwrap();
-    let theirs: Value =
-        serde_json::from_str(FIRST_RELEASE.lines().find(|line| line.contains("paused")).unwrap()).unwrap();
+    let theirs: Value = serde_json::from_str(RELEASED.lines().find(|line| line.contains("paused")).unwrap()).unwrap();
     assert!(ours["from"].is_u64() && ours["message"]["assert"]["ttl_ms"].is_u64(), "{ours}");
+    assert_eq!(ours["database"], 1);
     assert_eq!(ours["message"]["assert"]["fact"], theirs["message"]["assert"]["fact"]);
 }
