@@ -56,7 +56,7 @@ impl Policies {
 
     /// Makes the policies from settings that come from anywhere else. A store is opened when it is first used.
     pub fn new(settings: Settings) -> Result<Self, ConfigError> {
-        Self::start(settings.with_overrides(file::variables())?, None)
+        Self::start(settings.with_overrides(file::variables()?)?, None)
     }
 
     fn start(settings: Settings, loaded: Option<(PathBuf, String)>) -> Result<Self, ConfigError> {
@@ -108,7 +108,7 @@ impl Policies {
     ///
     /// The [event](EventKind::Reloaded) that follows lists each setting whose value in force has changed.
     pub fn apply(&self, settings: Settings) -> Result<(), ConfigError> {
-        self.reload(settings.with_overrides(file::variables()))
+        self.reload(file::variables().and_then(|variables| settings.with_overrides(variables)))
     }
 
     pub(super) fn reload(&self, settings: Result<Settings, ConfigError>) -> Result<(), ConfigError> {

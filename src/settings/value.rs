@@ -25,10 +25,10 @@ impl Value {
         entries.iter().find(|(known, _)| known == key).map(|(_, value)| value)
     }
 
-    /// The text, trimmed and in lower case.
+    /// The text as a keyword or a quantity is matched: in lower case, with one plain space between its parts.
     pub(crate) fn word(&self) -> Option<String> {
         let Self::Text(text) = self else { return None };
-        Some(text.trim().to_lowercase())
+        Some(Vec::from_iter(text.split_whitespace()).join(" ").to_lowercase())
     }
 
     /// The error for finding this where `expected` belongs.

@@ -8,6 +8,8 @@ mod duration;
 mod settings;
 mod simulate;
 mod text;
+#[path = "../../policy/file/text.rs"]
+mod toml_text;
 mod tune;
 
 use std::io;

@@ -9,12 +9,13 @@ const PREFIX: &str = "SEAWALL__";
 const SEPARATOR: &str = "__";
 
 /// The variables of this process that are meant for us.
-pub(in crate::policy) fn variables() -> Vec<(String, String)> {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    std::env::vars_os()
-        .map(|(name, value)| (text(name), text(value)))
-        .filter(|(name, _)| name.starts_with(PREFIX))
-        .collect()
+pub(in crate::policy) fn variables() -> Result<Vec<(String, String)>, ConfigError> {
+    let ours = std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()));
+    ours.map(|(name, value)| match (name.to_str(), value.to_str()) {
+        (Some(name), Some(value)) => Ok((name.to_owned(), value.to_owned())),
+        _ => Err(ConfigError::new("is not valid Unicode").written_in(name.to_string_lossy(), None)),
+    })
+    .collect()
 }
 
 impl Settings {

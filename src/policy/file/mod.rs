@@ -2,6 +2,7 @@
 
 mod environment;
 mod locate;
+mod text;
 mod watch;
 
 use std::path::Path;
@@ -29,20 +30,20 @@ impl Settings {
 }
 
 pub(super) async fn read(path: &Path) -> Result<String, ConfigError> {
-    let fault = |message: String| ConfigError::new(message).written_in(path.display().to_string(), None);
+    let fault = |message: String, line| ConfigError::new(message).written_in(path.display().to_string(), line);
     let mut bytes = Vec::new();
     let read = async { tokio::fs::File::open(path).await?.take(MAX_SIZE + 1).read_to_end(&mut bytes).await };
     match read.await {
-        Err(error) => Err(fault(format!("cannot be read: {error}"))),
-        Ok(size) if size as u64 > MAX_SIZE => Err(fault("is larger than 1 MiB, the limit for a settings file".into())),
-        // This follows a byte-order mark, so it reads the UTF-16 that Windows tools write too.
-        // Text copied from a web page has no-break spaces.
-        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.replace('\u{a0}', " ")),
+        Err(error) => Err(fault(format!("cannot be read: {error}"), None)),
+        Ok(size) if size as u64 > MAX_SIZE => {
+            Err(fault("is larger than 1 MiB, the limit for a settings file".into(), None))
+        }
+        Ok(_) => text::decode(&bytes).map_err(|invalid| fault(invalid.to_string(), Some(invalid.line))),
     }
 }
 
 pub(super) fn parse_file(path: &Path, text: &str) -> Result<Settings, ConfigError> {
-    parse(&path.display().to_string(), text, &variables())
+    parse(&path.display().to_string(), text, &variables()?)
 }
 
 fn parse(source: &str, text: &str, variables: &[(String, String)]) -> Result<Settings, ConfigError> {

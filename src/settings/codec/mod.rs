@@ -175,7 +175,9 @@ pub(crate) struct Text;
 impl Codec<String> for Text {
     fn parse(value: &Value) -> Result<String, ConfigError> {
         match value {
-            Value::Text(text) => Ok(text.trim().to_owned()),
+            // Dropping the space would change a name or a password, and keeping it would hide a slip.
+            Value::Text(text) if text.trim() != text => Err(ConfigError::new("begins or ends with a space; remove it")),
+            Value::Text(text) => Ok(text.clone()),
             _ => Err(value.unexpected("text in quotes")),
         }
     }

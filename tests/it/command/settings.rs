@@ -34,6 +34,19 @@ async fn check_points_at_the_faulty_line_or_variable() {
     );
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_variable_that_is_not_text_is_an_error() {
+    use std::os::unix::ffi::OsStrExt;
+
+    let file = scratch("[client.a]");
+    let mut check = tokio::process::Command::new(env!("CARGO_BIN_EXE_seawall"));
+    check.args(["check", &file.path]).env("SEAWALL__STORE__URL", std::ffi::OsStr::from_bytes(b"sqlite://caf\xe9.db"));
+    let checked = check.output().await.unwrap();
+    assert_mentions(String::from_utf8_lossy(&checked.stderr), &["SEAWALL__STORE__URL: is not valid Unicode"]);
+    assert_eq!(checked.status.code(), Some(1));
+}
+
 #[tokio::test]
 async fn check_warns_of_what_is_unwise_and_hides_passwords() {
     let unwise = [

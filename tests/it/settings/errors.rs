@@ -34,6 +34,7 @@ async fn a_mistake_is_pointed_at() {
         ("[server.a.rate_limit]\nrate = '1/s'\nby = 'identiy'", &[r#"did you mean "identity""#]),
         ("[client.a]\n[store]\nurl = 'seawall.db'", &["store.url", "sqlite://"]),
         ("[client.a]\n[fleet]\nurl = 'localhost'", &["fleet.url", "redis://"]),
+        ("[client.a]\n[store]\nurl = 'sqlite://a.db '", &["store.url", "space"]),
         ("[client.a]\ntimeout.total = 30s", &["not valid TOML"]),
         ("[client.a]\n[client.a]", &["not valid TOML"]),
     ];
@@ -42,6 +43,21 @@ async fn a_mistake_is_pointed_at() {
         let error = Policies::load(&file.path).await.unwrap_err();
         assert_mentions(&error, &[&format!("{}:{}: ", file.path, text.lines().count())]);
         assert_mentions(&error, parts);
+    }
+}
+
+#[tokio::test]
+async fn bytes_that_are_not_text_are_pointed_at() {
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let cases = [
+        (b"[client.a]\n[store]\nurl = 'sqlite://caf\xe9.db'".to_vec(), ":3: column 20 is not valid UTF-8"),
+        (b"\xef\xbb\xbf[client.a]\r\n# \xc3\xa9\xff\r\n".to_vec(), ":2: column 4 is not valid UTF-8"),
+        (b"[client.a] # \xe2\x82".to_vec(), ":1: column 14 is not valid UTF-8"),
+        ([utf16("\u{feff}[client.a]\n# "), vec![0, 0xd8], utf16("\n")].concat(), ":2: column 3 is not valid UTF-16LE"),
+    ];
+    for (bytes, place) in cases {
+        let file = scratch(bytes);
+        assert_mentions(Settings::load(&file.path).await.unwrap_err(), &[&format!("{}{place}", file.path), "save"]);
     }
 }
 

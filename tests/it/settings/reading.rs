@@ -27,6 +27,33 @@ async fn a_file_reads_the_same_however_it_is_typed_or_saved() {
     }
 }
 
+#[tokio::test]
+async fn what_is_in_quotes_is_read_as_it_was_written() {
+    let quoted = "a\u{a0}b \u{202f}#\u{fffd}\u{feff}c";
+    for quote in ["\"", "'", "\"\"\"", "'''"] {
+        // The no-break spaces outside the quotes are as text copied from a web page has them.
+        let text = format!(
+            "[client.\"{quoted}\"]\n\u{a0}extends\u{a0}=\u{a0}'base'\n[client.base]\n\
+             retry.repeatable_paths = [\u{a0}{quote}/{quoted}{quote}]\u{a0}# it's\u{a0}a comment\n\
+             [fleet]\nenabled = false\nnamespace\u{a0}=\u{a0}{quote}{quoted}{quote}"
+        );
+        let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for saved in [text.into_bytes(), utf16] {
+            let read = in_force(&Settings::load(&scratch(saved).path).await.unwrap());
+            assert_eq!(read["fleet"]["namespace"], quoted);
+            assert_eq!(read["client"][quoted]["retry"]["repeatable_paths"], json!([format!("/{quoted}")]));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_number_and_its_unit_may_be_parted_by_a_no_break_space() {
+    let text = "[client.a]\ntimeout.total = '1m 30 s'\nretry.max_replay_body = '2 MiB'\nrate_limit.rate = '5 / 2 s'\n\
+                breaker = { failure_rate = '40 %', window = '50 calls' }";
+    let read = Settings::load(&scratch(text.replace(' ', "\u{a0}")).path).await.unwrap();
+    assert_eq!(read, Settings::from_toml(text).unwrap());
+}
+
 #[test]
 fn a_policy_inherits_key_by_key() {
     let text = "[client.a]\nextends = 'b'\nretry.max_attempts = 7\n[client.b]\nextends = 'c'\nretry.factor = 3\n\

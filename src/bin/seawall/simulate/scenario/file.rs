@@ -11,6 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{Scenario, limits};
 use crate::text::plain;
+use crate::toml_text;
 
 const MAX_SIZE: u64 = 64 << 10;
 
@@ -43,7 +44,7 @@ fn read(path: &str) -> Result<String> {
         }
         Err(error) => bail!("{path}: cannot be read: {error}"),
         Ok(size) if size as u64 > MAX_SIZE => bail!("{path}: is larger than 64 KiB, the limit for a scenario file"),
-        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.replace('\u{a0}', " ")),
+        Ok(_) => toml_text::decode(&bytes).map_err(|invalid| anyhow!("{path}:{}: {invalid}", invalid.line)),
     }
 }
 
