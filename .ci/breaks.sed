@@ -1,0 +1,2 @@
+# The steps in CHANGELOG.md that the last release's manual and examples need, for checks/compatibility.sh.
+# A line belongs here only if the changelog lists its break. Empty this file at each release.
