@@ -19,12 +19,16 @@ async fn main() -> Result<(), BoxError> {
         .route("/checkout", post(checkout))
         .route_layer(policies.server("checkout")?)
         // Added after the layer, so it answers however busy the checkout is.
-        .route("/health", get(async || "ok"));
+        .route("/health", get(async || "ok"))
+        .nest("/admin", policies.admin());
 
     let listener =
         tokio::net::TcpListener::bind(std::env::args().nth(1).as_deref().unwrap_or("127.0.0.1:3000")).await?;
     println!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, app).await?)
+    // SIGTERM or Ctrl-C stops it once the requests under way have ended.
+    let report = policies.drain().serve(|stop| axum::serve(listener, app).with_graceful_shutdown(stop)).await?;
+    println!("stopped: {report:?}");
+    Ok(())
 }
 
 async fn checkout() -> &'static str {

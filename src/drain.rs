@@ -10,27 +10,17 @@ use crate::event::{EventKind, Reporter};
 use crate::middleware::macros::opaque_debug;
 use crate::sync::Mutex;
 
-/// Stops a process cleanly, in two steps that fit around axum's `with_graceful_shutdown`.
+/// Stops a process cleanly.
 ///
 /// A server's graceful shutdown waits for its connections. It does not know of a keyed handler whose client has left, a
 /// dead letter on its way to the store, or a redrive's delivery. This waits for those.
 ///
-/// ```no_run
-/// # #[cfg(feature = "config")]
-/// # async fn example(policies: seawall::Policies, listener: tokio::net::TcpListener, app: axum::Router) -> std::io::Result<()> {
-/// let drain = policies.drain();
-/// let signal = async move {
-///     _ = tokio::signal::ctrl_c().await;
-///     drain.begin();
-/// };
-/// axum::serve(listener, app).with_graceful_shutdown(signal).await?;
-/// let report = policies.drain().finish(std::time::Duration::from_secs(20)).await;
-/// # Ok(()) }
-/// ```
+/// With the feature `axum` or `grpc`, `Drain::serve` does the whole stop, from the signal on. A program with no such
+/// server calls [`begin`](Self::begin) and [`finish`](Self::finish) itself.
 ///
 /// It covers everything that uses one store. Clones share everything.
 #[derive(Clone)]
-#[must_use = "nothing is drained until `begin` or `finish`"]
+#[must_use = "nothing is drained until `serve`, `begin` or `finish`"]
 pub struct Drain(Arc<Shared>);
 
 opaque_debug!(Drain);
@@ -71,6 +61,8 @@ pub struct DrainReport {
     pub dead_letters: usize,
     /// Records that a redrive was sending. Each is due again when its lease ends.
     pub deliveries: usize,
+    /// Whether the server still had a connection open, such as an event stream. Only `Drain::serve` knows of them.
+    pub has_open_connections: bool,
 }
 
 impl DrainReport {
@@ -104,8 +96,7 @@ impl Drain {
     /// [event](EventKind::DrainOverrun).
     pub async fn finish(&self, limit: Duration) -> DrainReport {
         self.begin();
-        let is_idle = self.wait_until(|state| state.work.is_empty());
-        if tokio::time::timeout(limit, is_idle).await.is_ok() {
+        if tokio::time::timeout(limit, self.idle()).await.is_ok() {
             return DrainReport::default();
         }
         // Copied out, because a listener may use this drain.
@@ -123,10 +114,14 @@ impl Drain {
         report
     }
 
-    /// Waits until draining begins.
-    #[cfg(all(feature = "axum", feature = "config"))]
-    pub(crate) async fn begun(&self) {
+    /// Waits until draining begins. An event stream that ends at this does not hold up the stop.
+    pub async fn begun(&self) {
         self.wait_until(|state| state.has_begun).await;
+    }
+
+    /// Waits until no work is under way.
+    pub(crate) async fn idle(&self) {
+        self.wait_until(|state| state.work.is_empty()).await;
     }
 
     async fn wait_until(&self, condition: fn(&State) -> bool) {

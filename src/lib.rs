@@ -77,6 +77,8 @@ mod random;
 mod rate;
 mod receipt;
 mod settings;
+#[cfg(any(feature = "axum", feature = "grpc"))]
+mod shutdown;
 mod sync;
 #[cfg(test)]
 mod testing;
@@ -144,6 +146,8 @@ pub use self::rate_limit::{RateLimitConfig, RateLimitLayer};
 pub use self::receipt::{Receipt, StoreError, StoreErrorKind};
 pub use self::retry::{Jitter, RetryConfig, RetryLayer};
 pub use self::settings::ConfigError;
+#[cfg(any(feature = "axum", feature = "grpc"))]
+pub use self::shutdown::{ShutdownOptions, ShutdownSignal};
 #[cfg(all(feature = "http", feature = "config"))]
 pub use self::store::Store;
 #[cfg(feature = "http")]

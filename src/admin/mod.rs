@@ -1,13 +1,13 @@
 //! Routes through which an operator watches and steers the policies of a running program.
 //!
-//! [`Policies::admin`] gives them read-only, and [`Policies::admin_with`] takes a token that turns orders on. The
-//! commands `seawall status` and `seawall control` are their clients.
+//! [`Policies::admin`] gives them read-only, and [`Policies::admin_with`] takes a token that guards them and turns
+//! orders on. The commands `seawall status` and `seawall control` are their clients.
 //!
 //! ```no_run
 //! # async fn example(policies: seawall::Policies) -> Result<(), seawall::BoxError> {
 //! use seawall::admin::AdminOptions;
 //!
-//! let token = std::env::var("SEAWALL_ADMIN_TOKEN").unwrap_or_default();
+//! let token = std::env::var("SEAWALL_ADMIN_TOKEN")?;
 //! let admin = policies.admin_with(AdminOptions::default().token(token))?;
 //! axum::serve(tokio::net::TcpListener::bind("127.0.0.1:9000").await?, admin).await?;
 //! # Ok(()) }
@@ -21,9 +21,10 @@
 //! | `GET /events` | Recent events, oldest first |
 //! | `GET /orders` | The orders that will expire |
 //! | `GET /status` | All of those but the settings |
-//! | `POST /orders` | Carries out an order, given the token |
+//! | `POST /orders` | Carries out an order, if there is a token |
 //!
-//! Reading needs no token, and shows the names of your peers and routes, so keep these routes off the public internet.
+//! With a token, every route but `/ready` needs it. Without one, anyone who reaches the routes can read the names of your
+//! peers and routes.
 
 mod events;
 mod names;
@@ -59,17 +60,23 @@ impl Policies {
     ///
     /// Recent events are kept from the first call of this, so call it when the program starts.
     pub fn admin(&self) -> Router {
-        routes::router(Admin { policies: self.clone(), shared: self.admin_shared(), token: None, required: Vec::new() })
+        self.admin_with(AdminOptions::default()).expect("the defaults are valid")
     }
 
-    /// The same routes as [`admin`](Self::admin), with orders or a stricter readiness check.
+    /// The same routes as [`admin`](Self::admin), with a token and orders, or a stricter readiness check.
     ///
     /// It fails if `options` name an unknown policy, or have a token that no header could carry.
     pub fn admin_with(&self, options: AdminOptions) -> Result<Router, ConfigError> {
         let token = Token::new(&options.token)?;
         let full_name = |name: &String| Ok(names::find_policy(self, name)?.0);
         let required = options.required.iter().map(full_name).collect::<Result<_, ConfigError>>()?;
-        Ok(routes::router(Admin { policies: self.clone(), shared: self.admin_shared(), token, required }))
+        Ok(routes::router(Admin {
+            policies: self.clone(),
+            shared: self.admin_shared(),
+            token,
+            required,
+            requires_store: options.requires_store,
+        }))
     }
 }
 
@@ -77,10 +84,12 @@ impl Policies {
 struct Admin {
     policies: Policies,
     shared: Arc<Shared>,
-    /// `None` if orders are off.
+    /// `None` if anyone may read, and orders are off.
     token: Option<Token>,
     /// The full names of the policies whose open breakers fail readiness.
     required: Vec<String>,
+    /// Whether the store counts for readiness even if requests can be served without it.
+    requires_store: bool,
 }
 
 /// What all the routers of one [`Policies`] share.

@@ -10,13 +10,14 @@ use crate::middleware::macros::opaque_debug;
 pub struct AdminOptions {
     pub(super) token: String,
     pub(super) required: Vec<String>,
+    pub(super) requires_store: bool,
 }
 
 opaque_debug!(AdminOptions);
 
 impl AdminOptions {
-    /// Turns orders on, for requests with `Authorization: Bearer TOKEN`. Space around it is ignored, and an empty or
-    /// blank token leaves orders off.
+    /// Makes every route but `/ready` need `Authorization: Bearer TOKEN`, and turns orders on. Space around it is ignored,
+    /// and an empty or blank token counts as none.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.token = token.into();
         self
@@ -28,6 +29,14 @@ impl AdminOptions {
     /// If all your processes call the same peer, its outage then takes all of them out of service.
     pub fn ready_requires(mut self, policy: impl Into<String>) -> Self {
         self.required.push(policy.into());
+        self
+    }
+
+    /// Makes `/ready` fail while the store takes no writes. It does so anyway if a server policy keeps idempotency keys.
+    ///
+    /// If all your processes share the store, its outage then takes all of them out of service.
+    pub fn ready_requires_store(mut self) -> Self {
+        self.requires_store = true;
         self
     }
 }

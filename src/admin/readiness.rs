@@ -19,6 +19,7 @@ pub(super) async fn check(admin: &Admin) -> Readiness {
     if !admin.policies.drain().is_ready() {
         reasons.push("the process is draining".to_owned());
     } else if let Some(store) = admin.policies.store()
+        && (admin.requires_store || keeps_idempotency_keys(&admin.policies))
         && let Err(kind) = admin.shared.store_probe.check(store).await
     {
         reasons.push(events::store_failure(kind).to_owned());
@@ -29,6 +30,12 @@ pub(super) async fn check(admin: &Admin) -> Readiness {
         }
     }
     Readiness { ready: reasons.is_empty(), reasons }
+}
+
+/// A request with a key is refused while the store is down. A call whose dead letter cannot be stored goes ahead.
+fn keeps_idempotency_keys(policies: &Policies) -> bool {
+    let settings = policies.settings();
+    settings.servers().any(|(name, _)| policies.server(name).is_ok_and(|layer| layer.keeps_idempotency_keys()))
 }
 
 /// A half-open breaker does not count: it needs calls to close, and a process that is not ready gets none.

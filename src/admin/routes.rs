@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
 use http::StatusCode;
@@ -20,14 +21,24 @@ const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// It has no route at `/` and no fallback, so that it can be merged into a router that has its own.
 pub(super) fn router(admin: Admin) -> Router {
+    let admin = Arc::new(admin);
     Router::new()
-        .route("/ready", get(ready))
         .route("/snapshot", get(snapshot))
         .route("/settings", get(settings))
         .route("/events", get(events))
         .route("/orders", get(expiring_orders).post(order))
         .route("/status", get(status))
-        .with_state(Arc::new(admin))
+        .route_layer(from_fn_with_state(Arc::clone(&admin), check_token))
+        // A load balancer has no token.
+        .route("/ready", get(ready))
+        .with_state(admin)
+}
+
+async fn check_token(State(admin): State<Arc<Admin>>, request: Request, next: Next) -> Result<Response, Failure> {
+    if admin.token.as_ref().is_some_and(|token| !token.is_in(request.headers())) {
+        return Err(Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong"));
+    }
+    Ok(next.run(request).await)
 }
 
 async fn ready(State(admin): State<Arc<Admin>>) -> Response {
@@ -69,14 +80,11 @@ async fn status(State(admin): State<Arc<Admin>>) -> Response {
 }
 
 async fn order(State(admin): State<Arc<Admin>>, request: Request) -> Result<Response, Failure> {
-    let Some(token) = &admin.token else {
+    if admin.token.is_none() {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
             "orders are off, because the program gave its admin routes no token",
         ));
-    };
-    if !token.is_in(request.headers()) {
-        return Err(Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong"));
     }
     let body = timeout(ORDER_TIMEOUT, axum::body::to_bytes(request.into_body(), MAX_ORDER_SIZE)).await;
     let body = body.map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the order did not arrive in time"))?;

@@ -1,4 +1,4 @@
-//! The secret that an order must present.
+//! The secret that a request to the admin routes must present.
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 
 use super::downstream::{Downstream, Shared};
-pub(crate) use super::downstream::{mark_dead_lettered, mark_exhausted, mark_told_to_wait};
+pub(crate) use super::downstream::{mark_dead_lettered, mark_exhausted, mark_failed, mark_told_to_wait};
 pub(crate) use super::task::spawn;
 use super::with_ambient;
 use crate::time::Time;

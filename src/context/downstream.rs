@@ -11,6 +11,8 @@ use crate::time::Time;
 /// What has become of the calls made inside the current one, so far.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Downstream {
+    /// One ended with an error, or with a status that reports one.
+    pub(crate) failed: bool,
     /// One failed in a way that trying again from further up would only repeat.
     pub(crate) exhausted: bool,
     /// One will be redriven.
@@ -30,7 +32,7 @@ impl Downstream {
 
 impl Default for Downstream {
     fn default() -> Self {
-        Self { exhausted: false, dead_lettered: false, retry_at: Time::PAST, unrepeatable: 0 }
+        Self { failed: false, exhausted: false, dead_lettered: false, retry_at: Time::PAST, unrepeatable: 0 }
     }
 }
 
@@ -62,6 +64,10 @@ fn update(change: impl Fn(&mut Downstream)) {
     if let Some(shared) = call::shared_downstream() {
         shared.update(change);
     }
+}
+
+pub(crate) fn mark_failed() {
+    update(|downstream| downstream.failed = true);
 }
 
 pub(crate) fn mark_exhausted() {

@@ -34,7 +34,11 @@ impl Rules {
     #[inline]
     pub(crate) fn total_limit<B>(&self, request: &Request<B>) -> Limit {
         let total = self.total(CallOptions::of(request));
-        self.asked_limit(request.headers()).filter(|asked| asked.duration < total.duration).unwrap_or(total)
+        match self.asked_limit(request.headers()) {
+            Some(_) if request.extensions().get::<super::idempotency::OutlivesCaller>().is_some() => total,
+            Some(asked) if asked.duration < total.duration => asked,
+            _ => total,
+        }
     }
 
     /// The shortest limit that a request's headers ask for.

@@ -10,6 +10,9 @@ use super::key::Key;
 use crate::ConfigError;
 use crate::settings::codec::CheckedText;
 
+/// Has the host of a request's own URL, so that a replica with another name knows the request's idempotency key.
+pub(super) const SERVICE: &str = "seawall-service";
+
 #[derive(Clone)]
 pub(crate) struct OriginUrl(Arc<Parts>);
 
@@ -60,11 +63,19 @@ impl OriginUrl {
         // A `Host` that only repeats the URL follows it. Any other names a virtual host, and stays.
         let authority = request.uri().authority().map(Authority::as_str);
         let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+        let names_virtual_host = host.is_some() && host != authority;
+        let service = authority.and_then(|authority| HeaderValue::from_str(authority.rsplit('@').next()?).ok());
         if host.is_some()
-            && host == authority
+            && !names_virtual_host
             && let Ok(host) = HeaderValue::from_str(self.0.authority.as_str())
         {
             request.headers_mut().insert(HOST, host);
+        }
+        if !names_virtual_host
+            && !request.method().is_safe()
+            && let Some(service) = service
+        {
+            request.headers_mut().entry(SERVICE).or_insert(service);
         }
         let mut parts = std::mem::take(request.uri_mut()).into_parts();
         parts.scheme = Some(self.0.scheme.clone());

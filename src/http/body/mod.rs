@@ -16,7 +16,7 @@ use http_body::{Frame, SizeHint};
 use http_body_util::Full;
 use pin_project_lite::pin_project;
 
-pub(super) use self::buffer::{Buffered, Buffering, Shortfall, is_event_stream};
+pub(super) use self::buffer::{Buffering, Shortfall, is_event_stream};
 pub(crate) use self::guard::Guards;
 pub use self::guard::UntilBodyEnds;
 pub(super) use self::guard::body_failure;

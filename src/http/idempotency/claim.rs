@@ -28,7 +28,7 @@ pub(super) enum Ending {
     Done(Option<StoredResponse>),
 }
 
-/// If it is dropped, nobody knows how far the handler got, so the key stays claimed until the lease ends.
+/// If the runtime stops and drops it, nobody knows how far the handler got, so the key stays claimed until the lease ends.
 pub(super) struct ClaimGuard {
     ending: oneshot::Sender<Ending>,
     /// Closes when the claim's task has made its last write.

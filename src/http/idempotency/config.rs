@@ -22,17 +22,16 @@ section! {
         required: bool as Flag = false,
         /// How long a response is kept for duplicates. Default: 24h.
         ttl: Duration as TimeLimit = Duration::from_secs(24 * 3600),
-        /// How long a key stays claimed after a crash or a timeout. Default: 60s.
+        /// How long a key stays claimed after a crash. Default: 60s.
         lease: Duration as TimeLimit = Duration::from_secs(60),
         /// The largest request that may carry a key, and the largest response that is kept. Default: 1MiB.
         max_body: usize as Size = 1 << 20,
-        /// The most bytes that the bodies of keyed requests hold in memory together. Further requests wait unread, and
-        /// get 503 if no room comes. Unset: `max_body` for each permit of the policy's bulkhead and 32MiB more, or
-        /// 256MiB if there is no bulkhead.
-        max_buffered: usize as Size,
-        /// The handler's statuses that free the key, so that the request runs if it is sent again. 408, 429 and 5xx
-        /// always do. Default: 401, 403, 407, 421, 425.
-        @into free_on: Vec<u16> as ListOf<Count<400, 599>> = vec![401, 403, 407, 421, 425],
+        /// The most bytes that the bodies of keyed requests hold in memory until their handlers have read them. Further
+        /// requests wait unread, and get 503 if no room comes. A body of 16KiB or less is not counted. Default: 32MiB.
+        max_buffered: usize as Size = 32 << 20,
+        /// The statuses that free the key, so that the request runs if it is sent again. 408, 429 and 503 always do. None
+        /// does after the handler has made a call that must not be made twice. Default: 401, 403, 407, 421, 425.
+        @into free_on: Vec<u16> as ListOf<Count<100, 599>> = vec![401, 403, 407, 421, 425],
         /// Store a response's cookies and other credentials, so that a duplicate gets them too. Whoever can read the
         /// store can then use them. Default: false.
         store_credentials: bool as Flag = false,

@@ -36,16 +36,17 @@ use crate::{ConfigError, Error, ErrorKind, StoreError};
 /// | A duplicate of one that has finished | Its response, with `Idempotent-Replayed: true` |
 /// | A duplicate of one that still runs | 409, with `X-Should-Retry: true` |
 /// | A duplicate of one whose response was too large or too slow to keep | 410 |
-/// | The same key with another body or query | 422 |
+/// | The same key with another body, query or host | 422 |
 /// | A key that is required and missing, empty, or over 255 characters | 400 |
 /// | A key from an unknown caller | 403 |
 /// | A key with a body over `max_body` | 413 |
 /// | Any key, while the store is down or `max_buffered` stays used up | 503, and the handler does not run |
 ///
-/// The handler runs in a task of its own, to its end, even if the client leaves. A refusal, or its own 408, 429, 5xx or
-/// status in `free_on`, frees the key, unless it dead-lettered a call. After a timeout, a panic or a crash the key stays
-/// claimed until its lease ends. CONNECT and safe methods such as GET pass untouched. A response is stored without its
-/// cookies and other credentials.
+/// The handler runs in a task of its own, to its end, even if the client leaves or its deadline passes. A refusal, a
+/// 408, a 429, a 503 or a status in `free_on` frees the key, unless the handler dead-lettered a call, or made one that is
+/// not repeatable and may have run. Any other failure is kept like a success, and has `X-Should-Retry: false`. After a
+/// crash the key stays claimed until its lease ends. CONNECT and safe methods such as GET pass untouched. A response is
+/// stored without its cookies and other credentials.
 ///
 /// Errors become [responses](ErrorResponseLayer). The layer's name is part of each key: give services that share a
 /// store different names, or they share keys too.
@@ -91,7 +92,7 @@ pub(super) struct Shared {
     pub(super) keys: KeyStore,
     pub(super) settings: ArcSwap<IdempotencySettings>,
     pub(super) memory: ArcSwap<BodyMemory>,
-    http: Http,
+    pub(super) http: Http,
     reporter: Reporter,
 }
 
@@ -110,6 +111,11 @@ impl OncePerKeyLayer {
             self.0.memory.store(Arc::new(memory));
         }
         self.0.settings.store(Arc::new(settings));
+    }
+
+    #[cfg(all(feature = "axum", feature = "config"))]
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.0.settings.load().enabled
     }
 }
 

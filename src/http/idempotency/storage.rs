@@ -36,17 +36,22 @@ pub(crate) trait Keys: Drains + Send + Sync {
     fn free<'a>(&'a self, claim: &'a Claim) -> StoreFuture<'a, ()>;
 }
 
+#[derive(Clone)]
 pub(crate) struct Claim {
     /// Of the caller, method, path and key.
     pub(crate) id: Vec<u8>,
     /// Of the query and body.
     pub(crate) fingerprint: Vec<u8>,
+    /// The digests of the names of the host that the request is for.
+    pub(crate) hosts: Vec<Vec<u8>>,
     pub(crate) owner: String,
 }
 
 /// What the store holds of the request that came first with a key.
 pub(crate) struct ExistingKey {
     pub(crate) fingerprint: Vec<u8>,
+    /// Empty if it was stored without them, and so matches any host.
+    pub(crate) hosts: Vec<Vec<u8>>,
     pub(crate) is_done: bool,
     pub(crate) response: Option<StoredResponse>,
 }

@@ -1,11 +1,14 @@
 //! The server's side: turning errors into responses, and telling callers whether to retry.
 
+mod advice;
 mod caller;
 mod handler;
 mod priority;
 mod problem;
 mod respond;
+mod responder;
 
+pub(crate) use self::advice::forbid_retry;
 pub(crate) use self::caller::CallerWord;
 pub use self::caller::{ByCaller, Caller, Identity};
 pub(crate) use self::handler::{from_handler, watch_request_body};
@@ -14,4 +17,4 @@ pub(crate) use self::priority::{PrioritySettings, route_hash};
 pub use self::problem::Problem;
 pub(crate) use self::problem::{NeverRan, Rejection};
 pub use self::respond::{ErrorResponse, ErrorResponseFuture, ErrorResponseLayer};
-pub(crate) use self::respond::{advise, respond};
+pub(crate) use self::responder::{Responder, SMALL_BODY, render};

@@ -161,6 +161,11 @@ impl ServerLayer {
     pub fn control_key(&self, key: &str, control: Control) -> Result<(), Error> {
         self.policy.routes.control_key(key, control)
     }
+
+    #[cfg(all(feature = "axum", feature = "config"))]
+    pub(crate) fn keeps_idempotency_keys(&self) -> bool {
+        self.policy.idempotency.as_ref().is_some_and(|idempotency| idempotency.is_enabled())
+    }
 }
 
 impl Preset for ServerLayer {

@@ -11,9 +11,8 @@ use super::handling::{Handled, Handler, Running, classify};
 use super::policy::ServerPolicy;
 use crate::context::call::Call;
 use crate::context::deadline;
-use crate::event::CallMeter;
-use crate::http::server::{respond, watch_request_body};
-use crate::http::{FromBody, Rules, fallback, grpc, request_id};
+use crate::http::server::{Responder, watch_request_body};
+use crate::http::{FromBody, Rules, fallback, request_id};
 use crate::rate_limit::Callers;
 use crate::time::Time;
 use crate::time::clock::CallClock;
@@ -29,8 +28,7 @@ pub(super) async fn serve<B: FromBody>(
     let mut now = call.started;
     let steps = async move {
         let rules = policy.http.load();
-        let meter = CallMeter::start(&policy.reporter, || rules.route_key(&request));
-        let is_grpc = grpc::is_grpc(request.headers());
+        let responder = Responder::new(&rules, &request);
         watch_request_body(&rules, &mut request);
         rules.identify(&mut request);
         let standby = rules.fallback().and_then(|_| rules.standby(&request));
@@ -61,7 +59,7 @@ pub(super) async fn serve<B: FromBody>(
             let verdict = classify(&rules, &note, &result, || false);
             result = Box::pin(fallback::stand_in(&rules, standby, result, verdict)).await;
         }
-        respond(&rules, result, is_grpc, meter)
+        responder.respond(&rules, result)
     };
     call.run(steps).await
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
 
 use super::{Binder, Engine, Row, Sql, Statement};
@@ -30,7 +32,7 @@ impl<E: Engine> Keys for Sql<E> {
         let take = move |bind: &Binder| {
             let id = bind.bytes(&claim.id);
             let fingerprint = bind.bytes(&claim.fingerprint);
-            let owner = bind.label(&*claim.owner);
+            let owner = bind.label(&*owner_column(claim));
             let now = bind.now();
             let until = bind.after(lease);
             format!(
@@ -49,9 +51,12 @@ impl<E: Engine> Keys for Sql<E> {
             match rows.first() {
                 Some(row) => existing_key(&**row).map(Some),
                 // It was freed in between. The caller is told to try again, as it would have been a moment ago.
-                None => {
-                    Ok(Some(ExistingKey { fingerprint: claim.fingerprint.clone(), is_done: false, response: None }))
-                }
+                None => Ok(Some(ExistingKey {
+                    fingerprint: claim.fingerprint.clone(),
+                    hosts: Vec::new(),
+                    is_done: false,
+                    response: None,
+                })),
             }
         })
     }
@@ -106,14 +111,29 @@ impl<E: Engine> Sql<E> {
     }
 }
 
+/// Part of the stored format: the claim's owner, and then the digests of its hosts, with spaces between.
+///
+/// Releases that know nothing of hosts never read this column of another's claim, so they can share the store.
+fn owner_column(claim: &Claim) -> String {
+    let mut words = vec![claim.owner.clone()];
+    words.extend(claim.hosts.iter().map(|host| BASE64_STANDARD.encode(host)));
+    words.join(" ")
+}
+
+fn hosts_in(owner_column: &str) -> Vec<Vec<u8>> {
+    // A damaged digest matches no host.
+    owner_column.split(' ').skip(1).map(|host| BASE64_STANDARD.decode(host).unwrap_or_default()).collect()
+}
+
 fn owned(bind: &Binder, claim: &Claim) -> String {
-    format!("id = {} AND owner = {} AND done = 0", bind.bytes(&claim.id), bind.label(&*claim.owner))
+    format!("id = {} AND owner = {} AND done = 0", bind.bytes(&claim.id), bind.label(&*owner_column(claim)))
 }
 
 fn existing_key(row: &(dyn Row + 'static)) -> Result<ExistingKey, StoreError> {
     let body = row.bytes("body")?.unwrap_or_default().into();
     Ok(ExistingKey {
         fingerprint: row.bytes("fingerprint")?.unwrap_or_default(),
+        hosts: hosts_in(&row.text("owner")?.unwrap_or_default()),
         is_done: row.flag("done")?,
         response: row.bytes("head")?.map(|head| StoredResponse { head, body }),
     })

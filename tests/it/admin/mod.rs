@@ -32,7 +32,7 @@ impl Admin {
     }
 
     pub async fn get(&self, path: &str) -> (u16, Value) {
-        self.send(request(Method::GET, path, "")).await
+        self.send(with_header(request(Method::GET, path, ""), "authorization", &format!("Bearer {TOKEN}"))).await
     }
 
     async fn order_with(&self, authorization: &str, order: Value) -> (u16, Value) {

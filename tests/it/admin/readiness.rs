@@ -47,7 +47,7 @@ async fn an_open_breaker_fails_readiness_only_if_its_policy_is_named_and_only_un
 async fn a_store_that_never_answers_holds_no_check_for_a_second() {
     let (_silent, url) = listen().await;
     let policies = policies(&format!("store.url = '{}/shop'\n[client.a]", url.replace("http://", "postgres://app@")));
-    let admin = Admin(policies.admin());
+    let admin = Admin(policies.admin_with(AdminOptions::default().ready_requires_store()).unwrap());
     for _ in 0..3 {
         let start = Instant::now();
         assert_eq!(admin.get("/ready").await, not_ready("the store did not answer in time"));

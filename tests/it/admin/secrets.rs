@@ -46,3 +46,19 @@ async fn no_route_shows_a_credential_a_password_a_path_or_a_query() {
     assert!(!shown.to_lowercase().replace("secret_headers", "").contains("secret"), "{shown}");
     assert!(!shown.contains(TOKEN));
 }
+
+#[tokio::test]
+async fn with_a_token_only_the_readiness_check_is_open() {
+    let url = serve(Admin::with_orders(&policies("[client.payments]")).0).await;
+    let client = bare_reqwest().build().unwrap();
+    assert_eq!(client.get(format!("{url}/ready")).send().await.unwrap().status(), 200);
+    for route in ["snapshot", "settings", "events", "orders", "status"] {
+        let url = format!("{url}/{route}");
+        for request in [client.get(&url), client.head(&url), client.get(&url).bearer_auth("guess")] {
+            let response = request.send().await.unwrap();
+            assert_eq!(response.status(), 401, "{route}");
+            assert!(!response.text().await.unwrap().contains("payments"));
+        }
+        assert_eq!(client.get(&url).bearer_auth(TOKEN).send().await.unwrap().status(), 200);
+    }
+}

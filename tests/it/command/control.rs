@@ -27,13 +27,13 @@ async fn each_order_acts_and_status_shows_it() {
     assert_mentions(opened.out, &["client.pay, https://pay.test: the breaker is forced open for 1h"]);
     assert_eq!(pay().await, "breaker_open");
     let shown = ["cut off", "operator", "forced open for another ", "an operator gave the order `open` for 1h"];
-    assert_mentions(seawall(&["status", &url]).await.out, &shown);
+    assert_mentions(show_status(&url).await.out, &shown);
 
     assert_eq!(control(&url, &["close", "pay", "--json"]).await.json()["order"], "close");
     assert_eq!(pay().await, "200");
-    assert_mentions(seawall(&["status", &url]).await.out, &["held closed", "forced closed until it is reset"]);
+    assert_mentions(show_status(&url).await.out, &["held closed", "forced closed until it is reset"]);
     assert_eq!(control(&url, &["reset", "client.pay"]).await.code, Some(0));
-    assert_mentions(seawall(&["status", &url]).await.out, &["Nothing is failing. ", " is ready."]);
+    assert_mentions(show_status(&url).await.out, &["Nothing is failing. ", " is ready."]);
 
     let peer = upstream(|n, _| if n == 0 { answer(429, &[("retry-after", "55")], "") } else { status(200) }).await;
     let client = HYPER.with(policies.client("pay").unwrap());
@@ -80,4 +80,20 @@ async fn the_token_goes_to_no_other_service() {
     assert_fails(control(&redirecting.url, &["open", "pay"]).await, &["307"]);
     let seen = other.seen.all();
     assert!(seen.len() == 1 && !seen[0].headers.contains_key("authorization"));
+}
+
+#[tokio::test]
+async fn status_needs_the_token_and_gives_it_to_no_other_service() {
+    let url = serve(Admin::with_orders(&policies("[client.pay]")).0).await;
+    assert_fails(seawall(&["status", &url]).await, &["set SEAWALL_ADMIN_TOKEN"]);
+    assert_fails(seawall(&["status", &url, "--token", "guess"]).await, &["the token is missing or wrong"]);
+    assert_mentions(show_status(&url).await.out, &["client.pay"]);
+
+    let other = upstream(|_, _| status(401)).await;
+    assert_fails(show_status(&other.url).await, &["there are no admin routes at"]);
+    assert!(other.seen.all().iter().all(|seen| !seen.headers.contains_key("authorization")));
+}
+
+async fn show_status(url: &str) -> Ran {
+    seawall_with(&[("SEAWALL_ADMIN_TOKEN", TOKEN)], &["status", url]).await
 }

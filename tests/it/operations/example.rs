@@ -54,7 +54,7 @@ async fn an_operator_cuts_the_price_service_off_from_a_terminal() {
     let quote = bare_reqwest().build().unwrap().get(format!("{url}/quote")).send().await.unwrap();
     assert_eq!(quote.text().await.unwrap(), "about 10 euros\n");
     assert_mentions(
-        seawall(&["status", &admin]).await.out,
+        seawall_with(&token, &["status", &admin]).await.out,
         &["cut off", "refused 1 call; fell back for 1 call", "GET /quote"],
     );
 }

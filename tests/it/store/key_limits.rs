@@ -111,20 +111,22 @@ async fn the_key_can_have_another_header() {
 }
 
 /// Sends 300 bodies of `size` bytes to handlers that wait until eight of them run. Returns the statuses, and the most
-/// bodies that had been read and not yet handled.
+/// bodies that had been read and not yet given to a handler.
 async fn flood(size: usize, toml: &str) -> (Vec<u16>, usize) {
     let db = Db::sqlite();
     let layer = server(&db, &format!("bulkhead.max_concurrent = 8\n{toml}")).await;
     let data = Bytes::from(vec![0; size]);
     let held = Arc::new(AtomicUsize::new(0));
-    let peak = AtomicUsize::new(0);
+    let peak = Arc::new(AtomicUsize::new(0));
     let read = Log::new();
     let running = Log::new();
     let gate = Arc::new(Semaphore::new(0));
     let handler = service_fn({
         let running = running.clone();
         let gate = Arc::clone(&gate);
+        let held = Arc::clone(&held);
         move |_: Request<Body>| {
+            held.fetch_sub(1, Ordering::SeqCst);
             running.push(());
             let gate = Arc::clone(&gate);
             async move { gate.acquire().await.map(|_| ok()) }
@@ -135,15 +137,16 @@ async fn flood(size: usize, toml: &str) -> (Vec<u16>, usize) {
             let data = data.clone();
             let held = Arc::clone(&held);
             let read = read.clone();
+            let peak = Arc::clone(&peak);
             async move {
-                held.fetch_add(1, Ordering::SeqCst);
+                peak.fetch_max(held.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
                 read.push(number);
                 Ok(Frame::data(data))
             }
         }));
         let response = layer.layer(handler.clone()).oneshot(post(&number.to_string(), body)).await.unwrap();
-        if read.all().contains(&number) {
-            peak.fetch_max(held.fetch_sub(1, Ordering::SeqCst), Ordering::SeqCst);
+        if response.status() != 200 && read.all().contains(&number) {
+            held.fetch_sub(1, Ordering::SeqCst);
         }
         response.status().as_u16()
     };
@@ -152,7 +155,7 @@ async fn flood(size: usize, toml: &str) -> (Vec<u16>, usize) {
         gate.add_permits(8);
     };
     let (statuses, ()) = tokio::join!(join_all((0..300).map(send)), open_the_gate);
-    (statuses, peak.into_inner())
+    (statuses, peak.load(Ordering::SeqCst))
 }
 
 #[tokio::test]
@@ -160,17 +163,25 @@ async fn keyed_bodies_wait_unread_for_memory() {
     let limits = "idempotency.max_body = '32KiB'\nidempotency.max_buffered = '320KiB'";
     let (statuses, peak) =
         flood(32 << 10, &format!("{limits}\nbulkhead.max_wait = 'off'\ntimeout.total = '10m'")).await;
-    assert!(peak <= 20, "{peak} bodies were held at once");
+    assert!(peak <= 10, "{peak} bodies were held at once");
     assert_eq!(statuses, [200; 300]);
 }
 
 #[tokio::test]
-async fn the_bulkhead_bounds_the_memory_of_keyed_bodies() {
-    // 8 MiB for the permits and 32 MiB more hold 45 of these. The others may not wait, and so are refused.
+async fn the_memory_of_keyed_bodies_is_bounded_by_default() {
+    // 32 MiB hold 36 of these, and one that was refused is counted until its caller has heard. The others may not wait.
     let (statuses, peak) =
         flood(900 << 10, "bulkhead.max_wait = '0s'\nidempotency.store_timeout = '5m'\ntimeout.total = '10m'").await;
     assert!(peak <= 46, "{peak} bodies were held at once");
     assert!(statuses.iter().all(|status| matches!(status, 200 | 503)), "{statuses:?}");
+}
+
+#[tokio::test]
+async fn no_more_keyed_bodies_wait_for_memory_than_the_bulkhead_would_queue() {
+    let limits = "idempotency.max_body = '32KiB'\nidempotency.max_buffered = '320KiB'\ntimeout.total = '10m'";
+    let (statuses, _) = flood(32 << 10, &format!("{limits}\nbulkhead.max_queue = 20\nbulkhead.max_wait = 'off'")).await;
+    let served = statuses.iter().filter(|&&status| status == 200).count();
+    assert!((8..=38).contains(&served), "{served} were served");
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ on_both_stores!(
     fifty_duplicates_run_the_handler_once,
     a_key_belongs_to_one_caller_path_and_request,
     bad_keys_and_unknown_callers_are_refused,
-    a_refusal_or_a_5xx_frees_the_key_unless_a_call_was_dead_lettered,
+    a_refusal_or_a_503_frees_the_key_unless_a_call_was_dead_lettered,
     a_timeout_that_leaves_a_dead_letter_ends_the_key,
     the_handler_runs_to_its_end_when_the_client_leaves,
     a_response_too_large_is_passed_on_once,
@@ -122,12 +122,12 @@ async fn bad_keys_and_unknown_callers_are_refused(db: Db) {
     assert_eq!(api.send("/a", &[ann, key(&longest)], "").await.status(), 201);
 }
 
-async fn a_refusal_or_a_5xx_frees_the_key_unless_a_call_was_dead_lettered(db: Db) {
+async fn a_refusal_or_a_503_frees_the_key_unless_a_call_was_dead_lettered(db: Db) {
     let api = Api::start(&db, "").await;
     api.layer.control(Control::ForceOpen);
-    assert_eq!(api.post("/500").await.status(), 503);
+    assert_eq!(api.post("/503").await.status(), 503);
     api.layer.control(Control::Reset);
-    for path in ["/500", "/500", "/429", "/429"] {
+    for path in ["/503", "/503", "/429", "/429"] {
         assert!(!is_replay(&api.post(path).await));
     }
     assert_eq!(api.runs.len(), 4);
@@ -156,7 +156,7 @@ async fn a_timeout_that_leaves_a_dead_letter_ends_the_key(db: Db) {
     assert_eq!(response.status(), 504);
     assert_eq!(response.headers()["x-should-retry"], "false");
 
-    assert_eq!((api.post("/").await.status().as_u16(), stalled.seen.len(), db.letters().await.len()), (410, 1, 1));
+    assert_eq!((api.post("/").await.status().as_u16(), stalled.seen.len(), db.letters().await.len()), (504, 1, 1));
 }
 
 async fn the_handler_runs_to_its_end_when_the_client_leaves(db: Db) {

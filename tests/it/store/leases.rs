@@ -10,10 +10,13 @@ use tower::{Layer, ServiceExt, service_fn};
 use super::keys::{Api, is_replay};
 use super::*;
 
-on_both_stores!(a_stalled_process_loses_its_claim_and_cannot_touch_the_next, a_lease_is_renewed_and_outlasts_a_timeout);
+on_both_stores!(
+    a_stalled_process_loses_its_claim_and_cannot_touch_the_next,
+    a_lease_is_renewed_and_a_handler_that_timed_out_does_not_run_again
+);
 
 async fn a_stalled_process_loses_its_claim_and_cannot_touch_the_next(db: Db) {
-    for (path, late_status) in [("/overwrite", 200), ("/free", 500)] {
+    for (path, late_status) in [("/overwrite", 200), ("/free", 503)] {
         let config = IdempotencyConfig::default().caller(Who::All).lease(secs(10));
         let post = move || with_header(request(Method::POST, path, ""), "idempotency-key", "k");
         let reply = |status: u16| Ok::<_, Infallible>(Response::builder().status(status).body(Body::empty()).unwrap());
@@ -61,7 +64,7 @@ async fn a_stalled_process_loses_its_claim_and_cannot_touch_the_next(db: Db) {
     }
 }
 
-async fn a_lease_is_renewed_and_outlasts_a_timeout(db: Db) {
+async fn a_lease_is_renewed_and_a_handler_that_timed_out_does_not_run_again(db: Db) {
     let api = Api::start(&db, "idempotency.lease = '40s'\ntimeout.total = '100s'").await;
     let meanwhile = async {
         until(async || api.runs.len() == 1).await;
@@ -73,8 +76,10 @@ async fn a_lease_is_renewed_and_outlasts_a_timeout(db: Db) {
     };
     assert_eq!(tokio::join!(api.post("/wait"), meanwhile).0.status(), 504);
 
-    assert_eq!(api.post("/wait").await.status(), 409);
     jump(secs(41)).await;
     api.gate.add_permits(1);
-    assert_eq!((is_replay(&api.post("/wait").await), api.runs.len()), (false, 2));
+    let duplicate = api.post("/wait").await;
+    assert!(is_replay(&duplicate));
+    assert_eq!(duplicate.status(), 504);
+    assert_eq!(api.runs.len(), 1);
 }

@@ -32,6 +32,7 @@ mod fairness;
 mod faults;
 mod keeping;
 mod key_limits;
+mod key_outcomes;
 mod keys;
 mod leases;
 mod messages;
@@ -45,6 +46,7 @@ mod redrive;
 mod schedule;
 mod schema;
 mod secrets;
+mod shutdown;
 mod stuck;
 mod transfer;
 

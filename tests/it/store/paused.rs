@@ -261,16 +261,15 @@ async fn a_key_is_replayed_until_it_expires() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_key_is_leased_while_its_handler_runs_and_until_its_last_renewal_ends() {
+async fn a_key_is_leased_while_its_handler_runs_and_keeps_a_timeout_until_it_expires() {
     let post = keyed_server("idempotency.lease = '40s'\ntimeout.total = '105s'", HOUR);
     let duplicate = async {
         sleep(secs(95)).await;
         post().await
     };
     assert_eq!(tokio::join!(post(), duplicate), ((504, false), (409, false)));
-    // It was last renewed at 100 s.
-    sleep(secs(35) - ms(1)).await;
-    assert_eq!(post().await, (409, false));
+    sleep(DAY - ms(1)).await;
+    assert_eq!(post().await, (504, true));
     sleep(ms(1)).await;
     assert_eq!(post().await, (504, false));
 }

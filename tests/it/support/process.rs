@@ -111,6 +111,17 @@ impl Process {
         self.said(prefix).swap_remove(number - 1)
     }
 
+    /// Sends a signal, named as `kill` names it.
+    pub async fn signal(&self, name: &str) {
+        let id = self.child.id().unwrap().to_string();
+        assert!(Command::new("kill").args(["-s", name, &id]).status().await.unwrap().success());
+    }
+
+    /// Waits for its end, and returns whether it exited with 0.
+    pub async fn succeeds(&mut self) -> bool {
+        self.child.wait().await.unwrap().success()
+    }
+
     /// Sends SIGKILL, and returns all that it had printed.
     pub async fn kill(mut self) -> Vec<String> {
         self.child.kill().await.unwrap();

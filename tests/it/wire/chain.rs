@@ -95,3 +95,56 @@ async fn a_handler_that_passes_on_a_429_or_a_pause_keeps_the_wait() {
     }
     assert_eq!(last.seen.len(), 1);
 }
+
+/// A server whose handler calls `next` and answers with `status`. Also returns the handler's runs.
+async fn answering_after(next: Option<(http::Method, String)>, status: u16) -> (String, Log<()>) {
+    let runs = Log::new();
+    let log = runs.clone();
+    let handler = async move || {
+        log.push(());
+        if let Some((method, url)) = next {
+            let client =
+                client_layer("retry.base_delay = '1ms'\ntimeout.total = '1s'").reqwest(bare_reqwest()).unwrap();
+            _ = client.request(method, url).send().await;
+        }
+        http::StatusCode::from_u16(status).unwrap()
+    };
+    (serve(Router::new().route("/", any(handler)).route_layer(seawall::ServerLayer::default())).await, runs)
+}
+
+#[tokio::test]
+async fn a_post_whose_handler_passes_on_a_refusal_or_has_had_an_effect_runs_once() {
+    use http::Method;
+    let hinted: &[_] = &[("retry-after", "2")];
+    let cases = [
+        (Method::GET, 429, hinted, 429),
+        (Method::GET, 429, &[], 429),
+        (Method::POST, 429, &[], 429),
+        (Method::GET, 425, &[], 425),
+        (Method::GET, 421, &[], 421),
+        (Method::POST, 200, &[], 429),
+    ];
+    let check = async |(method, peers_status, headers, status): (Method, u16, &'static [(&str, &str)], u16)| {
+        let peer = upstream(move |_, _| answer(peers_status, headers, "")).await;
+        let (url, runs) = answering_after(Some((method.clone(), peer.url)), status).await;
+        let client = seawall::ClientLayer::default().reqwest(bare_reqwest()).unwrap();
+        let response = client.post(url).send().await.unwrap();
+        assert_eq!(runs.len(), 1, "{method} got {peers_status}");
+        assert_eq!(response.status(), status);
+        assert_eq!(response.headers()["x-should-retry"], "false");
+    };
+    futures_util::future::join_all(cases.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_handlers_own_429_and_one_for_a_read_may_be_retried() {
+    use http::Method;
+    let healthy = upstream(|_, _| status(200)).await.url;
+    let throttling = upstream(|_, _| answer(429, &[("retry-after", "2")], "")).await.url;
+    for (method, next) in [(Method::POST, None), (Method::POST, Some(healthy)), (Method::GET, Some(throttling))] {
+        let (url, _) = answering_after(next.map(|url| (Method::GET, url)), 429).await;
+        let response = bare_reqwest().build().unwrap().request(method, url).send().await.unwrap();
+        assert_eq!(response.status(), 429);
+        assert!(!response.headers().contains_key("x-should-retry"));
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{RequestBuilder, Response, Url, redirect};
+use reqwest::{RequestBuilder, Response, StatusCode, Url, redirect};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -15,15 +15,36 @@ const MAX_ANSWER: usize = 64 << 20;
 /// Every answer of the admin routes has this header.
 const MARKER: &str = "seawall-admin";
 
+#[derive(clap::Args)]
+pub struct TokenArg {
+    /// The token that the program gave its admin routes. Prefer the variable, since other users can see arguments.
+    #[arg(long, env = "SEAWALL_ADMIN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
 pub struct AdminClient {
     /// It has no password, query or final slash.
     base: String,
+    /// The value of `Authorization`, if there is a token.
+    bearer: Option<HeaderValue>,
     http: reqwest::Client,
     runtime: Runtime,
 }
 
+impl TokenArg {
+    fn bearer(&self) -> Result<Option<HeaderValue>> {
+        let Some(token) = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty()) else {
+            return Ok(None);
+        };
+        let bearer = HeaderValue::try_from(format!("Bearer {token}"));
+        let mut bearer = bearer.context("the token must be one line of printable ASCII")?;
+        bearer.set_sensitive(true);
+        Ok(Some(bearer))
+    }
+}
+
 impl AdminClient {
-    pub fn new(url: &str) -> Result<Self> {
+    pub fn new(url: &str, token: &TokenArg) -> Result<Self> {
         let url = parse_url(url)?;
         // A redirect could lead the token elsewhere.
         let mut builder = reqwest::Client::builder().timeout(TIME_LIMIT).redirect(redirect::Policy::none());
@@ -36,6 +57,7 @@ impl AdminClient {
         }
         Ok(Self {
             base: url.as_str().trim_end_matches('/').to_owned(),
+            bearer: token.bearer()?,
             http: builder.build()?,
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         })
@@ -46,39 +68,51 @@ impl AdminClient {
     }
 
     pub fn status(&self) -> Result<Value> {
-        self.exchange(self.http.get(format!("{}/status", self.base)))
+        let url = format!("{}/status", self.base);
+        // After a mistyped port, a token that was sent at once would go to some other service.
+        let mut response = self.send(self.http.get(&url))?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            response = self.send(self.http.get(&url).header(AUTHORIZATION, self.bearer()?))?;
+        }
+        self.read(response)
     }
 
-    pub fn order(&self, order: &Value, token: &str) -> Result<Value> {
-        let bearer = HeaderValue::try_from(format!("Bearer {token}"));
-        let mut bearer = bearer.context("the token must be one line of printable ASCII")?;
-        bearer.set_sensitive(true);
+    pub fn order(&self, order: &Value) -> Result<Value> {
+        let bearer = self.bearer()?;
         let url = format!("{}/orders", self.base);
-        // After a mistyped port, the token would otherwise go to some other service.
-        self.exchange(self.http.get(&url))?;
+        // This finds the admin routes before the token is sent.
+        self.send(self.http.get(&url))?;
         let request = self.http.post(url).header(AUTHORIZATION, bearer).header(CONTENT_TYPE, "application/json");
-        self.exchange(request.body(order.to_string()))
+        self.read(self.send(request.body(order.to_string()))?)
     }
 
-    fn exchange(&self, request: RequestBuilder) -> Result<Value> {
-        self.runtime.block_on(async {
-            let response = request.send().await.map_err(reqwest::Error::without_url);
-            let response = response.with_context(|| format!("no answer from {}", self.base))?;
-            let status = response.status();
-            ensure!(
-                response.headers().contains_key(MARKER),
-                "there are no admin routes at {} (status {status}); give the address, and any prefix, at which the \
-                 program serves policies.admin()",
-                self.base
-            );
-            let answer =
-                read_json(response).await.with_context(|| format!("cannot read the answer of {}", self.base))?;
-            match answer["error"].as_str() {
-                _ if status.is_success() => Ok(answer),
-                Some(error) => bail!("{error}"),
-                None => bail!("{} answered with status {status}", self.base),
-            }
-        })
+    fn bearer(&self) -> Result<&HeaderValue> {
+        self.bearer.as_ref().context("this needs the program's token; set SEAWALL_ADMIN_TOKEN, or pass --token")
+    }
+
+    /// Fails unless the answer comes from the admin routes.
+    fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = self.runtime.block_on(async { request.send().await }).map_err(reqwest::Error::without_url);
+        let response = response.with_context(|| format!("no answer from {}", self.base))?;
+        ensure!(
+            response.headers().contains_key(MARKER),
+            "there are no admin routes at {} (status {}); give the address, and any prefix, at which the program serves \
+             policies.admin()",
+            self.base,
+            response.status()
+        );
+        Ok(response)
+    }
+
+    fn read(&self, response: Response) -> Result<Value> {
+        let status = response.status();
+        let answer = self.runtime.block_on(read_json(response));
+        let answer = answer.with_context(|| format!("cannot read the answer of {}", self.base))?;
+        match answer["error"].as_str() {
+            _ if status.is_success() => Ok(answer),
+            Some(error) => bail!("{error}"),
+            None => bail!("{} answered with status {status}", self.base),
+        }
     }
 }
 

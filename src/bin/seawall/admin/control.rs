@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::client::AdminClient;
+use super::client::{AdminClient, TokenArg};
 use crate::text::{plain, print, print_json};
 
 #[derive(clap::Args)]
@@ -25,9 +25,8 @@ pub struct Args {
     /// Accept a key that has not been called yet.
     #[arg(long, requires = "key")]
     new_key: bool,
-    /// The token that the program gave its admin routes. Prefer the variable, since other users can see arguments.
-    #[arg(long, env = "SEAWALL_ADMIN_TOKEN", hide_env_values = true)]
-    token: Option<String>,
+    #[command(flatten)]
+    token: TokenArg,
     /// Print the program's answer as JSON.
     #[arg(long)]
     json: bool,
@@ -56,9 +55,7 @@ struct Confirmation {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let client = AdminClient::new(&args.url)?;
-    let token = args.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
-    let token = token.context("an order needs the program's token; set SEAWALL_ADMIN_TOKEN, or pass --token")?;
+    let client = AdminClient::new(&args.url, &args.token)?;
     let order = json!({
         "order": args.order,
         "policy": args.policy,
@@ -66,7 +63,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         "for": args.lasts,
         "new_key": args.new_key,
     });
-    let answer = client.order(&order, token)?;
+    let answer = client.order(&order)?;
     if args.json {
         print_json(&answer)?;
     } else {

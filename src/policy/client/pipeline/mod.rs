@@ -244,6 +244,9 @@ impl<'a> ClientCall<'a> {
     }
 
     fn end(&self, mut ended: Classified, meter: CallMeter) -> Result<Incoming, Error> {
+        if !ended.verdict.is_success() {
+            crate::context::call::mark_failed();
+        }
         // A handler that fails because of this call passes the wait on to its own caller.
         let wait = ended.result.as_ref().err().and_then(Error::retry_after).or(ended.verdict.wait());
         if let Some(wait) = wait.filter(|_| !ended.verdict.is_success()) {

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use self::answer::Status;
 use self::page::Page;
-use super::client::AdminClient;
+use super::client::{AdminClient, TokenArg};
 use crate::text::{json_line, plain, print, print_json};
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
@@ -31,13 +31,15 @@ pub struct Args {
     /// Show every row and every recent event, and not only the worst and the latest.
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    token: TokenArg,
     /// Print the program's answer as JSON. With --watch, each answer is one line.
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let client = AdminClient::new(&args.url)?;
+    let client = AdminClient::new(&args.url, &args.token)?;
     if args.watch {
         loop {
             print(watched(&client, args)?)?;
