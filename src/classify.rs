@@ -39,6 +39,9 @@ pub trait Classify<Req, Res> {
 
     /// Records on a response how it was come by. Called unless the first attempt settled the call.
     fn annotate(&self, _response: &mut Res, _attempts: Attempts) {}
+
+    /// Frees whatever a failed response holds that another attempt may need. Called if it is kept while others run.
+    fn release(&self, _response: &mut Res) {}
 }
 
 impl<Req, Res, F> Classify<Req, Res> for F

@@ -23,7 +23,8 @@ pub struct Verdict {
     outlook: Outlook,
     health: Health,
     not_run: bool,
-    throttle: bool,
+    /// Set if the wait is meant for other calls too.
+    pause: Option<PauseReach>,
     /// The call's duration was mostly the caller's doing, so it cannot count as slow.
     pub(crate) untimed: bool,
     /// The peer asked for no retry.
@@ -34,7 +35,37 @@ pub struct Verdict {
     pub(crate) status: Option<u16>,
     /// The gRPC status of a response that failed in its head, or else 0.
     pub(crate) grpc_status: u16,
+    /// The breaker has had an earlier result of the same call.
+    pub(crate) is_repeat: bool,
+    /// Why an answer that looks like a success delivered nothing.
+    pub(crate) undelivered: Option<Undelivered>,
     wait: Option<Duration>,
+}
+
+/// Which calls with the same origin and credential a pause holds back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseReach {
+    /// Those on the same route, or on the same quota if the quotas are known.
+    Route,
+    /// Those on the same quota.
+    Quota,
+    /// All of them.
+    Credential,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Undelivered {
+    Redirect,
+    Fallback,
+}
+
+impl Undelivered {
+    pub(crate) fn explanation(self) -> &'static str {
+        match self {
+            Self::Redirect => "a redirect delivers a request only if it is known to be a 307 or 308, and is followed",
+            Self::Fallback => "a fallback answered in place of the handler",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,12 +97,14 @@ impl Verdict {
             outlook,
             health,
             not_run: false,
-            throttle: false,
+            pause: None,
             untimed: false,
             declined: false,
             conclusive: false,
             status: None,
             grpc_status: 0,
+            is_repeat: false,
+            undelivered: None,
             wait: None,
         }
     }
@@ -150,13 +183,21 @@ impl Verdict {
     }
 
     pub(crate) const fn with_pause(mut self, wait: Duration) -> Self {
-        self.throttle = true;
+        self.pause = Some(PauseReach::Quota);
         self.with_wait(wait)
+    }
+
+    /// Sets which calls its pause, if it has one, holds back.
+    pub(crate) const fn reaching(mut self, reach: PauseReach) -> Self {
+        if self.pause.is_some() {
+            self.pause = Some(reach);
+        }
+        self
     }
 
     /// The wait is then only for this call.
     pub(crate) const fn without_pause(mut self) -> Self {
-        self.throttle = false;
+        self.pause = None;
         self
     }
 
@@ -209,8 +250,12 @@ impl Verdict {
         }
     }
 
+    pub(crate) const fn pause_reach(&self) -> Option<PauseReach> {
+        self.pause
+    }
+
     /// The wait, if it is meant for all calls and not only this one.
     pub(crate) const fn pause(&self) -> Option<Duration> {
-        if self.throttle { self.wait } else { None }
+        if self.pause.is_some() { self.wait } else { None }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Wanted<'a, A> {
     pub(crate) unavailable: &'a [A],
     /// It can go on to another replica even if it may have run at this one.
     pub(crate) is_repeatable: bool,
+    /// If it gets no answer, a copy can be sent to another replica beside it.
+    pub(crate) can_be_copied: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -102,7 +104,7 @@ impl<A: Clone + PartialEq> Pool<A> {
         // Only a call's first request probes, so that it has attempts left if the probe fails.
         let is_due_a_probe = |replica: &&Replica<A>| {
             let is_passed_over = !replica.is_standby && (replica.is_failing() || weight(replica) > 1.0);
-            is_passed_over && replica.is_due_a_probe(wanted.is_repeatable, self.calls, now)
+            is_passed_over && replica.is_due_a_probe(wanted, self.calls, now)
         };
         if wanted.tried.is_empty()
             && let Some(replica) = candidates().find(is_due_a_probe)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Wanted;
 use super::latency::Latency;
 use crate::Cause;
 use crate::time::Time;
@@ -155,11 +156,12 @@ impl<A> Replica<A> {
     }
 
     /// Whether it has been passed over for long enough to be tried with call number `call`.
-    pub(super) fn is_due_a_probe(&self, is_repeatable: bool, call: u64, now: Time) -> bool {
+    pub(super) fn is_due_a_probe(&self, wanted: &Wanted<'_, A>, call: u64, now: Time) -> bool {
         let idle = now.since(self.chosen_at);
-        let could_lose_request = self.silence(now) >= SHORTEST_RAMP || (self.is_failing() && self.fails_after_running);
-        if could_lose_request && !is_repeatable {
-            // Later than any other, so that it happens only if no repeatable request comes.
+        let could_hang = self.silence(now) >= SHORTEST_RAMP && !wanted.can_be_copied;
+        let could_fail = self.is_failing() && self.fails_after_running && !wanted.is_repeatable;
+        if could_hang || could_fail {
+            // Later than any other, so that it happens only if no request comes that can be rescued.
             return idle >= 2 * PROBE_AT_LATEST;
         }
         let factor = 1 << self.probes.min(PROBE_DOUBLINGS);

@@ -53,7 +53,7 @@ fn pool(answers: [Answer; 3]) -> Pool<char> {
 }
 
 fn choose(pool: &Pool<char>, tried: &[char], now: Time) -> Choice<char> {
-    pool.choose(&Wanted { tried, unavailable: &[], is_repeatable: true }, now).unwrap()
+    pool.choose(&Wanted { tried, unavailable: &[], is_repeatable: true, can_be_copied: true }, now).unwrap()
 }
 
 fn states(pool: &Pool<char>, now: Time) -> Vec<EndpointState> {
@@ -65,6 +65,10 @@ fn estimate(samples: &[u64]) -> Option<[f64; 2]> {
     let mut latency = Latency::default();
     samples.iter().for_each(|&sample| latency.add(ms(sample)));
     Some([latency.usual()?, latency.tolerated()?].map(|time| (time.as_secs_f64() * 1e6).round()))
+}
+
+fn wanted(is_repeatable: bool) -> Wanted<'static, char> {
+    Wanted { tried: &[], unavailable: &[], is_repeatable, can_be_copied: is_repeatable }
 }
 
 #[test]
@@ -143,12 +147,12 @@ fn probes_thin_out_from_one_call_in_50_to_one_in_400_until_it_serves_again() {
     for (calls, wait) in [(50, 250), (100, 500), (200, 1000), (400, 2000), (400, 2000)] {
         call += calls;
         now += wait;
-        let is_due = |(call, now)| replica.is_due_a_probe(true, call, at(now));
+        let is_due = |(call, now)| replica.is_due_a_probe(&wanted(true), call, at(now));
         assert_eq!([(call - 1, now), (call, now - 1), (call, now)].map(is_due), [false, false, true]);
         replica.start(true, call, at(now));
     }
     replica.start(false, call, at(now));
-    assert!(replica.is_due_a_probe(true, call + 50, at(now + 250)));
+    assert!(replica.is_due_a_probe(&wanted(true), call + 50, at(now + 250)));
 }
 
 #[test]
@@ -157,7 +161,10 @@ fn a_quiet_client_probes_after_30_seconds_or_60_if_the_request_could_be_lost() {
     for (failure, is_repeatable, wait) in [(FAILURE, true, 30_000), (unsent, false, 30_000), (FAILURE, false, 60_000)] {
         let mut replica = replica(&[failure; 3]);
         replica.judge(0.0, at(0));
-        assert_eq!([wait - 1, wait].map(|time| replica.is_due_a_probe(is_repeatable, 1, at(time))), [false, true]);
+        assert_eq!(
+            [wait - 1, wait].map(|time| replica.is_due_a_probe(&wanted(is_repeatable), 1, at(time))),
+            [false, true]
+        );
     }
 }
 
@@ -170,7 +177,7 @@ fn a_retry_prefers_an_untried_replica_and_only_a_sound_one_is_promising() {
         let choice = choose(&healthy, tried, at(0));
         assert_eq!((choice.address, choice.is_promising), (address, is_promising));
     }
-    let wanted = Wanted { tried: &[], unavailable: &['a', 's'], is_repeatable: true };
+    let wanted = Wanted { tried: &[], unavailable: &['a', 's'], is_repeatable: true, can_be_copied: true };
     let last_resort = pool([success(10), FAILURE, success(10)]).choose(&wanted, at(0)).unwrap();
     assert!(last_resort.address == 'b' && last_resort.is_probe && !last_resort.is_promising);
 }

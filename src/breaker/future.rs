@@ -5,13 +5,10 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::Recorded;
 use super::layer::Shared;
-use super::state::{Pass, open_error};
-use crate::cause::PackedCause;
+use super::{Admitted, Recorded};
 use crate::classify::judge;
 use crate::context::deadline;
-use crate::event::Reporter;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::middleware::macros::opaque_debug;
@@ -35,25 +32,8 @@ opaque_debug!(ResponseFuture<S, C, A, Req> where S: Service<Req>, C: Classify<Re
 pin_project! {
     #[project = Projection]
     enum State<F, N, C, A> {
-        Called { #[pin] future: F, note: N, guard: PassGuard<C>, attach: A },
-        // An open breaker refuses every call, and these are much quicker to move than the error made from them.
-        Open { now: Time, until: Time, cause: PackedCause, reporter: Option<Reporter> },
+        Called { #[pin] future: F, note: N, admitted: Admitted<Arc<Shared<C>>>, attach: A },
         Refused { error: Option<Error> },
-    }
-}
-
-/// Frees the call's probe slot if it is dropped with no result.
-pub(super) struct PassGuard<C> {
-    pub(super) shared: Arc<Shared<C>>,
-    pub(super) pass: Option<Pass>,
-}
-
-impl<C> Drop for PassGuard<C> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(pass) = self.pass {
-            self.shared.breaker.release(pass);
-        }
     }
 }
 
@@ -63,13 +43,8 @@ where
     C: Classify<Req, S::Response>,
 {
     #[inline]
-    pub(super) fn called(future: S::Future, note: C::Note, guard: PassGuard<C>, attach: A) -> Self {
-        Self { state: State::Called { future, note, guard, attach } }
-    }
-
-    #[inline]
-    pub(super) fn open(now: Time, until: Time, cause: PackedCause, reporter: Option<Reporter>) -> Self {
-        Self { state: State::Open { now, until, cause, reporter } }
+    pub(super) fn called(future: S::Future, note: C::Note, admitted: Admitted<Arc<Shared<C>>>, attach: A) -> Self {
+        Self { state: State::Called { future, note, admitted, attach } }
     }
 
     #[inline]
@@ -90,27 +65,21 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
-            Projection::Open { now, until, cause, reporter } => {
-                Poll::Ready(Err(open_error(*now, *until, *cause, reporter.take())))
-            }
             Projection::Refused { error } => Poll::Ready(Err(error.take().expect(POLLED_AGAIN))),
-            Projection::Called { future, note, guard, attach } => {
-                let poll = excusing_waits(&mut guard.pass, || future.poll(cx));
+            Projection::Called { future, note, admitted, attach } => {
+                let poll = excusing_waits(admitted, || future.poll(cx));
                 let result = ready!(deadline::cut_short(poll.map_err(Error::new)));
-                let Shared { breaker, classifier } = &*guard.shared;
-                let mut entry = None;
-                if let Some(pass) = guard.pass {
+                let mut recorded = None;
+                if admitted.is_counted() {
+                    let Shared { breaker, classifier } = &**admitted.owner();
                     let verdict = judge(classifier, note, &result);
-                    // The guard lets go only now, so a panic in the classifier still frees the slot.
-                    guard.pass = None;
                     let now = Time::now();
-                    if breaker.is_current(pass) {
+                    if admitted.is_current() {
                         breaker.reporter.note_result(&verdict, result.as_ref().err(), now);
                     }
-                    entry = breaker.record(pass, &verdict, now);
+                    recorded = admitted.record(&verdict, A::CARRIES_GUARDS, now);
                 }
-                let recorded = || entry.is_some().then(|| Recorded { breaker: Arc::clone(breaker), entry });
-                Poll::Ready(result.map(|response| attach.attach(response, recorded)))
+                Poll::Ready(result.map(|response| attach.attach(response, || recorded)))
             }
         }
     }
@@ -118,12 +87,11 @@ where
 
 /// Runs one poll of the call. The ambient total of waits may be other calls' too, so only its growth here counts.
 #[inline]
-fn excusing_waits<R>(pass: &mut Option<Pass>, poll: impl FnOnce() -> R) -> R {
-    let timed = pass.as_mut().filter(|pass| pass.is_timed());
-    let before = timed.is_some().then(|| deadline::current().waited());
+fn excusing_waits<C, R>(admitted: &mut Admitted<Arc<Shared<C>>>, poll: impl FnOnce() -> R) -> R {
+    let before = admitted.is_timed().then(|| deadline::current().waited());
     let result = poll();
-    if let Some((pass, before)) = timed.zip(before) {
-        pass.excuse(deadline::current().waited().saturating_sub(before));
+    if let Some(before) = before {
+        admitted.excuse(deadline::current().waited().saturating_sub(before));
     }
     result
 }

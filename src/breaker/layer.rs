@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
+use super::admitted::BreakerRef;
 use super::state::Breaker;
 use super::{BreakerConfig, BreakerHandle, BreakerSettings, CircuitBreaker};
 use crate::event::Reporter;
@@ -20,6 +21,12 @@ pub struct CircuitBreakerLayer<C = AnyError, A = UntilResponse> {
 pub(super) struct Shared<C> {
     pub(super) breaker: Arc<Breaker>,
     pub(super) classifier: C,
+}
+
+impl<C> BreakerRef for Arc<Shared<C>> {
+    fn breaker(&self) -> &Arc<Breaker> {
+        &self.breaker
+    }
 }
 
 impl CircuitBreakerLayer {

@@ -50,6 +50,6 @@ pub use self::handle::{BreakerHandle, BreakerSnapshot};
 pub use self::layer::CircuitBreakerLayer;
 pub use self::service::CircuitBreaker;
 use self::state::Pass;
-pub(crate) use self::state::{Breaker, ClosedPass, Recorded};
+pub(crate) use self::state::{Breaker, Recorded};
 pub(crate) use self::ticket::Order;
 pub use crate::event::BreakerState;

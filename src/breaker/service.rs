@@ -1,16 +1,13 @@
 use std::mem;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tower_service::Service;
 
-use super::future::PassGuard;
-use super::{CircuitBreakerLayer, ClosedPass, Recorded, ResponseFuture};
+use super::{Admitted, CircuitBreakerLayer, Recorded, ResponseFuture};
 use crate::context::deadline;
 use crate::middleware::attach::Attach;
 use crate::middleware::dispatch::poll_once;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
-use crate::time::Time;
 use crate::{AnyError, BoxError, Classify, Error, UntilResponse};
 
 /// Refuses calls while the inner service keeps failing. Made by [`CircuitBreakerLayer`].
@@ -51,21 +48,10 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
         let breaker = &shared.breaker;
-        // The steps of `Breaker::admit`, but an open breaker's error is not made until the future is polled.
-        let pass = match breaker.admit_if_closed() {
-            Some(ClosedPass(pass)) => pass,
-            None => {
-                let now = Time::now();
-                if let Some((until, cause)) = breaker.refuse_if_open(now) {
-                    return ResponseFuture::open(now, until, cause, breaker.reporter.if_distinct());
-                }
-                match breaker.ask(now, &deadline::current()) {
-                    Ok(pass) => pass,
-                    Err(refusal) => return ResponseFuture::refused(refusal),
-                }
-            }
+        let admitted = match Admitted::by(shared, &deadline::current()) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return ResponseFuture::refused(refusal),
         };
-        let guard = PassGuard { shared: Arc::clone(shared), pass };
         if !mem::take(&mut self.readied) {
             // The breaker was refusing at `poll_ready`, and has relented since.
             match poll_once(&mut self.inner) {
@@ -75,7 +61,7 @@ where
             }
         }
         let note = shared.classifier.note(&request);
-        ResponseFuture::called(self.inner.call(request), note, guard, self.layer.attach)
+        ResponseFuture::called(self.inner.call(request), note, admitted, self.layer.attach)
     }
 }
 

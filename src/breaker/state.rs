@@ -55,10 +55,6 @@ pub(crate) struct Pass {
     pub(super) unanswered: Option<u32>,
 }
 
-/// What a closed breaker gives a call. It holds no probe slot, so it needs no guard.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ClosedPass(pub(super) Option<Pass>);
-
 impl Pass {
     /// Whether the call's duration matters.
     #[inline]
@@ -132,43 +128,31 @@ impl Breaker {
         self.locked.lock().machine.not_closed_for(now)
     }
 
-    /// Whether failures, and not an operator, are keeping it from being closed.
-    pub(crate) fn has_tripped(&self) -> bool {
-        matches!(self.locked.lock().machine.state(), BreakerState::Open | BreakerState::HalfOpen)
-    }
-
     /// Whether it lets every call through and counts none.
     #[inline]
     pub(crate) fn is_bypassed(&self) -> bool {
         self.gate().1 == BYPASS
     }
 
-    /// Lets a call through if that needs no decision. It changes nothing, so the call may still go another way.
-    #[inline]
-    pub(crate) fn admit_if_closed(&self) -> Option<ClosedPass> {
-        match self.gate() {
-            (generation, COUNT) => Some(ClosedPass(Some(self.pass(Ticket { generation, probe: None })))),
-            (_, BYPASS) => Some(ClosedPass(None)),
-            _ => None,
-        }
-    }
-
     /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
     #[inline]
     pub(super) fn admit(&self, deadline: &Deadline) -> Result<Option<Pass>, Error> {
-        if let Some(ClosedPass(pass)) = self.admit_if_closed() {
-            return Ok(pass);
+        match self.gate() {
+            (generation, COUNT) => return Ok(Some(self.pass(Ticket { generation, probe: None }))),
+            (_, BYPASS) => return Ok(None),
+            _ => {}
         }
         let now = Time::now();
-        match self.refuse_if_open(now) {
-            Some((until, cause)) => Err(open_error(now, until, cause, self.reporter.if_distinct())),
-            None => self.ask(now, deadline),
+        let open_until = self.open_until.load();
+        if now < open_until {
+            return Err(self.refuse("breaker.open_for", Some(open_until.since(now))));
         }
+        self.ask(now, deadline)
     }
 
     /// Has the machine decide, under the lock.
     #[cold]
-    pub(super) fn ask(&self, now: Time, deadline: &Deadline) -> Result<Option<Pass>, Error> {
+    fn ask(&self, now: Time, deadline: &Deadline) -> Result<Option<Pass>, Error> {
         let (admission, shadow) = self.at(now, |machine| {
             let admission = machine.admit(now, deadline.at, deadline.is_callers());
             (admission, machine.settings().shadow)
@@ -185,19 +169,11 @@ impl Breaker {
         }
     }
 
-    /// If it is open, reports a refusal without taking the lock, and returns until when it is open, and why.
-    #[inline(always)]
-    pub(super) fn refuse_if_open(&self, now: Time) -> Option<(Time, PackedCause)> {
-        let until = Some(self.open_until.load()).filter(|&until| now < until)?;
-        let cause = self.cause();
-        self.reporter.report_refusal(ErrorKind::BreakerOpen, || Some(until.since(now)), cause);
-        Some((until, cause))
-    }
-
     pub(super) fn refuse(&self, setting: &'static str, retry_after: Option<Duration>) -> Error {
         let cause = self.cause();
         self.reporter.report_refusal(ErrorKind::BreakerOpen, || retry_after, cause);
-        refusal(setting, retry_after, cause, self.reporter.if_distinct())
+        let refusal = Error::refusal(ErrorKind::BreakerOpen, setting, retry_after);
+        refusal.with_packed_cause(cause).reported_by(self.reporter.if_distinct())
     }
 
     #[inline]
@@ -331,22 +307,6 @@ impl Breaker {
         self.gate.store(u64::from(machine.generation()) << 32 | u64::from(action), Ordering::Release);
         self.tally.reopen(machine.recorded(), machine.calm_until());
     }
-}
-
-/// The error for a call that was refused at `now` by a breaker that is open `until` a later time.
-#[inline(always)]
-pub(super) fn open_error(now: Time, until: Time, cause: PackedCause, reporter: Option<Reporter>) -> Error {
-    refusal("breaker.open_for", Some(until.since(now)), cause, reporter)
-}
-
-#[inline(always)]
-fn refusal(
-    setting: &'static str,
-    retry_after: Option<Duration>,
-    cause: PackedCause,
-    reporter: Option<Reporter>,
-) -> Error {
-    Error::refusal(ErrorKind::BreakerOpen, setting, retry_after).with_packed_cause(cause).reported_by(reporter)
 }
 
 impl Evictable for Breaker {

@@ -213,6 +213,10 @@ fn an_outage_is_timed_across_failed_trials_but_anew_after_a_minute_without_calls
     }
 }
 
+fn has_tripped(breaker: &Breaker) -> bool {
+    matches!(breaker.at(Time::now(), |machine| machine.state()), BreakerState::Open | BreakerState::HalfOpen)
+}
+
 fn shared(config: BreakerConfig, order: Option<Order>) -> Arc<Breaker> {
     Breaker::new(Arc::new(config.resolve()), order, Reporter::default())
 }
@@ -221,14 +225,14 @@ fn shared(config: BreakerConfig, order: Option<Order>) -> Arc<Breaker> {
 async fn it_says_how_long_it_will_certainly_refuse() {
     let breaker = shared(BreakerConfig::default().consecutive_failures(1).probes(1), None);
     let now = Time::now();
-    assert!(breaker.refusing_for(now).is_none() && !breaker.has_tripped());
+    assert!(breaker.refusing_for(now).is_none() && !has_tripped(&breaker));
     breaker.add_failure(now);
     let open_for = breaker.refusing_for(now).unwrap();
-    assert!((ms(5000)..=ms(6000)).contains(&open_for) && breaker.has_tripped());
+    assert!((ms(5000)..=ms(6000)).contains(&open_for) && has_tripped(&breaker));
 
     tokio::time::advance(open_for).await;
     let probe = Admitted::by(&breaker, &deadline::current()).unwrap();
-    assert!(probe.is_probe() && breaker.is_refusing());
+    assert!(breaker.is_refusing());
     assert_eq!(breaker.refusing_for(Time::now()), Some(Duration::ZERO));
     drop(probe);
     assert_eq!(breaker.refusing_for(Time::now()), None);
@@ -241,20 +245,23 @@ fn an_open_breaker_is_kept_for_ten_minutes_after_its_trial_was_due_and_an_order_
     let retention = [600_000, 600_001].map(|later| tripped.retention(due.plus(ms(later))));
     assert_eq!(retention, [Retention::Troubled, Retention::Idle]);
     let forced = shared(BreakerConfig::default(), Some(Order::ForceOpen));
-    assert!(forced.retention(Time::NEVER) == Retention::Ordered && !forced.has_tripped());
+    assert!(forced.retention(Time::NEVER) == Retention::Ordered && !has_tripped(&forced));
 }
 
 #[test]
-fn only_the_body_of_a_success_is_followed_and_that_of_a_skipped_one_counts_for_nothing() {
+fn only_the_body_of_a_success_is_followed_and_that_of_a_retry_counts_for_nothing() {
     let breaker = shared(BreakerConfig::default().consecutive_failures(1), None);
     let admit = || Admitted::by(&breaker, &deadline::current()).unwrap();
     assert!(admit().record(&Verdict::success(), false, Time::now()).is_none());
-    assert!(admit().skip(&Verdict::transient(), true).is_none());
-    assert!(Admitted::uncounted(&breaker).skip(&Verdict::success(), true).is_none());
-    admit().skip(&Verdict::success(), true).unwrap().fail(Cause::ConnectionReset);
-    assert!(!breaker.has_tripped());
+    let repeated = |mut verdict: Verdict| {
+        verdict.is_repeat = true;
+        admit().record(&verdict, true, Time::now())
+    };
+    assert!(repeated(Verdict::transient()).is_none());
+    repeated(Verdict::success()).unwrap().fail(Cause::ConnectionReset);
+    assert!(!has_tripped(&breaker));
     admit().record(&Verdict::success(), true, Time::now()).unwrap().fail(Cause::ConnectionReset);
-    assert!(breaker.has_tripped());
+    assert!(has_tripped(&breaker));
 }
 
 #[cfg(feature = "redis")]
@@ -291,16 +298,18 @@ fn only_a_breaker_that_is_closed_admits_a_call_without_a_decision() {
     ];
     for (config, order, expected) in cases {
         let breaker = shared(config, order);
-        assert_eq!((breaker.admit_if_closed().is_some(), breaker.is_bypassed()), expected, "{order:?}");
+        assert_eq!((breaker.admit(&deadline::current()).is_ok(), breaker.is_bypassed()), expected, "{order:?}");
     }
 }
 
-#[test]
-fn an_open_breaker_refuses_without_its_lock_until_its_time_is_up() {
+#[tokio::test(start_paused = true)]
+async fn an_open_breaker_refuses_until_its_time_is_up() {
     let breaker = shared(BreakerConfig::default(), Some(Order::FleetOpened));
     let until = breaker.at(Time::now(), |machine| machine.open_until()).unwrap();
-    assert_eq!(breaker.refuse_if_open(until.minus(ms(1))).map(|(until, _)| until), Some(until));
-    assert!(breaker.refuse_if_open(until).is_none());
+    tokio::time::advance(until.since(Time::now()) - ms(1)).await;
+    assert_eq!(breaker.admit(&deadline::current()).unwrap_err().retry_after(), Some(ms(1)));
+    tokio::time::advance(ms(1)).await;
+    assert!(breaker.admit(&deadline::current()).is_ok());
 }
 
 #[test]
@@ -316,7 +325,7 @@ fn calls_that_are_still_running_weigh_against_a_run_of_failures() {
         let mut call = Admitted::by(&breaker, &deadline::current()).unwrap();
         call.expect_more(unanswered);
         call.record(&Verdict::transient(), false, Time::now());
-        assert_eq!(breaker.has_tripped(), opens);
+        assert_eq!(has_tripped(&breaker), opens);
     }
 }
 

@@ -130,7 +130,7 @@ impl Permits {
 
     /// Takes a permit, if one is free and nobody waits.
     #[inline]
-    pub(crate) fn take_free(self: &Arc<Self>) -> Option<Permit> {
+    pub(super) fn take_free(self: &Arc<Self>) -> Option<Permit> {
         // With `QUEUED` set, the word is above any limit.
         self.take_if(|running| running < self.limit()).then(|| self.permit())
     }

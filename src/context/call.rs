@@ -20,8 +20,6 @@ pub(crate) struct Call {
     pub(crate) request_id: Option<Arc<str>>,
     /// The attempt under way, from 1.
     pub(crate) attempt: u32,
-    /// Its service's `call` has not returned yet.
-    pub(super) is_starting: bool,
     /// It is a request that is being served.
     is_inbound: bool,
     /// The handler's. It is made when it is first written to, so a handler that calls nobody allocates nothing.
@@ -39,8 +37,7 @@ impl Call {
     #[inline]
     pub(crate) fn outbound(request_id: Option<Arc<str>>) -> Self {
         let started = Time::now();
-        let mut call =
-            Self { started, request_id, attempt: 1, is_starting: false, is_inbound: false, downstream: None };
+        let mut call = Self { started, request_id, attempt: 1, is_inbound: false, downstream: None };
         with(|outer| {
             call.request_id = call.request_id.take().or_else(|| outer.request_id.clone());
             call.downstream = outer.shared_downstream();
@@ -50,7 +47,7 @@ impl Call {
 
     /// A copy for another task, whose calls count as this one's.
     pub(super) fn share(&mut self) -> Self {
-        Self { downstream: self.shared_downstream(), is_starting: false, ..self.clone() }
+        Self { downstream: self.shared_downstream(), ..self.clone() }
     }
 
     fn shared_downstream(&mut self) -> Option<Arc<Shared>> {
@@ -67,25 +64,10 @@ impl Call {
 
     /// Runs `work` with this as the current call.
     pub(crate) fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        let _current = self.make_current();
-        work()
-    }
-
-    /// Makes this the current call until the guard is dropped.
-    pub(crate) fn make_current(&mut self) -> Current<'_> {
-        let outer = with_ambient(|ambient| ambient.call.replace(Some(self.clone())));
-        Current { place: self, outer }
-    }
-}
-
-pub(crate) struct Current<'a> {
-    place: &'a mut Call,
-    outer: Option<Call>,
-}
-
-impl Drop for Current<'_> {
-    fn drop(&mut self) {
-        *self.place = with_ambient(|ambient| ambient.call.replace(self.outer.take())).expect("it is current");
+        let mut call = Some(self.clone());
+        let output = enter(&mut call, work);
+        *self = call.expect("it has been put back");
+        output
     }
 }
 

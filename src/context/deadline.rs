@@ -3,7 +3,7 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use super::with_ambient;
+use super::{scope, with_ambient};
 use crate::time::Time;
 use crate::{Cause, Error};
 
@@ -165,7 +165,7 @@ impl Deadline {
 /// The ambient deadline.
 #[inline]
 pub(crate) fn current() -> Deadline {
-    with_ambient(|ambient| ambient.scope.deadline.get())
+    with_ambient(|ambient| ambient.scope.get().deadline)
 }
 
 /// When the ambient deadline passes, or `Time::NEVER`.
@@ -176,9 +176,11 @@ pub(crate) fn at() -> Time {
 
 /// Books a wait against the ambient deadline.
 pub(crate) fn book_wait(wait: Duration) {
-    let mut deadline = current();
-    deadline.book_wait(wait);
-    with_ambient(|ambient| ambient.scope.deadline.set(deadline));
+    with_ambient(|ambient| {
+        let mut scope = ambient.scope.get();
+        scope.deadline.book_wait(wait);
+        ambient.scope.set(scope);
+    });
 }
 
 /// Ends a call that is still pending at the ambient deadline.
@@ -191,9 +193,7 @@ pub(crate) fn cut_short<T>(poll: Poll<Result<T, Error>>) -> Poll<Result<T, Error
     match poll {
         Poll::Ready(Ok(response)) => Poll::Ready(Ok(response)),
         Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
-        Poll::Pending if with_ambient(|ambient| ambient.scope.reached.get()) >= at() => {
-            Poll::Ready(Err(current().error()))
-        }
+        Poll::Pending if scope::reached() >= at() => Poll::Ready(Err(current().error())),
         Poll::Pending => Poll::Pending,
     }
 }

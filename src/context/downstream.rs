@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::call;
+use crate::Verdict;
 use crate::sync::Mutex;
 use crate::time::Time;
 
@@ -97,8 +98,10 @@ impl SideEffect {
         Some(Self(shared))
     }
 
-    /// Takes it back, since the request certainly did not run.
-    pub(crate) fn retract(self) {
-        self.0.update(|downstream| downstream.unrepeatable -= 1);
+    /// Takes it back if the request certainly did not run.
+    pub(crate) fn end(self, verdict: &Verdict) {
+        if !verdict.may_have_run() {
+            self.0.update(|downstream| downstream.unrepeatable -= 1);
+        }
     }
 }

@@ -46,7 +46,10 @@ impl Attempt {
     pub(crate) fn ended<Res>(result: &Result<Res, Error>, verdict: &Verdict) -> Self {
         let outcome = match (result, verdict.status) {
             (Err(error), _) => error.summary(),
-            (Ok(_), Some(status)) => format!("status {status}"),
+            (Ok(_), Some(status)) => match verdict.undelivered {
+                Some(reason) => format!("status {status}: {}", reason.explanation()),
+                None => format!("status {status}"),
+            },
             (Ok(_), None) => "the response was a failure".to_owned(),
         };
         Self { status: verdict.status, ..Self::new(&outcome, verdict.may_have_run()) }

@@ -1,14 +1,14 @@
 //! The ambient context: what code shares with the calls that it makes, when no argument can carry it.
 //!
 //! A handler cannot hand its deadline to a client that is three libraries away, and one standalone layer cannot hand
-//! anything to the next. So a future that has something to share puts it in this thread-local while it is polled, and
+//! anything to the next. So a future that has something to share puts it in this one task-local while it is polled, and
 //! restores what was there before it returns. Between polls the context is empty.
 
 pub(crate) mod call;
 pub(crate) mod deadline;
 pub(crate) mod downstream;
 pub(crate) mod journal;
-pub(crate) mod pipeline;
+pub(crate) mod redirects;
 pub(crate) mod scope;
 pub(crate) mod task;
 
@@ -19,8 +19,9 @@ use std::sync::Arc;
 use crate::time::Time;
 
 struct Ambient {
-    scope: scope::Current,
+    scope: Cell<scope::Scope>,
     call: RefCell<Option<call::Call>>,
+    redirects: Cell<Option<redirects::RedirectLog>>,
     /// Only standalone layers use this. See [`hold`].
     held_until: Cell<Time>,
     journal: RefCell<Option<Arc<journal::Journal>>>,
@@ -30,35 +31,47 @@ thread_local! {
     // It is empty when a thread ends, so it needs no destructor, and an access need not check whether one has run.
     static AMBIENT: ManuallyDrop<Ambient> = const {
         ManuallyDrop::new(Ambient {
-            scope: scope::Current::unlimited(),
+            scope: Cell::new(scope::Scope::UNLIMITED),
             call: RefCell::new(None),
+            redirects: Cell::new(None),
             held_until: Cell::new(Time::PAST),
             journal: RefCell::new(None),
         })
     };
 }
 
-/// Unlike `AMBIENT.with`, this is sure to be inlined, which leaves a few plain loads and stores.
-#[inline(always)]
+#[inline]
 fn with_ambient<R>(access: impl FnOnce(&Ambient) -> R) -> R {
-    AMBIENT.try_with(|ambient| access(ambient)).expect("it has no destructor")
+    AMBIENT.with(|ambient| access(ambient))
+}
+
+/// Runs `work` with `value` in the ambient cell that `field` picks. Afterwards `value` has any change that `work` made.
+#[inline]
+fn lend<T: Copy, R>(field: impl Fn(&Ambient) -> &Cell<T>, value: &mut T, work: impl FnOnce() -> R) -> R {
+    struct Restore<'a, T: Copy, F: Fn(&Ambient) -> &Cell<T>> {
+        field: F,
+        value: &'a mut T,
+        outer: T,
+    }
+
+    impl<T: Copy, F: Fn(&Ambient) -> &Cell<T>> Drop for Restore<'_, T, F> {
+        #[inline]
+        fn drop(&mut self) {
+            *self.value = with_ambient(|ambient| (self.field)(ambient).replace(self.outer));
+        }
+    }
+
+    let outer = with_ambient(|ambient| field(ambient).replace(*value));
+    let _restore = Restore { field, value, outer };
+    work()
 }
 
 /// Runs `work`, telling the queues inside it not to send the call before `until`.
 ///
 /// This is how a pause layer reaches a call that had passed it already.
 #[inline]
-pub(crate) fn hold<R>(until: Time, work: impl FnOnce() -> R) -> R {
-    struct Restore(Time);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            with_ambient(|ambient| ambient.held_until.set(self.0));
-        }
-    }
-
-    let _restore = Restore(with_ambient(|ambient| ambient.held_until.replace(until)));
-    work()
+pub(crate) fn hold<R>(mut until: Time, work: impl FnOnce() -> R) -> R {
+    lend(|ambient| &ambient.held_until, &mut until, work)
 }
 
 /// The time before which the current call must not leave a queue.

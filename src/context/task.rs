@@ -52,8 +52,7 @@ impl<F: Future> Future for InCurrentCall<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let _entered = this.scope.enter_without_timer();
-        this.inner.poll(cx)
+        this.scope.enter(|| this.inner.poll(cx))
     }
 }
 

@@ -15,6 +15,7 @@ pub(crate) use self::diagnosis::diagnose;
 pub use self::kind::ErrorKind;
 use crate::cause::PackedCause;
 use crate::context::deadline::Limit;
+use crate::context::redirects::Redirected;
 use crate::event::Reporter;
 use crate::middleware::downcast;
 use crate::receipt::Stored;
@@ -49,6 +50,8 @@ pub struct Error {
     outbound: bool,
     /// An attempt before the last may have had its effect.
     ran_earlier: bool,
+    /// What the client saw of the last attempt.
+    observed: Observed,
     /// Set where the sources do not tell it: for a timeout, or the failure behind a refusal.
     known_cause: PackedCause,
     attempts: Attempts,
@@ -57,6 +60,15 @@ pub struct Error {
     duration: Option<Duration>,
     reporter: Option<Reporter>,
     details: Option<Box<Details>>,
+}
+
+/// What a client has seen of an attempt that its library's error does not tell.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Observed {
+    /// `None` if nobody has looked.
+    pub(crate) redirected: Option<Redirected>,
+    /// A connection has begun to read the request's body.
+    pub(crate) body_was_taken: bool,
 }
 
 /// What a refusal does without, so that it needs no allocation and stays small.
@@ -173,6 +185,7 @@ impl Error {
             reported: false,
             outbound: false,
             ran_earlier: false,
+            observed: Observed::default(),
             known_cause: PackedCause::NONE,
             attempts: Attempts::ONE,
             setting: None,
@@ -249,6 +262,14 @@ impl Error {
 
     pub(crate) fn ran_earlier(&self) -> bool {
         self.ran_earlier
+    }
+
+    pub(crate) fn observed(&self) -> Observed {
+        self.observed
+    }
+
+    pub(crate) fn observed_mut(&mut self) -> &mut Observed {
+        &mut self.observed
     }
 
     pub(crate) fn caused_by(mut self, cause: BoxError) -> Self {

@@ -28,16 +28,16 @@
 //! client policy that is the retry budget. A layer on its own has one of the default size.
 
 mod config;
-mod future;
 mod latency;
 mod layer;
+mod race;
 mod service;
 mod state;
 
 pub(crate) use self::config::HedgeSettings;
 pub use self::config::{HedgeAfter, HedgeConfig};
-pub use self::future::ResponseFuture;
 pub(crate) use self::layer::CopyRequest;
 pub use self::layer::{HedgeHandle, HedgeLayer, HedgeSnapshot};
+pub(crate) use self::race::{Contender, Rank, race};
 pub use self::service::Hedge;
-pub(crate) use self::state::{Hedger, Rank, Schedule, is_final};
+pub(crate) use self::state::{Hedger, Schedule};

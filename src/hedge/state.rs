@@ -1,5 +1,4 @@
-//! When to send a copy, and which result to keep. It has no clock and sends nothing: the hedge layer and the client
-//! preset both drive it.
+//! When to send a copy. It has no clock and sends nothing: the hedge layer and the client preset both drive it.
 
 use std::time::Duration;
 
@@ -9,7 +8,6 @@ use crate::budget::Budget;
 use crate::event::{EventKind, Reporter};
 use crate::sync::Mutex;
 use crate::time::Time;
-use crate::{Error, Verdict};
 
 /// What the calls of one hedge share.
 #[derive(Debug)]
@@ -75,6 +73,10 @@ impl Schedule {
         self.due
     }
 
+    pub(super) fn cancel(&mut self) {
+        self.due = Time::NEVER;
+    }
+
     /// Pays for the copy that is due, unless there is no `budget` to charge, and reports it. If it cannot be sent,
     /// neither can any later one.
     pub(crate) fn take_copy(
@@ -94,26 +96,5 @@ impl Schedule {
         }
         reporter.emit(EventKind::Hedged { after: now.since(self.started) });
         true
-    }
-}
-
-/// Whether a result ends the call, though other copies are still running.
-#[inline]
-pub(crate) fn is_final(verdict: &Verdict) -> bool {
-    verdict.is_success() || verdict.is_permanent()
-}
-
-/// How much a failure tells a retry. If all copies fail, the call gets the highest. Earlier fields weigh more.
-#[derive(PartialEq, PartialOrd)]
-pub(crate) struct Rank {
-    from_peer: bool,
-    forbids_retry: bool,
-    wait: Option<Duration>,
-}
-
-impl Rank {
-    pub(crate) fn of<Res>(result: &Result<Res, Error>, verdict: &Verdict) -> Self {
-        let from_peer = !result.as_ref().is_err_and(Error::is_refusal);
-        Self { from_peer, forbids_retry: verdict.declined, wait: verdict.wait() }
     }
 }

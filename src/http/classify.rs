@@ -2,42 +2,55 @@
 
 use http::{Extensions, HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
 
-use super::body::UploadMark;
-use super::dead_letter::is_redriven;
-use super::{Http, Outcome, Rules, Vendor, grpc, hints, is_fallback, transport};
+use super::body::{UploadMark, release_permits};
+use super::dead_letter::{has_record, is_redriven};
+use super::{Http, Outcome, Rules, Target, Vendor, grpc, hints, is_fallback, transport};
+use crate::context::redirects::Redirected;
 use crate::middleware::macros::opaque_debug;
+use crate::verdict::{PauseReach, Undelivered};
 use crate::{Attempts, Cause, Classify, Error, ErrorKind, Health, Verdict};
 
 pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 pub(super) const STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
 
-/// In a response's extensions, says whether it came from another URL than the request's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
-pub(crate) enum Redirected {
-    No,
-    WithinOrigin,
-    ToAnotherOrigin,
-}
+/// In a request's extensions, says that a retry layer has sent it before.
+#[derive(Clone, Copy)]
+pub(super) struct Resent;
 
-/// What is remembered of a request. Most need nothing.
-pub struct Note(Option<Box<Remembered>>);
+/// What a layer remembers of a request until its result arrives.
+pub struct Note {
+    /// Set if there is a custom classifier to show them to.
+    method_and_uri: Option<Box<(Method, Uri)>>,
+    facts: RequestFacts,
+}
 
 opaque_debug!(Note);
 
-struct Remembered {
-    /// For a custom classifier.
-    target: Option<(Method, Uri)>,
-    upload: Option<UploadMark>,
-    redriven: bool,
+impl Note {
+    pub(crate) const NONE: Self = Self { method_and_uri: None, facts: RequestFacts::NONE };
 }
 
-impl Note {
-    pub(crate) const NONE: Self = Self(None);
+/// What the built-in rules need to know of a request.
+pub(crate) struct RequestFacts {
+    upload: Option<Box<UploadMark>>,
+    /// A dead letter's record is removed if it succeeds.
+    has_record: bool,
+    is_redriven: bool,
+    is_resent: bool,
+}
 
+impl RequestFacts {
+    const NONE: Self = Self { upload: None, has_record: false, is_redriven: false, is_resent: false };
+
+    /// Looks at the `extensions` of a request that is about to be sent.
     #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_none()
+    pub(crate) fn of(extensions: &Extensions) -> Self {
+        Self {
+            upload: UploadMark::of(extensions).map(Box::new),
+            has_record: has_record(extensions),
+            is_redriven: is_redriven(extensions),
+            is_resent: extensions.get::<Resent>().is_some(),
+        }
     }
 }
 
@@ -58,6 +71,16 @@ impl<'a> ResponseHead<'a> {
     #[inline]
     pub(crate) fn reports_error(&self) -> bool {
         self.status.as_u16() >= 400 || grpc::failure(self.headers).is_some()
+    }
+
+    /// A client that has followed a redirect, or may have, says so in the extensions.
+    pub(crate) fn redirected(&self) -> Redirected {
+        self.extensions.get().copied().unwrap_or(Redirected::No)
+    }
+
+    /// Whether it is the answer to the request itself. After a redirect, it speaks only for the last hop.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.redirected() == Redirected::No
     }
 
     /// The error that it reports, if any.
@@ -85,82 +108,108 @@ impl<B, R> Classify<Request<B>, Response<R>> for Http {
     fn annotate(&self, response: &mut Response<R>, attempts: Attempts) {
         response.extensions_mut().insert(attempts);
     }
+
+    fn release(&self, response: &mut Response<R>) {
+        release_permits(response.extensions());
+    }
 }
 
 impl Rules {
-    /// Whether no redirect came before `response`. After one, it speaks only for the last hop.
-    pub(crate) fn is_direct(&self, response: ResponseHead<'_>) -> bool {
-        let redirected = response.extensions.get().map(|redirected: &Redirected| *redirected != Redirected::No);
-        !redirected.or(self.retry.follows_redirects).unwrap_or(false)
-    }
-
     /// Looks at a request before it is sent.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn note<B>(&self, request: &Request<B>) -> Note {
-        let target = self.hooks.classify.is_some().then(|| (request.method().clone(), request.uri().clone()));
-        let upload = UploadMark::of(request.extensions());
-        let redriven = is_redriven(request.extensions());
-        if target.is_none() && upload.is_none() && !redriven {
-            return Note::NONE;
-        }
-        Note(Some(Box::new(Remembered { target, upload, redriven })))
+        let copy = |_| Box::new((request.method().clone(), request.uri().clone()));
+        Note { method_and_uri: self.hooks.classify.as_ref().map(copy), facts: RequestFacts::of(request.extensions()) }
     }
 
     /// Judges the result of that request.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn classify(&self, note: &Note, result: Result<ResponseHead<'_>, &Error>) -> Verdict {
+        let request = note.method_and_uri.as_deref().map(|(method, uri)| (method, Target::Uri(uri)));
+        self.classify_answer(request, &note.facts, result)
+    }
+
+    /// Judges the result of a request. A custom classifier is asked only if there is a `request` to show it.
+    #[inline]
+    pub(crate) fn classify_answer(
+        &self,
+        request: Option<(&Method, Target<'_>)>,
+        facts: &RequestFacts,
+        result: Result<ResponseHead<'_>, &Error>,
+    ) -> Verdict {
         let mut verdict = match result {
             Ok(response) if !response.reports_error() => Verdict::success(),
             Ok(response) => of_failed_response(self, response),
-            Err(error) => transport::verdict(error, self.retry.follows_redirects),
+            Err(error) => transport::verdict(error),
         };
-        if let Some(remembered) = &note.0 {
-            verdict = remembered.revise(self, verdict, result);
-        }
-        verdict.status = result.ok().map(|response| response.status.as_u16());
-        if !verdict.is_success()
-            && let Some(Cause::Grpc(status)) = result.ok().and_then(|response| response.cause())
+        if let Ok(response) = result
+            && facts.has_record
         {
+            verdict = of_delivery(verdict, response, facts.is_redriven);
+        }
+        if let (Some(classify), Some((method, target))) = (&self.hooks.classify, request) {
+            verdict = classify(&Outcome::new(method, target, result, verdict));
+        }
+        if let Some(upload) = &facts.upload {
+            verdict = of_upload(verdict, upload, result.err());
+        }
+        // The rest comes last, so that a classifier can compare the verdict that it is shown with `Verdict::success()`.
+        verdict.is_repeat = facts.is_resent;
+        verdict.status = None;
+        let Ok(response) = result else { return verdict };
+        verdict.status = Some(response.status.as_u16());
+        if verdict.is_success() {
+            return self.pause_if_spent(verdict, response);
+        }
+        if let Some(Cause::Grpc(status)) = response.cause() {
             verdict.grpc_status = status;
         }
-        verdict
-    }
-}
-
-impl Remembered {
-    fn revise(&self, rules: &Rules, mut verdict: Verdict, result: Result<ResponseHead<'_>, &Error>) -> Verdict {
-        if let Some(response) = result.ok().filter(|_| self.redriven) {
-            verdict = of_redrive(rules, verdict, response);
-        }
-        if let (Some(classify), Some((method, uri))) = (&rules.hooks.classify, &self.target) {
-            let result = result.map(|response| (response.status, response.headers));
-            verdict = classify(&Outcome { method, uri, result, verdict });
-        }
-        let Some(upload) = &self.upload else { return verdict };
-        if upload.has_failed() && !verdict.is_success() {
-            return Verdict::permanent().with_health(Health::Neutral);
-        }
-        verdict.untimed = upload.took_most_of_the_time();
-        if verdict.untimed && result.is_err_and(|error| error.kind() == ErrorKind::Timeout) {
-            return verdict.with_health(Health::Neutral);
+        if verdict.pause().is_some() && self.pauses_all_quotas(response) {
+            verdict = verdict.reaching(PauseReach::Credential);
         }
         verdict
     }
 }
 
-/// No caller sees the response to a redrive, to follow its redirect or to send it again with a good token.
-fn of_redrive(rules: &Rules, verdict: Verdict, response: ResponseHead<'_>) -> Verdict {
-    // A fallback stands in for a failure, so nothing was delivered.
-    if is_fallback(response.headers) {
-        return Verdict::deferred();
+/// The peer is not to blame if the caller's own body failed, or took most of the time.
+fn of_upload(mut verdict: Verdict, upload: &UploadMark, error: Option<&Error>) -> Verdict {
+    if upload.has_failed() && !verdict.is_success() {
+        return Verdict::permanent().with_health(Health::Neutral);
     }
-    let moved = Verdict::deferred().with_health(Health::Success);
-    let (verdict, says_not_run) = match response.status.as_u16() {
-        301 => (moved, false),
-        307 | 308 => (moved, true),
-        status => (verdict, status == 401),
+    verdict.untimed = upload.took_most_of_the_time();
+    if verdict.untimed && error.is_some_and(|error| error.kind() == ErrorKind::Timeout) {
+        return verdict.with_health(Health::Neutral);
+    }
+    verdict
+}
+
+/// A success removes a dead letter's record, so it must mean that the request has arrived.
+fn of_delivery(verdict: Verdict, response: ResponseHead<'_>, is_redriven: bool) -> Verdict {
+    let undelivered = |mut verdict: Verdict, reason| {
+        verdict.undelivered = Some(reason);
+        verdict
     };
-    if says_not_run && rules.is_direct(response) { verdict.not_run() } else { verdict }
+    let not_run_if_direct = |verdict: Verdict| if response.is_direct() { verdict.not_run() } else { verdict };
+
+    if is_fallback(response.headers) {
+        return undelivered(Verdict::deferred(), Undelivered::Fallback);
+    }
+    // A caller sees a redirect or a 401 and can act on it. Nobody sees the response to a redrive.
+    if !is_redriven {
+        return verdict;
+    }
+    if response.redirected().may_have_changed_request() {
+        return undelivered(Verdict::permanent(), Undelivered::Redirect);
+    }
+    match response.status.as_u16() {
+        307 | 308 => {
+            let moved = Verdict::deferred().with_health(Health::Success);
+            undelivered(not_run_if_direct(moved), Undelivered::Redirect)
+        }
+        300..=399 => undelivered(Verdict::permanent(), Undelivered::Redirect),
+        401 if !verdict.conclusive => not_run_if_direct(verdict),
+        _ => verdict,
+    }
 }
 
 fn of_failed_response(rules: &Rules, response: ResponseHead<'_>) -> Verdict {
@@ -176,12 +225,14 @@ fn of_failed_response(rules: &Rules, response: ResponseHead<'_>) -> Verdict {
     };
     let advice = should_retry(headers);
     let (mut verdict, says_not_run) = match advice {
-        Some(true) => (verdict.with_retry(true), true),
-        Some(false) => (verdict.decline(), says_not_run),
+        // Stripe says it of requests that have run too, since it expects them to have an idempotency key.
+        Some(true) => (verdict.with_retry(true), says_not_run || headers.contains_key(SHOULD_RETRY)),
+        // A handler may have done its work before it passed on another service's 429.
+        Some(false) => (verdict.decline(), false),
         None => (verdict, says_not_run),
     };
     verdict.conclusive = advice == Some(false) || headers.contains_key("idempotent-replayed");
-    if says_not_run && rules.is_direct(response) { verdict.not_run() } else { verdict }
+    if says_not_run && response.is_direct() { verdict.not_run() } else { verdict }
 }
 
 /// Also returns whether the status says that the request had no effect.

@@ -37,9 +37,6 @@ section! {
         /// Read responses below 400, up to this size, within the attempt, so that a body which is cut short is retried.
         /// Only a client policy does this. Unset: the response is returned at its head.
         buffer_response: usize as Size,
-        /// Whether the client follows redirects. If it does, a failure to connect may come after a POST has run, and
-        /// so is not retried. Unset: true as reqwest middleware, and false for other clients.
-        follows_redirects: bool as Flag,
         /// Whether a GET whose body breaks or stalls goes on from where it stopped. Only a client policy does this.
         /// Default: false.
         resume: bool as Flag = false,

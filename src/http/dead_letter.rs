@@ -34,8 +34,13 @@ struct Kept;
 struct CarriedReceipt(Stored);
 
 #[inline]
-pub(super) fn is_redriven(extensions: &Extensions) -> bool {
+pub(crate) fn is_redriven(extensions: &Extensions) -> bool {
     extensions.get::<Redriven>().is_some()
+}
+
+#[inline]
+pub(super) fn has_record(extensions: &Extensions) -> bool {
+    is_redriven(extensions) || extensions.get::<Kept>().is_some()
 }
 
 /// The journal that the failed attempts of `request` belong in.
@@ -43,9 +48,7 @@ pub(super) fn is_redriven(extensions: &Extensions) -> bool {
 /// The ambient journal is another call's unless the request is marked: a hook or an inner service may be fetching a token.
 #[inline]
 pub(crate) fn journal_of<B>(request: &Request<B>) -> Option<Arc<Journal>> {
-    let extensions = request.extensions();
-    let is_marked = is_redriven(extensions) || extensions.get::<Kept>().is_some();
-    if is_marked { journal::current(Protocol::Http) } else { None }
+    if has_record(request.extensions()) { journal::current(Protocol::Http) } else { None }
 }
 
 pub(super) fn receipt(extensions: &Extensions) -> Option<&Stored> {

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::{Extensions, Request, Response};
+use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
@@ -46,32 +46,19 @@ impl Exchanged {
     /// Puts the body limits on `response`. If its body is to be read first, it is taken out to do that.
     #[inline]
     pub(crate) fn receive(self, response: &mut Incoming) -> Option<Box<WholeResponse>> {
-        let buffer_up_to = self.buffer_up_to;
-        self.limit_body(response);
-        let limit = buffer_up_to.filter(|_| may_buffer(response.head()))?;
-        Some(Box::new(WholeResponse::new(response.take_http(), limit)))
-    }
-
-    /// The same where no body is read first.
-    #[inline]
-    pub(crate) fn limit_body(self, response: &mut Incoming) {
-        self.mark(response.extensions_mut());
+        // A server in this process vouches only for its own handler, not for whoever passes its response on.
+        response.extensions_mut().remove::<NeverRan>();
+        if let Some(deadline) = self.deadline {
+            response.extensions_mut().insert(deadline);
+        }
         if let Some(limits) = self.limits {
             *response = response.take_http().map(|body| limits.apply(body)).into();
         }
-    }
-
-    /// Updates the `extensions` of the response. That is all it needs if its body has no limits and is not read first.
-    #[inline]
-    pub(crate) fn mark(&self, extensions: &mut Extensions) {
-        // A server in this process vouches only for its own handler, not for whoever passes its response on.
-        extensions.remove::<NeverRan>();
-        if let Some(deadline) = self.deadline {
-            extensions.insert(deadline);
+        if let Some(sent_to) = self.sent_to {
+            response.extensions_mut().insert(sent_to);
         }
-        if let Some(sent_to) = &self.sent_to {
-            extensions.insert(sent_to.clone());
-        }
+        let limit = self.buffer_up_to?;
+        may_buffer(response.head()).then(|| Box::new(WholeResponse::new(response.take_http(), limit)))
     }
 }
 

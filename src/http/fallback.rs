@@ -5,7 +5,6 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 
 use super::dead_letter::{is_redriven, receipt, set_receipt};
 use super::{Body, Http, Rules, SavedHead};
-use crate::context::pipeline::first_poll;
 use crate::event::EventKind;
 use crate::fallback::{Standby, Substitute};
 use crate::receipt::Stored;
@@ -64,7 +63,6 @@ pub(crate) async fn stand_in(
     result: Result<Response<Body>, Error>,
     verdict: Verdict,
 ) -> Result<Response<Body>, Error> {
-    first_poll().await;
     let stored = result.as_ref().map_or_else(Error::stored, |response| receipt(response.extensions()));
     let start = |fallback: &HttpFallback| fallback.start(standby, verdict, result.as_ref().err(), stored);
     let Some(answering) = rules.fallback().and_then(start) else { return result };

@@ -1,11 +1,11 @@
 //! The user's own code, and what it is shown.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::{Extensions, HeaderMap, Method, Request, StatusCode, Uri};
 
 use super::server::Problem;
-use super::{Body, Credential, Http, HttpFallback};
+use super::{Body, Credential, Http, HttpFallback, ResponseHead, Target};
 use crate::middleware::macros::opaque_debug;
 use crate::middleware::replay::{Prepared, Preparing};
 use crate::{BoxError, Error, Priority, Verdict};
@@ -41,11 +41,15 @@ impl Hooks {
         self.credentials.extend_from_slice(&base.credentials);
     }
 
-    /// Whether any of them is shown a request.
+    /// Whether any of them is shown a whole request.
     #[inline]
     pub(super) fn any_on_requests(&self) -> bool {
         let has_key_fn = self.key.is_some() || self.quota.is_some();
-        has_key_fn || self.classify.is_some() || self.before_retry.is_some() || self.fallback.is_some()
+        has_key_fn || self.before_retry.is_some() || self.fallback.is_some()
+    }
+
+    pub(crate) fn has_before_retry(&self) -> bool {
+        self.before_retry.is_some()
     }
 
     /// Hands the request for attempt number `attempt` to the before-retry hook, if there is one.
@@ -122,13 +126,24 @@ impl Http {
 ///
 /// A classifier should have no side effects: each of several standalone layers asks for itself.
 pub struct Outcome<'a> {
-    pub(super) method: &'a Method,
-    pub(super) uri: &'a Uri,
-    pub(super) result: Result<(StatusCode, &'a HeaderMap), &'a Error>,
-    pub(super) verdict: Verdict,
+    method: &'a Method,
+    target: Target<'a>,
+    /// reqwest's URL is parsed only for a classifier that asks for it.
+    parsed_url: OnceLock<Uri>,
+    result: Result<ResponseHead<'a>, &'a Error>,
+    verdict: Verdict,
 }
 
-impl Outcome<'_> {
+impl<'a> Outcome<'a> {
+    pub(super) fn new(
+        method: &'a Method,
+        target: Target<'a>,
+        result: Result<ResponseHead<'a>, &'a Error>,
+        verdict: Verdict,
+    ) -> Self {
+        Self { method, target, parsed_url: OnceLock::new(), result, verdict }
+    }
+
     /// The request's method.
     pub fn method(&self) -> &Method {
         self.method
@@ -136,17 +151,21 @@ impl Outcome<'_> {
 
     /// The request's URI.
     pub fn uri(&self) -> &Uri {
-        self.uri
+        match self.target {
+            Target::Uri(uri) => uri,
+            #[cfg(feature = "reqwest")]
+            Target::Url(_) => self.parsed_url.get_or_init(|| self.target.to_uri().unwrap_or_default()),
+        }
     }
 
     /// The response's status, if there is a response.
     pub fn status(&self) -> Option<StatusCode> {
-        self.result.ok().map(|(status, _)| status)
+        self.result.ok().map(|response| response.status)
     }
 
     /// The response's headers, if there is a response.
     pub fn headers(&self) -> Option<&HeaderMap> {
-        self.result.ok().map(|(_, headers)| headers)
+        self.result.ok().map(|response| response.headers)
     }
 
     /// The error, if there is no response.

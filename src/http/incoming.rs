@@ -24,27 +24,6 @@ enum Form {
     Reqwest(reqwest::Response),
 }
 
-/// What a policy needs to know of a response, whatever its type.
-#[derive(Clone, Copy)]
-pub(crate) struct ResponseView<'a> {
-    pub(crate) head: ResponseHead<'a>,
-    /// Whether some of its body is still to come from the peer.
-    pub(crate) is_streaming: bool,
-}
-
-impl<'a> ResponseView<'a> {
-    #[inline]
-    pub(crate) fn of<B: http_body::Body + 'static>(response: &'a Response<B>) -> Self {
-        Self { head: ResponseHead::of(response), is_streaming: !Body::is_in_memory(response.body()) }
-    }
-
-    #[cfg(feature = "reqwest")]
-    #[inline]
-    pub(crate) fn of_reqwest(response: &'a reqwest::Response) -> Self {
-        Self { head: with_reqwest::head_of(response), is_streaming: response.content_length() != Some(0) }
-    }
-}
-
 impl From<Response<Body>> for Incoming {
     #[inline]
     fn from(response: Response<Body>) -> Self {
@@ -71,17 +50,18 @@ impl Incoming {
         }
     }
 
+    /// Whether some of its body is still to come from the peer.
     #[inline]
-    pub(crate) fn view(&self) -> ResponseView<'_> {
+    pub(crate) fn is_streaming(&self) -> bool {
         match &self.response {
-            Form::Http(response) => ResponseView::of(response),
+            Form::Http(response) => response.body().in_memory().is_none(),
             #[cfg(feature = "reqwest")]
-            Form::Reqwest(response) => ResponseView::of_reqwest(response),
+            Form::Reqwest(response) => response.content_length() != Some(0),
         }
     }
 
     /// The URL that it came from after any redirects, if its client library says.
-    pub(super) fn final_url(&self) -> Option<&str> {
+    pub(crate) fn final_url(&self) -> Option<&str> {
         match &self.response {
             #[cfg(not(feature = "reqwest"))]
             Form::Http(_) => None,
@@ -95,7 +75,7 @@ impl Incoming {
     /// Reads a short body to its end, so that keeping the response keeps neither a connection nor a permit.
     pub(crate) async fn read_into_memory(&mut self, time_left: Duration) {
         self.guards = Guards::default();
-        if self.view().is_streaming {
+        if self.is_streaming() {
             let (head, body) = self.take_http().into_parts();
             let body = Buffering::new(body, ERROR_BODY).within(ERROR_BODY_TIME.min(time_left)).await;
             *self = Response::from_parts(head, body.into_body()).into();
@@ -128,7 +108,6 @@ mod with_reqwest {
     use reqwest::{ResponseBuilderExt, Url};
 
     use super::{Body, Form, Guards, Incoming, ResponseHead};
-    use crate::http::SavedUrl;
 
     /// In a converted response's extensions, the URL that it came from.
     #[derive(Clone)]
@@ -144,15 +123,13 @@ mod with_reqwest {
     impl Incoming {
         /// `requested` is the request's URL. A response that was made up on this side is said to come from there.
         #[inline]
-        pub(crate) fn into_reqwest(self, requested: &SavedUrl) -> reqwest::Response {
+        pub(crate) fn into_reqwest(self, requested: &Url) -> reqwest::Response {
             match self.response {
                 Form::Reqwest(response) => self.guards.wrap_reqwest(response),
                 Form::Http(mut response) => {
                     self.guards.attach(&mut response);
                     let reached = response.extensions_mut().remove().map(|FinalUrl(url)| url);
-                    if let Some(url) = reached.or_else(|| requested.as_str().parse().ok()) {
-                        set_url(response.extensions_mut(), url);
-                    }
+                    set_url(response.extensions_mut(), reached.unwrap_or_else(|| requested.clone()));
                     response.map(Body::into_reqwest).into()
                 }
             }
@@ -166,8 +143,8 @@ mod with_reqwest {
 
     impl Guards {
         /// Gives them to the body of `response`. reqwest has no way to wrap a body in place, so the response is rebuilt.
-        #[inline(always)]
-        pub(crate) fn wrap_reqwest(self, response: reqwest::Response) -> reqwest::Response {
+        #[inline]
+        fn wrap_reqwest(self, response: reqwest::Response) -> reqwest::Response {
             if self.is_empty() {
                 return response;
             }

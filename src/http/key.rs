@@ -5,10 +5,9 @@ use std::hash::{Hash, Hasher};
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 use smallvec::SmallVec;
 
-use super::{CallOptions, Http, RequestHead, Rules, Target, grpc};
+use super::{CallOptions, RequestHead, Rules, Target, grpc};
 use crate::digest;
 use crate::middleware::macros::opaque_debug;
-use crate::pause::Quota;
 use crate::text::truncated;
 
 /// A longer key is cut, and ends in a hash of the whole. The result fits, so it can be typed back in.
@@ -25,17 +24,6 @@ impl Key {
     #[inline]
     pub(crate) fn new(text: &str) -> Self {
         if text.len() <= MAX_LENGTH { Self::joined([text]) } else { Self::shortened(text) }
-    }
-
-    /// `text` must be UTF-8, or `as_str` panics. Checking it here would cost more than the copy.
-    #[cfg(feature = "reqwest")]
-    #[inline]
-    pub(super) fn from_text_bytes(text: &[u8]) -> Self {
-        if text.len() <= INLINE_LENGTH {
-            Self(SmallVec::from_slice(text))
-        } else {
-            Self::new(&String::from_utf8_lossy(text))
-        }
     }
 
     #[cold]
@@ -223,15 +211,6 @@ impl Hash for Tenant {
     }
 }
 
-impl<B> Quota<Request<B>> for Http {
-    type Key = Tenant;
-
-    #[inline]
-    fn key(&self, request: &Request<B>) -> Tenant {
-        self.rules().tenant(Key::origin(request.uri()), request.headers().iter())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -264,8 +243,12 @@ mod tests {
     /// These are what version 0.1.0 tells its fleet on x86-64.
     #[test]
     fn a_quota_and_a_long_key_keep_their_digests() {
-        let http = Http::new(Default::default(), |_| {});
-        let quota = |request: http::request::Builder| digest::of(&http.key(&request.body(()).unwrap()));
+        use crate::pause::{Quota, QuotaKey};
+
+        let http = crate::http::Http::new(Default::default(), |_| {});
+        let quota = |request: http::request::Builder| {
+            http.key(&request.body(()).unwrap()).id(crate::verdict::PauseReach::Quota).0
+        };
         let get = || Request::get("https://api.example.com/orders");
         assert_eq!(quota(get()), 0x7db1_73e3_2e18_7263);
         assert_eq!(quota(get().header("x-api-key", "b").header("authorization", "Bearer a")), 0xafb3_384a_3b5c_a35a);

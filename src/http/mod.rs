@@ -71,8 +71,8 @@ mod transport;
 #[cfg(feature = "grpc")]
 pub(crate) use self::body::forward_size;
 pub use self::body::{Body, FromBody, UntilBodyEnds};
-pub(crate) use self::body::{Guards, Upload};
-pub(crate) use self::classify::{Note, Redirected, ResponseHead};
+pub(crate) use self::body::{Guards, Probe, Upload};
+pub(crate) use self::classify::{Note, RequestFacts, ResponseHead};
 pub use self::config::{
     CallerLimitConfig, Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
     HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt, TimeoutConfig, Vendor,
@@ -80,7 +80,7 @@ pub use self::config::{
 pub(crate) use self::config::{CallerLimitSettings, HttpBulkheadSettings, MethodName};
 pub use self::credential::{Credential, CredentialSnapshot};
 pub(crate) use self::credential::{Generation, is_renewing};
-pub(crate) use self::dead_letter::{journal_of, set_receipt};
+pub(crate) use self::dead_letter::{is_redriven, journal_of, set_receipt};
 pub use self::endpoints::EndpointSnapshot;
 pub(crate) use self::endpoints::{Addressed, EndpointList, Endpoints, InFlight};
 pub(crate) use self::exchange::{Exchange, Exchanged};
@@ -89,13 +89,12 @@ pub(crate) use self::hedge::may_hedge;
 pub(crate) use self::hints::Scope as QuotaScope;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
 pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
-pub(crate) use self::incoming::{Incoming, ResponseView};
-pub(crate) use self::key::Tenant;
+pub(crate) use self::incoming::Incoming;
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{CallDeadline, TotalLimit};
 pub use self::options::CallOptions;
 pub(crate) use self::origin_url::{HostText, OriginText, OriginUrl};
-pub(crate) use self::quota::{Responder, Throttle};
+pub(crate) use self::quota::{Quotas, Throttle};
 pub(crate) use self::resume::{Download, ResumeClient};
 pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
@@ -104,9 +103,8 @@ pub(crate) use self::saved::{SavedHead, SavedRequest};
 pub use self::server::{
     ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, PriorityConfig, Problem,
 };
-#[cfg(feature = "reqwest")]
-pub(crate) use self::target::SavedUrl;
 pub(crate) use self::target::Target;
+pub(crate) use self::transport::UnsafeRedirect;
 pub use crate::balance::EndpointState;
 
 use std::sync::Arc;

@@ -1,10 +1,12 @@
-//! What a client policy reads from a response about quotas, and about whose response it is.
-
-use std::time::Duration;
+//! Which quota a request draws on, and what a response says about it.
 
 use http::Request;
 
-use super::{QuotaScope, Redirected, RequestHead, ResponseHead, Rules, Target, hints};
+use super::key::Tenant;
+use super::{Http, QuotaScope, RequestHead, ResponseHead, Rules, Target, hints};
+use crate::middleware::macros::opaque_debug;
+use crate::pause::{Quota, QuotaId, QuotaKey};
+use crate::verdict::PauseReach;
 use crate::{Health, Verdict};
 
 /// A sign that a request was turned away only because there were too many.
@@ -15,14 +17,35 @@ pub(crate) enum Throttle {
     IfMixedWithSuccesses,
 }
 
-/// Who a failure came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Responder {
-    Origin,
-    /// The origin redirected the request there.
-    AnotherOrigin,
-    /// The client follows redirects, and its error does not say how far it had got.
-    Unknown,
+/// The quotas that one request draws on.
+pub struct Quotas {
+    pub(crate) tenant: Tenant,
+    /// Set if the peer is known to have several for each credential.
+    pub(crate) scope: Option<QuotaScope>,
+    pub(crate) route: u64,
+}
+
+opaque_debug!(Quotas);
+
+impl QuotaKey for Quotas {
+    fn id(&self, reach: PauseReach) -> QuotaId {
+        match (reach, self.scope) {
+            (PauseReach::Credential, _) | (PauseReach::Quota, None) => QuotaId::of(&self.tenant),
+            (PauseReach::Quota | PauseReach::Route, Some(scope)) => QuotaId::of(&(&self.tenant, scope)),
+            (PauseReach::Route, None) => QuotaId::of(&(&self.tenant, self.route.to_le_bytes())),
+        }
+    }
+}
+
+impl<B> Quota<Request<B>> for Http {
+    type Key = Quotas;
+
+    fn key(&self, request: &Request<B>) -> Quotas {
+        let rules = self.rules();
+        let target = Target::Uri(request.uri());
+        let tenant = rules.tenant(target.origin(), request.headers().iter());
+        Quotas { tenant, scope: rules.quota_scope(request, target), route: target.route() }
+    }
 }
 
 impl Rules {
@@ -37,20 +60,8 @@ impl Rules {
         (is_listed && is_default_failure).then_some(Throttle::IfMixedWithSuccesses)
     }
 
-    /// `response` is `None` for an error. `follows_redirects` is what the client does unless the settings say otherwise.
-    pub(crate) fn responder(&self, response: Option<ResponseHead<'_>>, follows_redirects: bool) -> Responder {
-        match response {
-            _ if self.count_retries => Responder::Origin,
-            Some(response) if response.extensions.get() == Some(&Redirected::ToAnotherOrigin) => {
-                Responder::AnotherOrigin
-            }
-            None if self.retry.follows_redirects.unwrap_or(follows_redirects) => Responder::Unknown,
-            _ => Responder::Origin,
-        }
-    }
-
     /// Which of its credential's quotas a request to `target` draws on, if the peer is known to have several.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn quota_scope<B>(&self, request: &Request<B>, target: Target<'_>) -> Option<QuotaScope> {
         if let Some(quota_by) = &self.hooks.quota
             && let Some(name) = quota_by(&RequestHead::of(request))
@@ -62,16 +73,20 @@ impl Rules {
     }
 
     /// Whether the wait that `response` asks for is for all of a credential's quotas.
-    pub(crate) fn pauses_all_quotas(&self, response: ResponseHead<'_>) -> bool {
+    pub(super) fn pauses_all_quotas(&self, response: ResponseHead<'_>) -> bool {
         hints::is_global(response.status.as_u16(), response.headers, self.retry_after.vendor)
     }
 
-    /// The pause that a success asks for, by saying that it has used up the quota.
+    /// Gives a success the pause that it asks for, by saying that it has used up the quota.
     #[inline]
-    pub(crate) fn wait_after_success(&self, response: ResponseHead<'_>) -> Option<Duration> {
+    pub(super) fn pause_if_spent(&self, success: Verdict, response: ResponseHead<'_>) -> Verdict {
         if self.retry_after.pause_when_spent != Some(true) {
-            return None;
+            return success;
         }
-        hints::after_success(response.headers, self.retry_after.vendor)
+        let vendor = self.retry_after.vendor;
+        let Some(wait) = hints::after_success(response.headers, vendor) else { return success };
+        // An unknown peer may have a limit for this route alone, as a login often has, and has refused nothing yet.
+        let reach = if vendor.is_some() { PauseReach::Quota } else { PauseReach::Route };
+        success.with_pause(wait).reaching(reach)
     }
 }

@@ -4,20 +4,34 @@ use std::sync::Arc;
 
 use http::Request;
 
+use super::classify::Resent;
 use super::dead_letter::journal_of;
-use super::{Body, Http, SavedRequest, Target};
+use super::{Body, Http, Probe, SavedRequest, Target};
+use crate::context::downstream::SideEffect;
 use crate::context::journal::Journal;
 use crate::middleware::macros::opaque_debug;
-use crate::middleware::replay::{Echo, Prepared, Replay};
-use crate::{BoxError, StopReason, Verdict};
+use crate::middleware::replay::{Prepared, Replay, Resend};
+use crate::{BoxError, Error, Verdict};
 
 /// What is kept between attempts.
 pub struct Saved {
     request: SavedRequest,
     journal: Option<Arc<Journal>>,
+    /// These two belong to the latest attempt.
+    probe: Option<Probe>,
+    side_effect: Option<SideEffect>,
 }
 
 opaque_debug!(Saved);
+
+impl Saved {
+    fn next_attempt(&mut self) -> Option<Request<Body>> {
+        let mut request = self.request.copy()?;
+        self.probe = self.request.is_worth_probing().then(|| Probe::attach(request.body_mut()));
+        self.side_effect = if self.request.is_repeatable() { None } else { SideEffect::begin() };
+        Some(request)
+    }
+}
 
 impl<B> Replay<Request<B>> for Http
 where
@@ -29,18 +43,24 @@ where
 
     fn start(&self, request: Request<B>) -> (Request<Body>, Saved) {
         let rules = self.rules();
-        let mut request = request.map(Body::new);
         let listed = rules.is_repeatable_path(Target::Uri(request.uri()));
-        let saved = Saved { journal: journal_of(&request), request: SavedRequest::new(&rules, &mut request, listed) };
-        (request, saved)
+        let journal = journal_of(&request);
+        let request = SavedRequest::new(&rules, request.map(Body::new), listed);
+        let mut saved = Saved { request, journal, probe: None, side_effect: None };
+        (saved.next_attempt().expect("nothing has read the body"), saved)
     }
 
-    fn check(&self, saved: &Saved, verdict: &Verdict) -> Result<(), StopReason> {
-        saved.request.check(verdict)
+    fn observe(&self, saved: &Saved, error: &mut Error) {
+        if let Some(probe) = &saved.probe {
+            probe.report_to(error);
+        }
     }
 
-    fn echo(&self, saved: &Saved, verdict: &Verdict) -> Option<Echo> {
-        saved.request.echo(verdict)
+    fn resend(&self, saved: &mut Saved, verdict: &Verdict) -> Resend {
+        if let Some(side_effect) = saved.side_effect.take() {
+            side_effect.end(verdict);
+        }
+        saved.request.resend(verdict)
     }
 
     fn journal(&self, saved: &Saved) -> Option<Arc<Journal>> {
@@ -48,7 +68,9 @@ where
     }
 
     fn replay(&self, saved: &mut Saved) -> Option<Request<Body>> {
-        saved.request.copy()
+        let mut request = saved.next_attempt()?;
+        request.extensions_mut().insert(Resent);
+        Some(request)
     }
 
     fn prepare(&self, request: Request<Body>, attempt: u32, last_status: Option<u16>) -> Prepared<Request<Body>> {

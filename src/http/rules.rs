@@ -20,6 +20,8 @@ use crate::throttling::{ThrottlingConfig, ThrottlingSettings};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
+const NOT_RUN_BY_DEFAULT: [u16; 3] = [421, 425, 429];
+
 /// In a request's extensions, says that it goes to endpoints which do not know each other's idempotency keys.
 #[derive(Clone, Copy)]
 struct LocalKeys;
@@ -48,6 +50,8 @@ pub(crate) struct Rules {
     pub(crate) count_retries: bool,
     /// Retries are off, so no copy of a request need be kept.
     pub(crate) one_attempt: bool,
+    /// It is false only for a call that a rule has handed over from a policy which resends nothing.
+    pub(crate) repeats_writes: bool,
     /// Set if the policy has any.
     pub(crate) endpoints: Option<Arc<Endpoints>>,
     pub(crate) dead_letter: HttpDeadLetterSettings,
@@ -75,6 +79,7 @@ impl Http {
             throttling: Section::resolve_or_off(None::<&ThrottlingConfig>),
             count_retries: true,
             one_attempt: false,
+            repeats_writes: true,
             endpoints: None,
             dead_letter: HttpDeadLetterConfig::default().resolve(),
             fallback_enabled: true,
@@ -119,7 +124,10 @@ impl Rules {
     /// The same, where `listed` says whether its path is one of `repeatable_paths`.
     #[inline]
     pub(super) fn is_repeatable_if<B>(&self, request: &Request<B>, listed: bool) -> bool {
-        by_options_or(request, || request.method().is_idempotent() || listed || self.has_idempotency_key(request))
+        let method = request.method();
+        let is_repeatable_write =
+            || self.repeats_writes && (method.is_idempotent() || self.has_idempotency_key(request));
+        by_options_or(request, || method.is_safe() || listed || is_repeatable_write())
     }
 
     /// Whether it may run again at another of the policy's endpoints, which may never have heard of its key.
@@ -155,6 +163,21 @@ impl Rules {
     pub(super) fn has_idempotency_key<B>(&self, request: &Request<B>) -> bool {
         self.retry.idempotency_key != IdempotencyKeys::Ignore
             && request.headers().get(&self.retry.idempotency_header).is_some_and(|key| !key.is_empty())
+    }
+
+    /// Takes on whatever makes `entered`, the policy that a call came from, more careful about resending than the default.
+    pub(crate) fn keep_caution_of(&mut self, entered: &Self) {
+        let default = HttpRetryConfig::default().resolve();
+        if entered.retry.idempotency_key == IdempotencyKeys::Ignore {
+            self.retry.idempotency_key = IdempotencyKeys::Ignore;
+        }
+        if self.retry.idempotency_header == default.idempotency_header {
+            self.retry.idempotency_header = entered.retry.idempotency_header.clone();
+        }
+        let is_distrusted =
+            |status: &u16| NOT_RUN_BY_DEFAULT.contains(status) && !entered.retry.not_run_statuses.contains(status);
+        self.retry.not_run_statuses.retain(|status| !is_distrusted(status));
+        self.repeats_writes = !entered.one_attempt;
     }
 
     /// Whether anything that is switched on needs a call's `Uri`.

@@ -12,16 +12,16 @@ use crate::digest;
 pub(crate) enum Target<'a> {
     Uri(&'a Uri),
     #[cfg(feature = "reqwest")]
-    Url(&'a SavedUrl),
+    Url(&'a reqwest::Url),
 }
 
 impl<'a> Target<'a> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn origin(self) -> Key {
         match self {
             Self::Uri(uri) => Key::origin(uri),
             #[cfg(feature = "reqwest")]
-            Self::Url(url) => url.origin(),
+            Self::Url(url) => origin_of_url(url),
         }
     }
 
@@ -30,7 +30,17 @@ impl<'a> Target<'a> {
         match self {
             Self::Uri(uri) => uri.path(),
             #[cfg(feature = "reqwest")]
-            Self::Url(url) => &url.as_str()[url.path.clone()],
+            Self::Url(url) => url.path(),
+        }
+    }
+
+    /// Whether `url` is the same place. A fragment is never sent, so it does not count.
+    #[inline]
+    pub(crate) fn is_url(self, url: &str) -> bool {
+        match self {
+            Self::Uri(uri) => uri == without_fragment(url),
+            #[cfg(feature = "reqwest")]
+            Self::Url(own) => own.as_str() == url || without_fragment(own.as_str()) == without_fragment(url),
         }
     }
 
@@ -54,37 +64,18 @@ impl<'a> Target<'a> {
     }
 }
 
-/// What is kept of reqwest's URL once the first attempt has taken it. A short one needs no allocation.
-#[cfg(feature = "reqwest")]
-pub(crate) struct SavedUrl {
-    text: smallvec::SmallVec<[u8; 96]>,
-    path: std::ops::Range<usize>,
+fn without_fragment(url: &str) -> &str {
+    url.split('#').next().unwrap_or_default()
 }
 
 #[cfg(feature = "reqwest")]
-impl SavedUrl {
-    #[inline]
-    pub(crate) fn of(url: &reqwest::Url) -> Self {
-        let (text, path) = (url.as_str(), url.path());
-        // The path is a slice of the text. Each of the URL's other parts would cost a call to find.
-        let path_start = path.as_ptr().addr() - text.as_ptr().addr();
-        debug_assert_eq!(text.get(path_start..path_start + path.len()), Some(path));
-        Self { text: smallvec::SmallVec::from_slice(text.as_bytes()), path: path_start..path_start + path.len() }
+#[inline]
+fn origin_of_url(url: &reqwest::Url) -> Key {
+    let scheme = url.scheme();
+    let authority = url.authority();
+    // Without userinfo, such a URL starts with its origin as a key writes it.
+    if matches!(scheme, "http" | "https") && !authority.contains('@') {
+        return Key::new(&url.as_str()[..scheme.len() + "://".len() + authority.len()]);
     }
-
-    #[inline(always)]
-    fn origin(&self) -> Key {
-        let before_path = &self.text[..self.path.start];
-        let is_http = before_path.starts_with(b"http://") || before_path.starts_with(b"https://");
-        // Without userinfo, such a URL starts with its origin as a key writes it.
-        if is_http && !before_path.iter().fold(false, |found, byte| found | (*byte == b'@')) {
-            Key::from_text_bytes(before_path)
-        } else {
-            Key::origin(&Uri::try_from(before_path).unwrap_or_default())
-        }
-    }
-
-    pub(crate) fn as_str(&self) -> &str {
-        str::from_utf8(&self.text).expect("it was copied from text")
-    }
+    Key::origin(&format!("{scheme}://{authority}").parse().unwrap_or_default())
 }

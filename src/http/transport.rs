@@ -4,8 +4,9 @@
 //! source of the library that made the error. Everything else may have run.
 
 use std::error::Error as StdError;
-use std::io;
+use std::{fmt, io};
 
+use crate::context::redirects::Redirected;
 use crate::error::chain;
 use crate::{Error, Health, Verdict};
 
@@ -17,30 +18,50 @@ enum Fault {
     MayHaveRun,
     /// The peer never saw the request, or says that it did not process it.
     NotSent,
+    /// The peer closed the connection with an HTTP/2 GOAWAY.
+    #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
+    GoAway,
     /// The peer's certificate was rejected, so nothing was sent, and a retry would meet the same certificate.
     Untrusted,
     /// It went wrong on this side, perhaps after the request was sent.
     #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
     Local,
     /// The request itself is wrong.
-    #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
     BadRequest,
 }
 
-/// `follows_redirects` is the setting, if it was given.
-pub(super) fn verdict(error: &Error, follows_redirects: Option<bool>) -> Verdict {
+/// Ends an attempt whose redirect might have taken a credential to another origin.
+#[derive(Debug)]
+pub(crate) struct UnsafeRedirect;
+
+impl fmt::Display for UnsafeRedirect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            "a redirect was not followed, since the client's redirect policy could take the credential elsewhere",
+        )
+    }
+}
+
+impl StdError for UnsafeRedirect {}
+
+pub(super) fn verdict(error: &Error) -> Verdict {
+    let observed = error.observed();
     // The outermost cause that we know decides. Those beneath it may belong to another exchange: a request's body can
     // fail because its own source refused a connection.
     let fault = chain(error).find_map(fault).unwrap_or(Fault::MayHaveRun);
     let verdict = match fault {
-        Fault::MayHaveRun => return Verdict::transient(),
+        // h2 gives a GOAWAY only to the streams that the peer did not process. hyper also gives it to a stream that it has
+        // just opened, which the peer may have accepted, but it does so before it reads that request's body.
+        Fault::GoAway if observed.body_was_taken => Verdict::transient(),
+        Fault::GoAway | Fault::MayHaveRun => return Verdict::transient(),
         Fault::Local => return Verdict::transient().with_health(Health::Neutral),
         Fault::BadRequest => return Verdict::permanent().with_health(Health::Neutral),
         Fault::Untrusted => Verdict::deferred().with_health(Health::Failure),
         Fault::NotSent => Verdict::transient(),
     };
     // The connection that failed may have been for the second hop of a redirect, after the first had run.
-    if follows_redirects.unwrap_or_else(|| is_from_reqwest(error)) { verdict } else { verdict.not_run() }
+    let is_direct = observed.redirected.map_or_else(|| !is_from_reqwest(error), |hops| hops == Redirected::No);
+    if is_direct { verdict.not_run() } else { verdict }
 }
 
 /// `None` if `error` leaves the answer to its causes.
@@ -60,6 +81,9 @@ fn fault(error: Cause<'_>) -> Option<Fault> {
     #[cfg(feature = "hyper")]
     if let Some(error) = error.downcast_ref() {
         return Some(hyper_fault(error));
+    }
+    if error.is::<UnsafeRedirect>() {
+        return Some(Fault::BadRequest);
     }
     // No client library has claimed these two, so they come from a service that makes its own connections.
     if is_untrusted(error) {
@@ -113,19 +137,18 @@ fn connect_fault(error: Cause<'_>) -> Fault {
 }
 
 /// For an error that is known to have come in place of a response, and not from a response's body.
-///
-/// A GOAWAY proves nothing. h2 gives it to the streams that the peer did not process, but hyper also gives it to a
-/// stream that it has just opened, which another thread may have written by then and the peer may have accepted.
 #[cfg(feature = "hyper")]
 fn send_fault(error: &hyper::Error) -> Fault {
-    let is_refusal =
-        |error: &h2::Error| error.is_reset() && error.is_remote() && error.reason() == Some(h2::Reason::REFUSED_STREAM);
     // The cause of a user error is the error of the request's body, which may be another stream's reset.
-    if !error.is_user() && error.source().and_then(|cause| cause.downcast_ref()).is_some_and(is_refusal) {
-        // RFC 9113, section 8.7: the peer closed the stream before any processing.
-        return Fault::NotSent;
+    if error.is_user() {
+        return hyper_fault(error);
     }
-    hyper_fault(error)
+    match error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote()) {
+        Some(cause) if cause.is_go_away() => Fault::GoAway,
+        // RFC 9113, section 8.7: the peer closed the stream before any processing.
+        Some(cause) if cause.reason() == Some(h2::Reason::REFUSED_STREAM) => Fault::NotSent,
+        _ => hyper_fault(error),
+    }
 }
 
 #[cfg(feature = "hyper")]

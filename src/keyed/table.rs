@@ -81,13 +81,10 @@ impl<K: Hash + Eq, L> Table<K, L> {
 
     #[inline]
     pub(crate) fn get_or_make(&self, key: K) -> Result<Arc<Entry<L>>, Error> {
-        self.get_or_make_if_room(key).unwrap_or_else(|| Err(self.refuse_key()))
-    }
-
-    /// The same, but if the table is full, it returns `None` and reports nothing.
-    #[inline]
-    pub(crate) fn get_or_make_if_room(&self, key: K) -> Option<Result<Arc<Entry<L>>, Error>> {
-        self.get(&key).map_or_else(|| self.insert(key), |entry| Some(Ok(entry)))
+        match self.get(&key) {
+            Some(entry) => Ok(entry),
+            None => self.insert(key).unwrap_or_else(|| Err(self.refuse_key())),
+        }
     }
 
     #[cold]

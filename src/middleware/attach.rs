@@ -9,6 +9,9 @@ pub trait Attach<Res, G>: Copy {
     /// The response, now carrying the guard.
     type Output;
 
+    /// Whether any response can carry one.
+    const CARRIES_GUARDS: bool = true;
+
     /// `guard` is called only if the response has a use for it.
     fn attach(self, response: Res, guard: impl FnOnce() -> Option<G>) -> Self::Output;
 
@@ -25,6 +28,8 @@ pub struct UntilResponse;
 
 impl<Res, G> Attach<Res, G> for UntilResponse {
     type Output = Res;
+
+    const CARRIES_GUARDS: bool = false;
 
     #[inline]
     fn attach(self, response: Res, _: impl FnOnce() -> Option<G>) -> Res {

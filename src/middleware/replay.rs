@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::context::journal::{self, Journal, Protocol};
 use crate::middleware::BoxFuture;
 use crate::middleware::macros::opaque_debug;
-use crate::{BoxError, StopReason, Verdict};
+use crate::{BoxError, Error, StopReason, Verdict};
 
 /// Keeps what is needed to send a request again.
 #[diagnostic::on_unimplemented(
@@ -21,14 +21,12 @@ pub trait Replay<Req> {
     /// Returns the first attempt, and what later ones are made from.
     fn start(&self, request: Req) -> (Self::Attempt, Self::Saved);
 
-    /// Whether the request may be sent again after an attempt that ended with `verdict`.
-    fn check(&self, _saved: &Self::Saved, _verdict: &Verdict) -> Result<(), StopReason> {
-        Ok(())
-    }
+    /// Notes on the `error` of the latest attempt what has been seen of that attempt.
+    fn observe(&self, _saved: &Self::Saved, _error: &mut Error) {}
 
-    /// What `verdict` would say of an earlier attempt that may have run.
-    fn echo(&self, _saved: &Self::Saved, _verdict: &Verdict) -> Option<Echo> {
-        None
+    /// What the request allows after an attempt that ended with `verdict`.
+    fn resend(&self, _saved: &mut Self::Saved, _verdict: &Verdict) -> Resend {
+        Resend { allowed: Ok(()), echo: None, is_write: false }
     }
 
     /// The journal that its failed attempts belong in, if it may become a dead letter.
@@ -45,10 +43,20 @@ pub trait Replay<Req> {
     }
 }
 
+/// What a request allows after a failed attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Resend {
+    pub(crate) allowed: Result<(), StopReason>,
+    /// What the failure would say of an earlier attempt that may have run.
+    pub(crate) echo: Option<Echo>,
+    /// A retry could be answered with [`Echo::AlreadyApplied`].
+    pub(crate) is_write: bool,
+}
+
 /// An answer to a retry that is likely to be about the call's own earlier attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Echo {
-    /// The retry's precondition failed, perhaps because that attempt had its effect.
+    /// The retry's precondition failed, or what it was to delete is gone, perhaps because that attempt had its effect.
     AlreadyApplied,
     /// The peer is still working on that attempt.
     StillRunning,

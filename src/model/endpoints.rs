@@ -19,7 +19,7 @@ fn list(endpoints: &Endpoints, origins: &[&str]) {
 /// Starts a request at the best endpoint that is not `avoided`.
 fn send(endpoints: &Arc<Endpoints>, avoided: &[&str]) -> InFlight {
     let unavailable = EndpointList::parse(avoided).unwrap();
-    let wanted = Wanted { tried: &[], unavailable: &unavailable, is_repeatable: true };
+    let wanted = Wanted { tried: &[], unavailable: &unavailable, is_repeatable: true, can_be_copied: true };
     let choice = endpoints.choose(&wanted, Time::now()).expect("an endpoint is listed");
     endpoints.start(choice, Time::now())
 }

@@ -7,7 +7,7 @@ use tower_service::Service;
 
 use super::Quota;
 use super::layer::Shared;
-use super::state::{QuotaId, Waiter};
+use super::state::Waiter;
 use crate::classify::judge;
 use crate::context::{self, deadline};
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
@@ -103,12 +103,10 @@ where
             this.sent.set(Some(Dispatch::owned(inner, request)));
         }
         let Shared { pauses, classifier, .. } = &**this.shared;
-        let held_until = pauses.current(this.key).map_or(Time::PAST, |pause| pause.release_time(deadline::at()));
+        let held_until = pauses.current(this.key).map_or(Time::PAST, |(_, pause)| pause.release_time(deadline::at()));
         let sent = this.sent.as_pin_mut().expect(POLLED_AGAIN);
         let result = ready!(context::hold(held_until, || sent.poll(cx)));
-        if let Some(hint) = judge(classifier, this.note, &result).pause() {
-            pauses.obey(QuotaId::of(this.key), hint, Time::now());
-        }
+        pauses.obey_verdict(this.key, &judge(classifier, this.note, &result));
         Poll::Ready(result)
     }
 }

@@ -1,10 +1,9 @@
-use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tower_layer::Layer;
 
-use super::state::{Pauses, QuotaId};
+use super::state::{Pauses, QuotaId, QuotaKey};
 use super::{RetryAfter, RetryAfterConfig, RetryAfterSettings};
 use crate::ConfigError;
 use crate::event::Reporter;
@@ -71,8 +70,8 @@ opaque_debug!(RetryAfterLayer<C, Q>);
 
 /// Says whose quota a request draws on. Requests with equal keys are paused together.
 pub trait Quota<Req> {
-    /// It is hashed only while some pause is in force, so it should be cheap to make.
-    type Key: Hash;
+    /// It is read only while some pause is in force, so it should be cheap to make.
+    type Key: QuotaKey;
 
     /// The key of `request`.
     fn key(&self, request: &Req) -> Self::Key;

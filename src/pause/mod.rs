@@ -39,4 +39,4 @@ pub use self::future::ResponseFuture;
 pub(crate) use self::layer::Quota;
 pub use self::layer::{OneQuota, PauseSnapshot, RetryAfterHandle, RetryAfterLayer};
 pub use self::service::RetryAfter;
-pub(crate) use self::state::{Pause, Pauses, QuotaId};
+pub(crate) use self::state::{Pause, Pauses, QuotaId, QuotaKey};

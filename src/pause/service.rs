@@ -4,7 +4,6 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::future::Held;
-use super::state::QuotaId;
 use super::{OneQuota, Quota, ResponseFuture, RetryAfterLayer};
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
@@ -46,7 +45,7 @@ where
         let note = shared.classifier.note(&request);
         let (sent, held) = match shared.pauses.current(&key) {
             None => (Some(Dispatch::shared(&mut self.inner, request)), None),
-            Some(pause) => match shared.pauses.join(QuotaId::of(&key), pause, Time::now()) {
+            Some((quota, pause)) => match shared.pauses.join(quota, pause, Time::now()) {
                 Ok(waiter) => (None, Some(Held::new(self.inner.clone(), request, waiter))),
                 Err(refusal) => (Some(Dispatch::failed(refusal)), None),
             },

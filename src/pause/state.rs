@@ -12,18 +12,31 @@ use crate::eviction::{self, Evictable, Retention};
 use crate::random;
 use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::time::Time;
-use crate::{Error, ErrorKind};
+use crate::verdict::PauseReach;
+use crate::{Error, ErrorKind, Verdict};
 
 /// The most quotas that can be paused at once. Past it, the pause that ends first makes room.
 const MAX_PAUSES: usize = 10_000;
 
 /// Identifies a quota. Only this digest of a credential is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct QuotaId(pub(crate) u64);
+pub struct QuotaId(pub(crate) u64);
 
 impl QuotaId {
     pub(crate) fn of(key: &impl Hash) -> Self {
         Self(crate::digest::of(key))
+    }
+}
+
+/// The quotas that one request draws on.
+pub trait QuotaKey {
+    /// The quota that a pause with this reach is for.
+    fn id(&self, reach: PauseReach) -> QuotaId;
+}
+
+impl QuotaKey for () {
+    fn id(&self, _: PauseReach) -> QuotaId {
+        QuotaId::of(self)
     }
 }
 
@@ -70,10 +83,24 @@ impl Pauses {
         table.settings = settings;
     }
 
-    /// The pause that holds `key` now, if any.
+    /// The pause that holds `key` longest, and the quota that it is for.
+    pub(crate) fn holding(&self, key: &impl QuotaKey, now: Time) -> Option<(QuotaId, Pause)> {
+        let quotas = [PauseReach::Route, PauseReach::Quota, PauseReach::Credential].map(|reach| key.id(reach));
+        let pauses = quotas.into_iter().filter_map(|quota| Some((quota, self.look_up(quota, now)?)));
+        pauses.max_by_key(|(_, pause)| pause.until)
+    }
+
+    /// The same now. It reads neither the clock nor `key` unless something is paused.
     #[inline]
-    pub(super) fn current(&self, key: &impl Hash) -> Option<Pause> {
-        if self.may_hold_any() { self.look_up(QuotaId::of(key), Time::now()) } else { None }
+    pub(super) fn current(&self, key: &impl QuotaKey) -> Option<(QuotaId, Pause)> {
+        if self.may_hold_any() { self.holding(key, Time::now()) } else { None }
+    }
+
+    /// Starts the pause that `verdict` asks for, if any.
+    pub(crate) fn obey_verdict(&self, key: &impl QuotaKey, verdict: &Verdict) {
+        if let (Some(wait), Some(reach)) = (verdict.pause(), verdict.pause_reach()) {
+            self.obey(key.id(reach), wait, Time::now());
+        }
     }
 
     /// Whether it is worth looking a quota up.

@@ -6,16 +6,15 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::layer::Shared;
-use super::{History, Retry};
+use super::{Decision, Failures, History, Judged, Retry};
 use crate::classify::judge;
-use crate::context::journal::Attempt;
 use crate::context::{call, deadline};
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
-use crate::middleware::replay::{Echo, Prepared, Preparing, Replay};
+use crate::middleware::replay::{Prepared, Preparing, Replay};
 use crate::time::Time;
 use crate::time::alarm::Wait;
-use crate::{BoxError, Classify, Error, Health, StopReason, Verdict};
+use crate::{BoxError, Classify, Error, Health, StopReason};
 
 pin_project! {
     /// The future of a [`Retry`].
@@ -31,17 +30,20 @@ pin_project! {
         note: C::Note,
         saved: R::Saved,
         // `None` until an attempt fails, which keeps the common case small.
-        retrying: Option<Box<Retrying<R::Attempt>>>,
+        retrying: Option<Box<Retrying<R::Attempt, S::Response>>>,
         service: Retry<S, C, R>,
     }
 }
 
 opaque_debug!(ResponseFuture<S, C, R, Req> where R: Replay<Req>, S: Service<R::Attempt>, C: Classify<R::Attempt, S::Response>);
 
-struct Retrying<A> {
-    history: History,
+struct Retrying<A, Res> {
+    failures: Failures<Res>,
     next: Next<A>,
 }
+
+/// The result of the call, or what its next attempt is made from.
+type Settled<A, Res> = ControlFlow<Result<Res, Error>, Box<Retrying<A, Res>>>;
 
 enum Next<A> {
     /// With no `Wait`, it only yields, so that retries without a delay cannot hog the thread.
@@ -77,20 +79,25 @@ where
         loop {
             let poll = match (this.attempt.as_mut().as_pin_mut(), this.retrying.as_deref_mut()) {
                 (Some(first), None) => first.poll(cx),
-                (Some(later), Some(retrying)) => call::in_attempt(retrying.history.attempt(), || later.poll(cx)),
+                (Some(later), Some(retrying)) => {
+                    call::in_attempt(retrying.failures.history.attempt(), || later.poll(cx))
+                }
                 (None, retrying) => {
                     let retrying = retrying.expect(POLLED_AGAIN);
                     let next = match ready!(deadline::cut_short(retrying.poll_next(&shared.replay, cx))) {
                         Ok(next) => next,
-                        Err(error) => return Poll::Ready(Err(shared.abandon(&mut retrying.history, error))),
+                        Err(error) => return Poll::Ready(Err(shared.abandon(&mut retrying.failures.history, error))),
                     };
                     *this.note = shared.classifier.note(&next);
                     let send = || Dispatch::shared(&mut this.service.inner, next);
-                    this.attempt.set(Some(call::in_attempt(retrying.history.attempt(), send)));
+                    this.attempt.set(Some(call::in_attempt(retrying.failures.history.attempt(), send)));
                     continue;
                 }
             };
-            let result = ready!(deadline::cut_short(poll));
+            let mut result = ready!(deadline::cut_short(poll));
+            if let Err(error) = &mut result {
+                shared.replay.observe(this.saved, error);
+            }
             let verdict = judge(&shared.classifier, this.note, &result);
             if verdict.health() == Health::Success {
                 shared.state.budget.deposit();
@@ -99,8 +106,11 @@ where
                 return Poll::Ready(result);
             }
             this.attempt.set(None);
-            let history = this.retrying.take().map(|retrying| retrying.history).unwrap_or_default();
-            let retrying = match shared.settle(result, verdict, this.saved, history) {
+            let failures = match this.retrying.take() {
+                Some(retrying) => retrying.failures,
+                None => Failures::new(shared.replay.journal(this.saved)),
+            };
+            let retrying = match shared.settle(Judged { result, verdict }, this.saved, failures) {
                 ControlFlow::Break(result) => return Poll::Ready(result),
                 ControlFlow::Continue(retrying) => this.retrying.insert(retrying),
             };
@@ -112,7 +122,7 @@ where
     }
 }
 
-impl<A> Retrying<A> {
+impl<A, Res> Retrying<A, Res> {
     /// Waits out the back-off and the hook, and yields the next attempt.
     fn poll_next<R, Req>(&mut self, replay: &R, cx: &mut Context<'_>) -> Poll<Result<A, Error>>
     where
@@ -127,7 +137,8 @@ impl<A> Retrying<A> {
                         wait.finish();
                     }
                     let attempt = attempt.take().expect(POLLED_AGAIN);
-                    match replay.prepare(attempt, self.history.attempt(), self.history.last_status()) {
+                    match replay.prepare(attempt, self.failures.history.attempt(), self.failures.history.last_status())
+                    {
                         Prepared::Now(attempt) => return Poll::Ready(Ok(attempt)),
                         Prepared::Later(hook) => self.next = Next::Preparing(hook),
                     }
@@ -138,55 +149,36 @@ impl<A> Retrying<A> {
 }
 
 impl<C, R> Shared<C, R> {
-    /// Ends the call with `result`, or prepares the next attempt.
-    #[inline(never)]
+    /// Ends the call with `last`, or prepares the next attempt.
     fn settle<Req, Res>(
         &self,
-        result: Result<Res, Error>,
-        mut verdict: Verdict,
+        mut last: Judged<Res>,
         saved: &mut R::Saved,
-        mut history: History,
-    ) -> ControlFlow<Result<Res, Error>, Box<Retrying<R::Attempt>>>
+        mut failures: Failures<Res>,
+    ) -> Settled<R::Attempt, Res>
     where
         R: Replay<Req>,
         C: Classify<R::Attempt, Res>,
     {
         let settings = self.state.settings.load();
         let retrier = self.state.retrier(&settings);
-        let annotate = |response: &mut Res, attempts| self.classifier.annotate(response, attempts);
-        let result = match result {
-            Err(refusal) if refusal.is_refusal() => {
-                return ControlFlow::Break(Err(retrier.abandon(&mut history, refusal, StopReason::Refused)));
-            }
-            result => result,
-        };
         let now = Time::now();
-        let decision = match self.replay.echo(saved, &verdict).filter(|_| history.any_may_have_run()) {
-            Some(Echo::AlreadyApplied) => {
-                let earlier = Err(retrier.earlier_failure(&mut history));
-                let reason = Some(StopReason::NotRepeatable);
-                return ControlFlow::Break(retrier.finish(&history, earlier, &verdict, reason, annotate));
-            }
-            Some(Echo::StillRunning) => {
-                verdict = verdict.still_running();
-                retrier.ask_again(&mut history, &verdict, now, deadline::at())
-            }
-            None => retrier.decide(&history, &verdict, self.replay.check(saved, &verdict), now, deadline::at()),
+        let resend = self.replay.resend(saved, &last.verdict);
+        let decision = failures.decide(&retrier, &mut last, resend, now, deadline::at());
+        let reason = match decision.unwrap_or_else(|| failures.back_off(&retrier, &last.verdict, now, deadline::at())) {
+            Decision::Stop(reason) => reason,
+            Decision::Retry(next) => match self.replay.replay(saved) {
+                None => Some(retrier.cancel(next)),
+                Some(request) => {
+                    failures.add(&retrier, last, resend, next, |response| self.classifier.release(response));
+                    let wait = (!next.delay.is_zero()).then(|| Wait::new(now, now.plus(next.delay)));
+                    let next = Next::BackingOff(wait, Some(request));
+                    return ControlFlow::Continue(Box::new(Retrying { failures, next }));
+                }
+            },
         };
-        let copied = decision.and_then(|next| match self.replay.replay(saved) {
-            Some(request) => Ok((request, next)),
-            None => Err(Some(retrier.cancel(next))),
-        });
-        let (request, next) = match copied {
-            Ok(copied) => copied,
-            Err(reason) => return ControlFlow::Break(retrier.finish(&history, result, &verdict, reason, annotate)),
-        };
-        if let Some(journal) = self.replay.journal(saved) {
-            journal.push(Attempt::ended(&result, &verdict));
-        }
-        retrier.retry(&mut history, &verdict, result.err(), next);
-        let wait = (!next.delay.is_zero()).then(|| Wait::new(now, now.plus(next.delay)));
-        ControlFlow::Continue(Box::new(Retrying { history, next: Next::BackingOff(wait, Some(request)) }))
+        let annotate = |response: &mut Res, attempts| self.classifier.annotate(response, attempts);
+        ControlFlow::Break(failures.stop(&retrier, last, reason, annotate).result)
     }
 
     /// Ends a call whose hook has failed or run out of time.

@@ -24,6 +24,7 @@
 
 mod backoff;
 mod config;
+mod decision;
 mod future;
 mod layer;
 mod service;
@@ -34,6 +35,7 @@ mod tests;
 pub use self::backoff::Jitter;
 pub use self::config::RetryConfig;
 pub(crate) use self::config::RetrySettings;
+pub(crate) use self::decision::{Decision, Failures, Judged};
 pub use self::future::ResponseFuture;
 pub use self::layer::{RetryHandle, RetryLayer};
 pub use self::service::Retry;

@@ -250,12 +250,6 @@ impl Retrier<'_> {
         error.after(Attempts::new(history.failed, Some(reason)), history.any_may_have_run)
     }
 
-    /// The failure of the attempt before, for a call whose latest result would mislead.
-    pub(crate) fn earlier_failure(&self, history: &mut History) -> Error {
-        let cause = history.last_error.take().unwrap_or_else(|| "an earlier attempt failed".into());
-        Error::from(cause).with_packed_cause(history.last_cause)
-    }
-
     #[cold]
     fn report_failure(&self, history: &History, error: Option<&Error>, verdict: &Verdict, reason: Option<StopReason>) {
         let cause = verdict.cause(error);

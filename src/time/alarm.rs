@@ -13,9 +13,6 @@ use crate::time::Time;
 
 pin_project! {
     /// Wakes a future at a point in time.
-    ///
-    /// Inside a [scope](crate::context::scope) it borrows that scope's timer. Its owner must therefore poll it on
-    /// every poll, as long as it waits.
     #[derive(Debug, Default)]
     pub(crate) struct Alarm {
         #[pin]
@@ -29,8 +26,9 @@ impl Alarm {
         if at == Time::NEVER {
             return Poll::Pending;
         }
-        if let Some(poll) = scope::share_timer(at, cx.waker()) {
-            return poll;
+        // An enclosing timeout may fire a moment before a timer here that is due at the same time.
+        if scope::reached() >= at {
+            return Poll::Ready(());
         }
         let mut timer = self.project().timer;
         let at = at.instant();

@@ -3,6 +3,7 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::{FixedLimit, Limits, ResponseFuture, TimeoutLayer};
+use crate::context::deadline;
 use crate::context::scope::{Scope, Timed};
 use crate::middleware::macros::inner_accessors;
 use crate::time::Time;
@@ -38,15 +39,14 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
         let reporter = shared.reporter.if_distinct();
-        let mut scope = Scope::limited(shared.limits.limit(&request));
+        let now = Time::now();
+        let mut scope = Scope::new(deadline::current().limited(shared.limits.limit(&request), now), now);
         // Nobody is waiting for the answer to a call that is already too late.
         if scope.has_expired() {
-            let error = scope.deadline.inherited(Time::now()).error();
+            let error = scope.deadline.inherited(now).error();
             return ResponseFuture::too_late(error.unsent(), reporter);
         }
-        let entered = scope.enter_for_call();
-        let future = self.inner.call(request);
-        drop(entered);
+        let future = scope.enter(|| self.inner.call(request));
         ResponseFuture::called(Timed::new(scope, future), reporter)
     }
 }

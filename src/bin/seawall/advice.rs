@@ -83,14 +83,11 @@ const RULES: &[Rule] = &[
         "dead_letter",
         |p| {
             let keeps_posts = p.get("dead_letter.methods")?.as_array()?.contains(&"POST".into());
-            // These two apply even if retries are off.
-            let retry = |key| p.0.get("retry")?.get(key);
-            let is_direct = retry("follows_redirects").and_then(Value::as_bool) == Some(false);
-            Some(keeps_posts && retry("idempotency_key")?.as_str()? != "generate" && !is_direct)
+            // This applies even if retries are off.
+            Some(keeps_posts && p.0.get("retry")?.get("idempotency_key")?.as_str()? != "generate")
         },
-        "is on, but a POST with no Idempotency-Key can be redriven only by force once it may have run, and through \
-         reqwest even a refused connection may have followed a redirect; send keys, set retry.idempotency_key = \
-         \"generate\" if the server honours them, or set retry.follows_redirects = false",
+        "is on, but a POST with no Idempotency-Key can be redriven only by force once it may have run; send keys, or set \
+         retry.idempotency_key = \"generate\" if the server honours them",
     ),
     (
         "idempotency.caller",

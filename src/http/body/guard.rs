@@ -3,18 +3,20 @@
 use std::error::Error as StdError;
 use std::mem;
 use std::pin::Pin;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::{Extensions, Response};
 use pin_project_lite::pin_project;
 
-use super::{Body, Converted, NextFrame, forward_size};
+use super::{Body, NextFrame, forward_size};
 use crate::breaker::Recorded;
 use crate::bulkhead::Permit;
 use crate::event::PendingSuccess;
 use crate::http::{CallDeadline, ResponseHead, grpc};
 use crate::middleware::attach::Attach;
+use crate::sync::Mutex;
 use crate::time::Time;
 use crate::{BoxError, Cause, Error, ErrorKind, Health};
 
@@ -28,14 +30,37 @@ pub struct UntilBodyEnds;
 pub struct Guards {
     /// Turned into a failure if the body ends in a way that the peer is to blame for.
     pub(crate) recorded: Option<Recorded>,
-    pub(crate) permit: Option<Permit>,
+    pub(crate) permit: Option<HeldPermit>,
     /// The call, which the metrics count as a success unless its body fails.
     pub(crate) success: PendingSuccess,
 }
 
+/// A permit that a response's body holds, and that can be given back before that body ends.
+#[derive(Debug)]
+pub(crate) struct HeldPermit(Arc<Mutex<Option<Permit>>>);
+
+impl From<Permit> for HeldPermit {
+    fn from(permit: Permit) -> Self {
+        Self(Arc::new(Mutex::new(Some(permit))))
+    }
+}
+
+/// In a response's extensions, the permits that its body holds.
+#[derive(Clone, Default)]
+struct PermitsOfBody(Vec<Weak<Mutex<Option<Permit>>>>);
+
+/// Gives back the permits that the body of a response with these `extensions` holds.
+pub(crate) fn release_permits(extensions: &Extensions) {
+    let permits = extensions.get::<PermitsOfBody>().into_iter().flat_map(|permits| &permits.0);
+    for permit in permits.filter_map(Weak::upgrade) {
+        let released = permit.lock().take();
+        drop(released);
+    }
+}
+
 impl From<Permit> for Guards {
     fn from(permit: Permit) -> Self {
-        Self { permit: Some(permit), ..Self::default() }
+        Self { permit: Some(permit.into()), ..Self::default() }
     }
 }
 
@@ -57,23 +82,11 @@ impl Guards {
         if self.is_empty() || response.body().in_memory().is_some() {
             return;
         }
+        if let Some(HeldPermit(permit)) = &self.permit {
+            response.extensions_mut().get_or_insert_default::<PermitsOfBody>().0.push(Arc::downgrade(permit));
+        }
         let body = mem::take(response.body_mut());
         *response.body_mut() = Body::streaming(self.around(body, response.extensions()));
-    }
-
-    /// Gives `response` our body type and, with the same allocation, these guards. They must be empty unless its body streams.
-    #[inline]
-    pub(crate) fn wrap<B>(self, response: Response<B>) -> Response<Body>
-    where
-        B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-    {
-        let (head, body) = response.into_parts();
-        let body = if self.is_empty() {
-            Body::new(body)
-        } else {
-            Body::streaming(self.around(Converted { body }, &head.extensions))
-        };
-        Response::from_parts(head, body)
     }
 
     /// They go in the body and not the extensions, which reqwest drops when it streams a response.

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod guard;
+mod probe;
 mod recording;
 mod timed;
 mod upload;
@@ -19,7 +20,9 @@ use pin_project_lite::pin_project;
 pub(super) use self::buffer::{Buffering, Shortfall, is_event_stream};
 pub(crate) use self::guard::Guards;
 pub use self::guard::UntilBodyEnds;
-pub(super) use self::guard::body_failure;
+pub(super) use self::guard::{body_failure, release_permits};
+pub(crate) use self::probe::Probe;
+use self::probe::Probed;
 pub(super) use self::recording::Recording;
 pub(crate) use self::timed::BodyLimits;
 use self::upload::Pieces;
@@ -40,6 +43,7 @@ pub struct Body(Kind);
 enum Kind {
     InMemory(Bytes),
     InPieces(Box<Pieces>),
+    Probed(Box<Probed>),
     /// The mutex only makes it `Sync`, which reqwest asks for. Reading frames does not lock it.
     Streaming(Mutex<Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError> + Send>>>),
 }
@@ -84,16 +88,6 @@ impl Body {
         body.is_end_stream().then(Bytes::new)
     }
 
-    /// Whether [`bytes_of`](Self::bytes_of) would have the bytes of `body`.
-    #[inline]
-    pub(crate) fn is_in_memory<B: http_body::Body + 'static>(body: &B) -> bool {
-        let any: &dyn Any = body;
-        match any.downcast_ref::<Self>() {
-            Some(ours) => ours.in_memory().is_some(),
-            None => any.is::<String>() || any.is::<Full<Bytes>>() || body.is_end_stream(),
-        }
-    }
-
     /// A body with nothing in it.
     pub const fn empty() -> Self {
         Self(Kind::InMemory(Bytes::new()))
@@ -109,6 +103,7 @@ impl Body {
         match &self.0 {
             Kind::InMemory(bytes) => Some(bytes),
             Kind::InPieces(pieces) => Some(&pieces.bytes),
+            Kind::Probed(probed) => probed.body.in_memory(),
             Kind::Streaming(_) => None,
         }
     }
@@ -121,6 +116,7 @@ impl Body {
         match &mut self.0 {
             Kind::InMemory(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(mem::take(bytes))))),
             Kind::InPieces(pieces) => Poll::Ready((!pieces.bytes.is_empty()).then(|| Ok(Frame::data(pieces.take())))),
+            Kind::Probed(probed) => probed.poll_next(cx),
             Kind::Streaming(body) => body.get_mut().as_mut().poll_frame(cx),
         }
     }
@@ -146,7 +142,7 @@ impl Body {
         match self.0 {
             Kind::InMemory(bytes) => bytes.into(),
             Kind::InPieces(pieces) => pieces.bytes.into(),
-            Kind::Streaming(_) => reqwest::Body::wrap(self),
+            Kind::Probed(_) | Kind::Streaming(_) => reqwest::Body::wrap(self),
         }
     }
 }
@@ -164,6 +160,7 @@ impl http_body::Body for Body {
         match &self.0 {
             Kind::InMemory(bytes) => bytes.is_empty(),
             Kind::InPieces(pieces) => pieces.bytes.is_empty(),
+            Kind::Probed(probed) => probed.is_end_stream(),
             Kind::Streaming(body) => body.lock().is_end_stream(),
         }
     }
@@ -172,6 +169,7 @@ impl http_body::Body for Body {
         match &self.0 {
             Kind::InMemory(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Kind::InPieces(pieces) => SizeHint::with_exact(pieces.bytes.len() as u64),
+            Kind::Probed(probed) => probed.body.size_hint(),
             Kind::Streaming(body) => body.lock().size_hint(),
         }
     }

@@ -39,16 +39,13 @@ struct Recorded {
 }
 
 impl Recording {
-    /// Returns the recording, and the body for the first attempt.
-    pub(crate) fn start(source: Body, limit: usize) -> (Self, Body) {
+    pub(crate) fn new(source: Body, limit: usize) -> Self {
         let state =
             State { source, ended: false, copy: Some(Recorded::default()), limit, reader: 0, reader_waker: None };
-        let state = Arc::new(Mutex::new(state));
-        let first = Reader { state: Arc::clone(&state), number: 0, recorded: Bytes::new(), trailers: None };
-        (Self(state), Body::streaming(first))
+        Self(Arc::new(Mutex::new(state)))
     }
 
-    /// The body for another attempt, if it can be exact.
+    /// The body for an attempt, if it can be exact.
     pub(crate) fn replay(&self) -> Option<Body> {
         let mut state = self.0.lock();
         let copy = state.copy.as_mut()?;

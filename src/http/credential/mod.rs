@@ -59,8 +59,9 @@ impl Credential {
 
     /// Sends what `fetch` returns as the whole value of the header `name`.
     ///
-    /// reqwest passes any header but `Authorization` on to wherever it is redirected. So with any other, turn its redirects
-    /// off and say so with `retry.follows_redirects = false`. Until then the calls fail, and nothing is sent.
+    /// reqwest passes any header but `Authorization` on to wherever it is redirected. So a request with such a token
+    /// follows no redirect to another origin, and the caller gets that redirect as the response. A client whose redirects
+    /// seawall [cannot see](crate::ClientLayer::follows_redirects) sends no such request at all.
     pub fn header<F, E>(
         name: &str,
         origins: impl IntoIterator<Item: AsRef<str>>,
@@ -78,29 +79,6 @@ impl Credential {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
-    }
-
-    /// reqwest's usual policy for redirects, except that it stops where reqwest would leak `Authorization`.
-    ///
-    /// reqwest 0.13 removes that header when a redirect leads to another origin, but puts it back if that origin then
-    /// redirects to itself. With this policy the caller gets the second redirect as the response.
-    ///
-    /// It also stops where another origin redirects back to the URL that was requested. That request would lack the
-    /// token, and its 401 would pass for the answer to the first one.
-    #[cfg(feature = "reqwest")]
-    pub fn redirect_policy() -> reqwest::redirect::Policy {
-        reqwest::redirect::Policy::custom(|attempt| {
-            let origin = attempt.url().origin();
-            let is_from_here = |url: Option<&reqwest::Url>| url.is_some_and(|url| url.origin() == origin);
-            if is_from_here(attempt.previous().last()) && !is_from_here(attempt.previous().first()) {
-                return attempt.stop();
-            }
-            let has_left = attempt.previous().iter().any(|url| url.origin() != origin);
-            if has_left && attempt.previous().first().is_some_and(|first| is_same_resource(first, attempt.url())) {
-                return attempt.stop();
-            }
-            reqwest::redirect::Policy::default().redirect(attempt)
-        })
     }
 
     fn new<F, E>(
@@ -132,11 +110,6 @@ impl Credential {
     pub(crate) fn is_for(&self, origin: &Key) -> bool {
         self.origins.iter().any(|named| named.key() == origin)
     }
-}
-
-#[cfg(feature = "reqwest")]
-fn is_same_resource(one: &reqwest::Url, other: &reqwest::Url) -> bool {
-    one.origin() == other.origin() && one.path() == other.path() && one.query() == other.query()
 }
 
 /// A token that is read from a file or a command tends to end in a line break.

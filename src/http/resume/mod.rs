@@ -107,7 +107,7 @@ impl Download {
             response.guards.recorded = None;
             return;
         };
-        if !response.view().is_streaming {
+        if !response.is_streaming() {
             return;
         }
         let Some(representation) = Representation::of(response.head(), source(response)) else { return };

@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Frame;
-use pin_project_lite::pin_project;
 use tonic::Status;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -73,12 +72,12 @@ impl<S> GrpcClient<S> {
 
 impl<S> Service<Request<TonicBody>> for GrpcClient<S>
 where
-    S: Service<Request<TonicBody>, Response = Response<TonicBody>> + Clone,
+    S: Service<Request<TonicBody>, Response = Response<TonicBody>, Future: Send> + Clone + Send + 'static,
     S::Error: Into<BoxError> + 'static,
 {
     type Response = Response<TonicBody>;
     type Error = Status;
-    type Future = GrpcFuture<S>;
+    type Future = GrpcFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
         Poll::Ready(Ok(()))
@@ -95,36 +94,22 @@ where
     }
 }
 
-pin_project! {
-    /// The future of a [`GrpcClient`].
-    pub struct GrpcFuture<S>
-    where
-        S: Service<Request<TonicBody>, Response = Response<TonicBody>>,
-        S: Clone,
-        S::Error: Into<BoxError>,
-        S::Error: 'static,
-    {
-        #[pin]
-        inner: ClientFuture<Channel<S>, TonicBody>,
-        deadline: Time,
-    }
+/// The future of a [`GrpcClient`].
+#[must_use = "futures do nothing unless they are polled"]
+pub struct GrpcFuture {
+    inner: ClientFuture,
+    deadline: Time,
 }
 
-opaque_debug!(GrpcFuture<S> where
-    S: Service<Request<TonicBody>, Response = Response<TonicBody>, Error: Into<BoxError> + 'static> + Clone,
-);
+opaque_debug!(GrpcFuture);
 
-impl<S> Future for GrpcFuture<S>
-where
-    S: Service<Request<TonicBody>, Response = Response<TonicBody>> + Clone,
-    S::Error: Into<BoxError> + 'static,
-{
+impl Future for GrpcFuture {
     type Output = Result<Response<TonicBody>, Status>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let deadline = *this.deadline;
-        let response = ready!(this.inner.poll(cx)).map_err(|error| grpc_status::of_error(error, deadline))?;
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let deadline = self.deadline;
+        let response =
+            ready!(Pin::new(&mut self.inner).poll(cx)).map_err(|error| grpc_status::of_error(error, deadline))?;
         if let Some(status) = grpc_status::of_expiry(response.headers(), deadline) {
             return Poll::Ready(Err(status));
         }

@@ -205,6 +205,11 @@ impl ClientLayer {
     pub fn control_key(&self, key: &str, control: Control) -> Result<(), Error> {
         self.policy.origins.control_key(key, control)
     }
+
+    /// The same policy, with a `change` that other clones do not get.
+    pub(super) fn with_router(self, change: impl FnOnce(Router) -> Router) -> Self {
+        Self { router: Arc::new(change(Router::clone(&self.router))), ..self }
+    }
 }
 
 fn check_has_no_rules(config: &ClientConfig) -> Result<(), ConfigError> {
@@ -220,7 +225,8 @@ impl Preset for ClientLayer {
 
     fn from_completed(config: &ClientConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
         let policy = Arc::new(ClientPolicy::new(config.resolve(), reporter, storage));
-        let router = Router { policy: Arc::clone(&policy), linked: Arc::default(), resume_client: None };
+        let router =
+            Router { policy: Arc::clone(&policy), linked: Arc::default(), resume_client: None, redirects: None };
         Self { policy, router: Arc::new(router) }
     }
 

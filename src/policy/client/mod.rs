@@ -1,5 +1,6 @@
 //! The client preset.
 
+mod call;
 mod dead_letters;
 mod defaults;
 #[cfg(feature = "grpc")]
@@ -7,24 +8,15 @@ mod grpc;
 #[cfg(feature = "grpc")]
 mod grpc_status;
 mod layer;
-mod mailbox;
 mod origin;
-mod piped;
-mod pipeline;
 mod policy;
+mod redirects;
 #[cfg(feature = "reqwest")]
 mod reqwest;
-#[cfg(feature = "reqwest")]
-mod reqwest_call;
-#[cfg(feature = "reqwest")]
-mod reqwest_chain;
-#[cfg(feature = "reqwest")]
-mod reqwest_client;
 mod resume;
 mod router;
 mod service;
 mod span;
-mod suspects;
 mod transport;
 
 #[cfg(feature = "grpc")]

@@ -10,7 +10,7 @@ use super::ClientLayer;
 use super::router::Router;
 use crate::http::ResumeClient;
 use crate::middleware::dispatch::Dispatch;
-use crate::{Body, BoxError};
+use crate::{Body, BoxError, Error};
 
 impl ClientLayer {
     /// Returns a layer that asks `client` for the rest of a broken download, if `retry.resume` is set.
@@ -37,12 +37,20 @@ impl ClientLayer {
         R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
         let client = self.layer(client);
-        let resume_client: ResumeClient = Arc::new(move |request: Request<Body>| {
-            let client = client.clone();
-            // The call and its time limit start at the first poll.
-            Box::pin(async move { Dispatch::owned(client, request).await })
-        });
-        let router = Router { resume_client: Some(resume_client), ..Router::clone(&self.router) };
-        Self { router: Arc::new(router), ..self }
+        self.resume_through(client)
+    }
+
+    /// `client` has this layer in it.
+    pub(super) fn resume_through<S>(self, client: S) -> Self
+    where
+        S: Service<Request<Body>, Response = Response<Body>, Error = Error, Future: Send>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        let resume_client: ResumeClient =
+            Arc::new(move |request: Request<Body>| Box::pin(Dispatch::owned(client.clone(), request)));
+        self.with_router(|router| Router { resume_client: Some(resume_client), ..router })
     }
 }

@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use http::Method;
 
 use super::policy::ClientPolicy;
+use super::redirects::Redirects;
 use crate::http::{ResumeClient, Rules, Target};
 use crate::policy::RuleSnapshot;
 use crate::policy::rule::{Matcher, authority_of};
@@ -21,6 +22,8 @@ pub(super) struct Router {
     pub(super) linked: Arc<LinkedRules>,
     /// Clients that share a policy each have their own.
     pub(super) resume_client: Option<ResumeClient>,
+    /// `None` if nothing is known of the client.
+    pub(super) redirects: Option<Redirects>,
 }
 
 #[derive(Default)]
@@ -82,12 +85,6 @@ impl LinkedRules {
         Some(Arc::clone(rule))
     }
 
-    /// Whether a policy that a rule names has a credential.
-    #[cfg(feature = "reqwest")]
-    pub(super) fn have_credential(&self) -> bool {
-        self.list.load().iter().any(|rule| !rule.policy.http.rules().hooks.credentials.is_empty())
-    }
-
     pub(super) fn snapshot(&self) -> Vec<RuleSnapshot> {
         let snapshot = |rule: &Arc<LinkedRule>| RuleSnapshot {
             policy: rule.name.clone(),
@@ -112,13 +109,12 @@ impl LinkedRule {
     }
 }
 
-/// A rule changes a request's limits. It must not lose the request its token, its replicas or its dead letter.
+/// A rule changes a request's limits. It must not lose the request its token, its replicas or its dead letter, nor
+/// make resending it less safe.
 fn merge(used: &Rules, entered: &Rules) -> Rules {
     let mut rules = used.clone();
     rules.hooks.inherit(&entered.hooks);
-    // The client was built for the policy that the call entered, so only that one can say that redirects are off.
-    let used_follows = used.retry.follows_redirects.filter(|follows| *follows);
-    rules.retry.follows_redirects = entered.retry.follows_redirects.or(used_follows);
+    rules.keep_caution_of(entered);
     if entered.dead_letter.base.enabled {
         rules.dead_letter = entered.dead_letter.clone();
     }

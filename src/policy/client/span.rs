@@ -7,8 +7,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use http::{Method, Request, Uri};
 use tracing::field::Empty;
-use tracing::level_filters::LevelFilter;
-use tracing::subscriber::NoSubscriber;
 use tracing::{Level, Span};
 
 use super::transport::Library;
@@ -16,6 +14,7 @@ use crate::event::Reporter;
 use crate::http::{Incoming, Target};
 use crate::{Body, Cause, Error, Verdict};
 
+const TARGET: &str = "seawall::attempt";
 /// Below the level of a usual log, whose subscriber would otherwise format the fields of every healthy call.
 const LEVEL: Level = Level::DEBUG;
 
@@ -29,7 +28,10 @@ pub(super) struct AttemptSpans {
 impl AttemptSpans {
     #[inline]
     pub(super) fn start(&self, reporter: &Reporter, request: &Request<Body>, library: &Library<'_>) -> Span {
-        if is_heard() { self.make(reporter, request.method(), library.target(request.uri())) } else { Span::none() }
+        if !tracing::span_enabled!(target: TARGET, LEVEL) {
+            return Span::none();
+        }
+        self.make(reporter, request.method(), library.target(request.uri()))
     }
 
     #[inline(never)]
@@ -39,7 +41,7 @@ impl AttemptSpans {
         // The fields are evaluated only if a subscriber wants the span.
         let uri = LazyCell::new(|| target.to_uri().unwrap_or_default());
         tracing::span!(
-            target: "seawall::attempt",
+            target: TARGET,
             LEVEL,
             "attempt",
             otel.name = if is_known { method.as_str() } else { "HTTP" },
@@ -56,12 +58,6 @@ impl AttemptSpans {
             "error.type" = Empty,
         )
     }
-}
-
-/// The span of the attempt that is being polled, for a transport that sends from outside the pipeline.
-#[inline]
-pub(super) fn current() -> Span {
-    if is_heard() { Span::current() } else { Span::none() }
 }
 
 /// Writes how the attempt ended into its span, and closes that.
@@ -89,18 +85,6 @@ fn record(span: &Span, result: &Result<Incoming, Error>, verdict: &Verdict) {
         Cause::Status(status) => span.record("error.type", status.to_string()),
         _ => span.record("error.type", cause.as_str()),
     };
-}
-
-/// Whether this thread's subscriber may want the spans.
-#[inline]
-pub(super) fn is_heard() -> bool {
-    // That filter is the most verbose in the process, so it may be another thread's.
-    LEVEL <= LevelFilter::current() && has_subscriber()
-}
-
-#[inline(never)]
-fn has_subscriber() -> bool {
-    tracing::dispatcher::get_default(|subscriber| !subscriber.is::<NoSubscriber>())
 }
 
 fn port(uri: &Uri) -> Option<u16> {

@@ -7,7 +7,7 @@ use http::Request;
 
 use super::policy::ServerPolicy;
 use super::route::Route;
-use crate::breaker::Admitted;
+use crate::breaker::{Admitted, Breaker};
 use crate::bulkhead::overload::Visit;
 use crate::bulkhead::{Entrance, Permit};
 use crate::context::deadline::{self, Deadline};
@@ -36,7 +36,7 @@ pub(super) struct Watchers {
 
 /// What a route's breaker needs in order to count a request.
 pub(super) struct Counted {
-    pub(super) breaker: Admitted<'static>,
+    pub(super) breaker: Admitted<Arc<Breaker>>,
     pub(super) note: Note,
     /// The waits that were booked against the deadline before the request came.
     pub(super) waited_before: Duration,
@@ -50,7 +50,10 @@ impl Counted {
         request: &Request<B>,
         deadline: &Deadline,
     ) -> Result<Option<Box<Self>>, Error> {
-        let Some(breaker) = Admitted::by(&route.breaker, deadline)?.into_counted() else { return Ok(None) };
+        let breaker = Admitted::by(&route.breaker, deadline)?;
+        if !breaker.is_counted() {
+            return Ok(None);
+        }
         Ok(Some(Box::new(Self { breaker, note: rules.note(request), waited_before: deadline.waited() })))
     }
 }

@@ -102,7 +102,7 @@ impl Running {
         if let Ok(response) = &mut result
             && (recorded.is_some() || permit.is_some())
         {
-            Guards { recorded, permit, ..Guards::default() }.attach(response);
+            Guards { recorded, permit: permit.map(Into::into), ..Guards::default() }.attach(response);
         }
         result.map_err(|error| self.watchers.route.layer.reporter().note_timeout(error))
     }

@@ -185,15 +185,15 @@ async fn a_download_that_gets_nowhere_is_given_up() {
 
 #[tokio::test]
 async fn without_a_client_to_resume_with_the_setting_is_an_error() {
-    each_client(async |via| {
-        let server = upstream(|_, _| status(200)).await;
-        let client = via.caller("retry.resume = true");
-        let failed = client.get(&server.url).await.unwrap_err();
-        assert_eq!(failed.kind(), ErrorKind::Misconfigured);
-        assert_mentions(failed.error, &["retry.resume", "resume_with"]);
-        assert_eq!(client.post(&server.url).await.unwrap().status(), 200);
-    })
-    .await;
+    let server = upstream(|_, _| status(200)).await;
+    let client = HYPER.caller("retry.resume = true");
+    let failed = client.get(&server.url).await.unwrap_err();
+    assert_eq!(failed.kind(), ErrorKind::Misconfigured);
+    assert_mentions(failed.error, &["retry.resume", "resume_with"]);
+    assert_eq!(client.post(&server.url).await.unwrap().status(), 200);
+
+    let built_by_hand = reqwest_client(&client.layer);
+    assert_mentions(built_by_hand.get(&server.url).send().await.unwrap_err(), &["retry.resume", "resume_with"]);
 }
 
 /// Passes each connection on to `origin`, and closes it after `limit` bytes of response.

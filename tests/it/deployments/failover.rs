@@ -61,7 +61,7 @@ async fn a_post_moves_on_only_if_that_cannot_run_it_twice() {
 
         let (_socket, closed) = closed_port();
         let second = upstream(|_, _| status(200)).await;
-        let client = via.caller(&format!("{}retry.follows_redirects = false", pair(&closed, &second.url)));
+        let client = via.caller(&pair(&closed, &second.url));
         assert_eq!(client.post("http://orders/").await.unwrap().status(), 200);
         assert_eq!(second.bodies(), ["an order"]);
     })

@@ -28,7 +28,7 @@ timeout.total = "10m"
 "#;
 
 async fn call_taking(latency: Duration, layer: &ClientLayer, method: Method, url: &str) -> Result<(), Error> {
-    let peer = service_fn(async |_| {
+    let peer = service_fn(move |_| async move {
         sleep(latency).await;
         Ok::<_, Infallible>(Response::new(Body::empty()))
     });

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use futures_util::future::join_all;
 use http::Method;
 use seawall::event::EventKind;
-use seawall::{BoxError, ClientLayer, Credential, ErrorKind, StopReason};
+use seawall::{BoxError, Credential, ErrorKind, StopReason};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -179,83 +179,6 @@ async fn the_token_goes_only_to_its_origins_and_leaves_the_callers_own_alone() {
         assert_eq!((token_of(&other.seen.all()[0]), api.issued()), (None, 0));
     })
     .await;
-}
-
-/// An origin that redirects to another, which redirects to itself and then answers 401.
-async fn redirecting() -> (Upstream, Upstream) {
-    let other =
-        upstream(|_, seen| if seen.path == "/" { answer(302, &[("location", "/file")], "") } else { status(401) });
-    let other = other.await;
-    let location = other.url.clone();
-    (upstream(move |_, _| answer(302, &[("location", &location)], "")).await, other)
-}
-
-fn has_credential(server: &Upstream) -> bool {
-    server
-        .seen
-        .all()
-        .iter()
-        .any(|seen| ["authorization", "x-api-key"].iter().any(|name| seen.headers.contains_key(*name)))
-}
-
-#[tokio::test]
-async fn no_redirect_takes_a_token_to_another_origin() {
-    let token = async || Ok::<_, BoxError>("secret".to_owned());
-    let (named, other) = redirecting().await;
-    let bearer = Credential::bearer([&named.url], token).unwrap();
-    let layer = ClientLayer::default().credential(bearer);
-    layer.reqwest(bare_reqwest()).unwrap().get(&named.url).send().await.unwrap();
-    assert_eq!((named.seen.len(), has_credential(&named), has_credential(&other)), (1, true, false));
-
-    // A policy that the user has chosen is kept.
-    let client = layer.reqwest(bare_reqwest().redirect(reqwest::redirect::Policy::none())).unwrap();
-    client.get(&named.url).send().await.unwrap();
-    assert_eq!((named.seen.len(), other.seen.len()), (2, 1));
-
-    let (named, other) = redirecting().await;
-    let key = Credential::header("x-api-key", [&named.url], token).unwrap();
-    let client = |toml| client_layer(toml).credential(key.clone()).reqwest(bare_reqwest()).unwrap();
-    assert_mentions(
-        client("").get(&named.url).send().await.unwrap_err(),
-        &["retry.follows_redirects", "must be false"],
-    );
-    assert_eq!(named.seen.len(), 0);
-    assert_eq!(client("retry.follows_redirects = false").get(&named.url).send().await.unwrap().status(), 302);
-    assert_eq!((has_credential(&named), other.seen.len()), (true, 0));
-}
-
-#[tokio::test]
-async fn nor_does_one_under_a_policy_that_a_rule_names() {
-    let token = async || Ok::<_, BoxError>("secret".to_owned());
-    let (named, other) = redirecting().await;
-    let client = |credential| {
-        let policies = policies("client.a.rule = [{ use = 'b' }]\nclient.b.retry.follows_redirects = false");
-        _ = policies.client("b").unwrap().credential(credential);
-        policies.client("a").unwrap().reqwest(bare_reqwest()).unwrap()
-    };
-    let key = Credential::header("x-api-key", [&named.url], token).unwrap();
-    assert_mentions(client(key).get(&named.url).send().await.unwrap_err(), &["retry.follows_redirects"]);
-    client(Credential::bearer([&named.url], token).unwrap()).get(&named.url).send().await.unwrap();
-    assert_eq!((has_credential(&named), has_credential(&other)), (true, false));
-}
-
-#[tokio::test]
-async fn a_post_that_another_origin_redirects_back_is_not_sent_again() {
-    let home = Arc::new(std::sync::OnceLock::<String>::new());
-    let back = Arc::clone(&home);
-    let detour = upstream(move |_, _| answer(302, &[("location", back.get().unwrap())], "")).await.url;
-    let api = upstream(
-        move |_, seen| {
-            if seen.body == "an order" { answer(303, &[("location", &detour)], "") } else { status(401) }
-        },
-    );
-    let api = api.await;
-    home.set(api.url.clone()).unwrap();
-
-    let bearer = Credential::bearer([&api.url], async || Ok::<_, BoxError>("1".to_owned())).unwrap();
-    let client = ClientLayer::default().credential(bearer).reqwest(bare_reqwest()).unwrap();
-    assert_eq!(client.post(&api.url).body("an order").send().await.unwrap().status(), 302);
-    assert_eq!(api.bodies(), ["an order"]);
 }
 
 #[tokio::test]

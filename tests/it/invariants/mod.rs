@@ -1,7 +1,6 @@
 //! What must hold under any outcomes, reloads and drops, tried with seeded random ones.
 
 mod calls;
-mod direct;
 mod draining;
 mod priorities;
 

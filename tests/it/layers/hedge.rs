@@ -14,7 +14,10 @@ fn after(delay: Duration) -> HedgeConfig {
 }
 
 /// Does what `script` says for each request in turn, whatever the request is.
-fn scripted(peer: &Peer, script: impl Fn(usize) -> Do + Clone) -> MapRequest<Peer, impl FnMut(()) -> Do + Clone> {
+fn scripted<F: Fn(usize) -> Do + Clone>(
+    peer: &Peer,
+    script: F,
+) -> MapRequest<Peer, impl FnMut(()) -> Do + Clone + use<F>> {
     let count = Arc::new(AtomicUsize::new(0));
     peer.clone().map_request(move |()| script(count.fetch_add(1, Ordering::Relaxed)))
 }
@@ -51,12 +54,15 @@ async fn a_failure_waits_for_a_running_copy_and_starts_none() {
 #[tokio::test(start_paused = true)]
 async fn of_two_failures_the_one_that_asks_for_a_wait_is_passed_on() {
     let (peer, hedge) = (Peer::new(), HedgeLayer::new(after(ms(100)), classify).unwrap());
-    let hinted = tower::service_fn(async |request| {
-        tokio::time::sleep(ms(200)).await;
-        peer.clone().oneshot(request).await
+    let hinted = tower::service_fn(move |request| {
+        let peer = peer.clone();
+        async move {
+            tokio::time::sleep(ms(200)).await;
+            peer.oneshot(request).await
+        }
     });
-    let count = AtomicUsize::new(0);
-    let script = |()| [Do::Fail, Do::Throttle(secs(30))][count.fetch_add(1, Ordering::Relaxed)];
+    let count = Arc::new(AtomicUsize::new(0));
+    let script = move |()| [Do::Fail, Do::Throttle(secs(30))][count.fetch_add(1, Ordering::Relaxed)];
     assert_eq!(hedge.layer(hinted.map_request(script)).oneshot(()).await.unwrap().wait, Some(secs(30)));
 }
 

@@ -19,7 +19,7 @@ fn breaker(layer: &ClientLayer) -> seawall::breaker::BreakerSnapshot {
 
 /// Calls a peer that answers after so many milliseconds.
 async fn get_slowly(layer: &ClientLayer, millis: u64) -> Result<Response<Body>, Error> {
-    let peer = service_fn(async |_: Request<Body>| {
+    let peer = service_fn(move |_: Request<Body>| async move {
         sleep(ms(millis)).await;
         Ok::<_, Infallible>(Response::new(Body::empty()))
     });
@@ -104,8 +104,8 @@ async fn a_long_outage_keeps_its_start_and_follows_what_the_probes_find() {
 async fn the_end_of_failures_is_logged_only_if_they_were() {
     let log = capture_log("info");
     let layer = client_layer("");
-    let fails_once = Log::new();
-    let peer = service_fn(async |_: Request<Body>| {
+    let fails_once = Log::leaked();
+    let peer = service_fn(move |_: Request<Body>| async move {
         Response::builder().status(if fails_once.push(()) == 0 { 500 } else { 200 }).body(Body::empty())
     });
     layer.layer(peer).oneshot(request(Method::GET, API, "")).await.unwrap();
@@ -147,8 +147,8 @@ async fn each_of_many_failing_peers_is_logged_up_to_a_limit() {
 #[tokio::test(start_paused = true)]
 async fn failures_that_retries_hide_are_logged_twice_a_minute() {
     let log = capture_log("info");
-    let requests = Log::new();
-    let peer = service_fn(async |_: Request<Body>| {
+    let requests = Log::leaked();
+    let peer = service_fn(move |_: Request<Body>| async move {
         Response::builder().status(if requests.push(()) % 10 == 0 { 500 } else { 200 }).body(Body::empty())
     });
     let client = client_layer("").layer(peer);

@@ -119,9 +119,10 @@ async fn whatever_is_below_the_layer_runs_in_its_attempts_span() {
     let client = client.with(layer.clone()).with(Propagator(seen.clone())).build();
     client.get(upstream(|_, _| status(503)).await.url).send().await.unwrap();
 
-    let below = service_fn(|_: Request<Body>| {
+    let log = seen.clone();
+    let below = service_fn(move |_: Request<Body>| {
         let when_called = current_span_id();
-        let seen = seen.clone();
+        let seen = log.clone();
         async move {
             assert_eq!(current_span_id(), when_called);
             seen.push(when_called);
@@ -136,8 +137,8 @@ async fn whatever_is_below_the_layer_runs_in_its_attempts_span() {
 
 #[tokio::test(start_paused = true)]
 async fn a_copy_is_a_resend_and_the_attempt_that_it_beats_is_no_error() {
-    let (traces, sent) = (Traces::capture(FILTER), Log::new());
-    let peer = service_fn(async |_: Request<Body>| {
+    let (traces, sent) = (Traces::capture(FILTER), Log::leaked());
+    let peer = service_fn(move |_: Request<Body>| async move {
         if sent.push(()) == 0 {
             std::future::pending::<()>().await;
         }

@@ -35,9 +35,10 @@ async fn a_hung_read_gets_a_backup_only_if_it_has_an_attempt_left() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hung_write_gets_a_backup_only_at_another_endpoint_and_only_if_that_is_safe() {
+async fn a_hung_write_gets_a_backup_only_if_the_caller_marked_it() {
     let cases = [
-        (WITH_STANDBY, put(), "a@0 b@10000"),
+        (WITH_STANDBY, with_options(put(), CallOptions::new().hedge(true)), "a@0 b@10000"),
+        (WITH_STANDBY, put(), "a@0"),
         (ONE_ENDPOINT, put(), "a@0"),
         ("", put(), "orders@0"),
         (WITH_STANDBY, keyed_post("http://orders"), "a@0"),
@@ -53,9 +54,10 @@ async fn a_hung_write_gets_a_backup_only_at_another_endpoint_and_only_if_that_is
 
 #[tokio::test(start_paused = true)]
 async fn a_hedge_is_only_for_reads() {
-    for (request, timeline) in [(get("http://orders"), "a@0 b@100"), (put(), "a@0 b@10000")] {
+    for (request, timeline) in [(get("http://orders"), "a@0 b@100"), (put(), "a@0")] {
         let client = Scripted::new(&format!("{WITH_STANDBY}\nhedge.after = '100ms'"), first_hangs);
-        assert_eq!(client.send(request).await.unwrap(), 200);
+        let is_read = request.method().is_safe();
+        assert_eq!(client.send(request).await.ok(), is_read.then_some(200));
         assert_eq!(client.timeline(), timeline);
     }
 }

@@ -105,7 +105,8 @@ impl Scripted {
     }
 
     async fn send(&self, request: Request<Body>) -> Result<u16, Error> {
-        let peer = service_fn(|request| self.receive(&request).send());
+        let script = self.clone();
+        let peer = service_fn(move |request| script.receive(&request).send());
         Ok(self.layer.layer(peer).oneshot(request).await?.status().as_u16())
     }
 

@@ -125,12 +125,14 @@ async fn refusals_and_a_wrong_token_use_up_nothing(db: Db) {
 
 async fn a_post_that_was_turned_away_stays_and_needs_no_force(db: Db) {
     let (server, client) =
-        (upstream(|n, _| status([429, 401, 307, 308, 301, 303][n])).await, db.caller(HYPER, "").await);
+        (upstream(|n, _| status([429, 401, 307, 308, 301, 200][n])).await, db.caller(HYPER, "").await);
     client.post(&server.url).await.unwrap();
-    for may_have_run in [false, false, false, true] {
-        assert_eq!((run(&client).await.failed, db.letters().await[0].may_have_run()), (1, may_have_run));
+    for _ in 0..3 {
+        assert_eq!((run(&client).await.failed, db.letters().await[0].may_have_run()), (1, false));
     }
-    assert_eq!(redrive(&client).force(true).run().await.unwrap().delivered, 1);
+    assert_eq!((run(&client).await.parked, db.letters().await[0].may_have_run()), (1, true));
+    let parked = Filter::default().status(Status::Parked);
+    assert_eq!(redrive(&client).filter(parked).force(true).run().await.unwrap().delivered, 1);
 }
 
 async fn a_failed_hook_leaves_no_url_in_the_record(db: Db) {

@@ -59,10 +59,8 @@ impl Via {
 
     pub fn with(self, layer: ClientLayer) -> Caller {
         let client = if self.reqwest {
-            // Its own resending of h2 refusals would hide ours.
-            let builder = bare_reqwest().retry(reqwest::retry::never());
-            let client = if self.h2 { builder.http2_prior_knowledge() } else { builder }.build().unwrap();
-            Library::Reqwest(reqwest_middleware::ClientBuilder::new(client).with(layer.clone()).build())
+            let builder = if self.h2 { bare_reqwest().http2_prior_knowledge() } else { bare_reqwest() };
+            Library::Reqwest(layer.reqwest(builder).unwrap())
         } else {
             let mut connector = HttpConnector::new();
             connector.set_nodelay(true);

@@ -39,6 +39,11 @@ impl<T: Clone> Log<T> {
         Self(Arc::default())
     }
 
+    /// One that a `'static` service can borrow.
+    pub fn leaked() -> &'static Self {
+        Box::leak(Box::new(Self::new()))
+    }
+
     /// Returns how many came before it.
     pub fn push(&self, item: T) -> usize {
         let mut items = self.0.lock().unwrap();

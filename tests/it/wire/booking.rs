@@ -22,8 +22,8 @@ fn get(url: &str) -> Request<Body> {
 async fn a_wait_too_short_to_hold_anything_back_does_not_make_a_retry_free() {
     let hints = [("retry-after", "0"), ("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT"), ("retry-after-ms", "1")];
     for (name, value) in hints {
-        let sent = Log::new();
-        let throttle = service_fn(|_| {
+        let sent = Log::leaked();
+        let throttle = service_fn(move |_| {
             sent.push(());
             ready(Response::builder().status(429).header(name, value).body(Body::empty()))
         });
@@ -58,8 +58,8 @@ async fn a_retry_that_a_hook_points_elsewhere_is_booked_where_it_goes() {
 #[tokio::test(start_paused = true)]
 async fn the_rate_holds_on_the_wire_when_calls_leave_a_bulkhead_together() {
     let start = Instant::now();
-    let sent = Log::new();
-    let ends_together = service_fn(|_| {
+    let sent = Log::leaked();
+    let ends_together = service_fn(move |_| {
         sent.push(start.elapsed());
         async move {
             sleep_until(start + secs(10)).await;

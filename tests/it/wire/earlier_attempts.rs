@@ -44,8 +44,7 @@ async fn a_retry_layer_does_not_return_that_412_either() {
     let server = upstream(|n, _| status([502, 412][n])).await;
     let retry = RetryLayer::for_http(RetryConfig::default().base_delay(ms(1))).unwrap();
     let client = retry.layer(hyper_client(&client_layer("")).into_inner());
-    let error = client.oneshot(create(&server.url)).await.unwrap_err();
-    assert_eq!(error.last_status(), Some(502));
+    assert_eq!(client.oneshot(create(&server.url)).await.unwrap().status(), 502);
 }
 
 #[tokio::test(start_paused = true)]

@@ -23,12 +23,6 @@ use crate::support::*;
 
 const CALLERS: usize = 16;
 
-/// Nothing but the judgement on each error holds a resend back.
-const SETTINGS: &str = "
-    breaker.enabled = false
-    retry = { max_attempts = 5, base_delay = '1ms', budget.enabled = false, follows_redirects = false }
-";
-
 /// The POSTs for each client, protocol and server.
 fn posts() -> usize {
     std::env::var("SEAWALL_TEST_POSTS").map_or(2000, |posts| posts.parse().expect("SEAWALL_TEST_POSTS is a number"))
@@ -38,6 +32,7 @@ fn posts() -> usize {
 enum Library {
     Hyper,
     Reqwest,
+    ReqwestWithoutRedirects,
     Tonic,
 }
 
@@ -47,11 +42,12 @@ enum Protocol {
     Http2,
 }
 
-const CLIENTS: [(Library, Protocol); 5] = [
+const CLIENTS: [(Library, Protocol); 6] = [
     (Library::Hyper, Protocol::Http1),
     (Library::Hyper, Protocol::Http2),
     (Library::Reqwest, Protocol::Http1),
     (Library::Reqwest, Protocol::Http2),
+    (Library::ReqwestWithoutRedirects, Protocol::Http2),
     (Library::Tonic, Protocol::Http2),
 ];
 
@@ -64,7 +60,7 @@ enum Poster {
 
 impl Poster {
     fn new(library: Library, protocol: Protocol, url: &str) -> Self {
-        let layer = client_layer(SETTINGS);
+        let layer = seawall::ClientLayer::default();
         match (library, protocol) {
             (Library::Hyper, _) => {
                 let mut connector = HttpConnector::new();
@@ -75,6 +71,10 @@ impl Poster {
             }
             (Library::Reqwest, Protocol::Http1) => Self::Reqwest(layer.reqwest(bare_reqwest()).unwrap()),
             (Library::Reqwest, Protocol::Http2) => {
+                Self::Reqwest(layer.reqwest(bare_reqwest().http2_prior_knowledge()).unwrap())
+            }
+            (Library::ReqwestWithoutRedirects, _) => {
+                let layer = layer.follows_redirects(false);
                 Self::Reqwest(layer.reqwest(bare_reqwest().http2_prior_knowledge()).unwrap())
             }
             (Library::Tonic, _) => {
@@ -137,6 +137,9 @@ impl Arrivals {
         println!("{client:?}: {} sent, {ran} ran, {} succeeded, {repeats} ran twice", times.len(), succeeded.len());
         assert!(succeeded.iter().all(|&serial| times[serial] > 0), "{client:?}: the server missed some");
         assert!(succeeded.len() > times.len() / 10, "{client:?}: too few got through to prove anything");
+        if client == (Library::Hyper, Protocol::Http2) {
+            assert!(succeeded.len() * 1000 >= times.len() * 995, "under 99.5% succeeded");
+        }
         repeats
     }
 }

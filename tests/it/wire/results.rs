@@ -49,7 +49,7 @@ async fn a_post_that_the_server_has_committed_is_seen_once() {
         let acts: [fn() -> Act; 4] = [|| Act::Stall, || Act::Reset, || status(500), || status(503)];
         for act in acts {
             let server = upstream(move |_, _| act()).await;
-            let client = via.caller("timeout = { total = '5s', attempt = '1s' }\nretry.follows_redirects = false");
+            let client = via.caller("timeout = { total = '5s', attempt = '1s' }");
             let made = client.post(&server.url).await.map_or_else(|failed| failed.attempts, |reply| attempts(&reply));
             assert_eq!((made.count(), made.stop_reason()), (1, Some(StopReason::NotRepeatable)), "{via:?}");
             assert_eq!(server.seen.len(), 1);

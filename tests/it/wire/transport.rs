@@ -14,13 +14,20 @@ use tower::{Layer, ServiceExt};
 use crate::support::*;
 
 #[tokio::test]
-async fn a_refused_post_is_retried_unless_it_may_have_been_redirected() {
+async fn a_refused_post_is_retried_unless_the_client_hides_its_redirects() {
+    let (_port, url) = closed_port();
+    let layer = client_layer("retry.base_delay = '1ms'");
+    for (layer, made) in [(layer.clone(), 1), (layer.clone().follows_redirects(false), 3)] {
+        let handle = seawall::AttemptsHandle::new();
+        reqwest_client(&layer).post(&url).with_extension(handle.clone()).send().await.unwrap_err();
+        assert_eq!(handle.get().unwrap().count(), made);
+    }
+    assert_eq!(HYPER.with(layer.follows_redirects(true)).post(&url).await.unwrap_err().attempts.count(), 1);
+
     each_client(async |via| {
-        let (_port, url) = closed_port();
-        let client = via.caller("breaker.count_retries = true");
-        assert_eq!(client.post(&url).await.unwrap_err().attempts.count(), if via.reqwest { 1 } else { 3 });
-        assert_eq!(client.tally().1, if via.reqwest { 1 } else { 3 });
-        assert_eq!(via.caller("retry.follows_redirects = false").post(&url).await.unwrap_err().attempts.count(), 3);
+        let client = via.caller("");
+        assert_eq!(client.post(&url).await.unwrap_err().attempts.count(), 3);
+        assert_eq!(client.tally(), (1, 1));
     })
     .await;
 }
@@ -60,7 +67,7 @@ async fn a_get_is_retried_after_a_reset() {
 #[tokio::test]
 async fn a_post_is_resent_after_a_refused_stream_and_after_no_other_reset() {
     for reqwest in [false, true] {
-        let client = Via { reqwest, h2: true }.caller("retry.follows_redirects = false");
+        let client = Via { reqwest, h2: true }.caller("");
         for reason in [Reason::REFUSED_STREAM, Reason::INTERNAL_ERROR, Reason::CANCEL, Reason::ENHANCE_YOUR_CALM] {
             let server = upstream(move |n, _| if n == 0 { Act::ResetStream(reason) } else { status(201) }).await;
             let resent = reason == Reason::REFUSED_STREAM;
@@ -91,16 +98,57 @@ async fn going_away(last_stream: u8, behind: &str) -> String {
     url
 }
 
-/// hyper's error is the same on both sides of the GOAWAY's last stream, so neither proves anything.
 #[tokio::test]
-async fn after_a_goaway_a_get_is_resent_and_a_post_is_not() {
-    for (reqwest, last_stream) in [(false, 0), (true, 0), (false, 1), (true, 1)] {
-        let server = upstream(|_, _| status(201)).await;
-        let client = Via { reqwest, h2: true }.caller("retry = { follows_redirects = false, base_delay = '50ms' }");
-        let failed = client.post(&going_away(last_stream, &server.url).await).await.unwrap_err();
-        assert_eq!((failed.attempts.stop_reason(), server.seen.len()), (Some(StopReason::NotRepeatable), 0));
-        assert_eq!(client.get(&going_away(last_stream, &server.url).await).await.unwrap().status(), 201);
+async fn after_a_goaway_a_post_is_resent_only_if_the_server_has_not_processed_it() {
+    for last_stream in [0, 1] {
+        for (via, body, is_proven) in [
+            (Via { reqwest: false, h2: true }, "an order", true),
+            (Via { reqwest: false, h2: true }, "", true),
+            (Via { reqwest: true, h2: true }, "", true),
+            // Only a body that reqwest holds as bytes can follow a 307, and it does not show whether it was taken.
+            (Via { reqwest: true, h2: true }, "an order", false),
+        ] {
+            let server = upstream(|_, _| status(201)).await;
+            let client = via.caller("retry.base_delay = '50ms'");
+            let url = going_away(last_stream, &server.url).await;
+            let result = client.send(request(Method::POST, &url, body)).await;
+            if last_stream == 0 && is_proven {
+                assert_eq!(result.unwrap().status(), 201, "{via:?}");
+                assert_eq!(server.bodies(), [body]);
+            } else {
+                assert_eq!(result.unwrap_err().attempts.stop_reason(), Some(StopReason::NotRepeatable), "{via:?}");
+                assert_eq!(server.seen.len(), 0);
+            }
+            assert_eq!(client.get(&going_away(last_stream, &server.url).await).await.unwrap().status(), 201);
+        }
     }
+}
+
+#[tokio::test]
+async fn so_is_a_post_of_bytes_through_reqwest_once_its_redirects_are_off() {
+    let server = upstream(|_, _| status(201)).await;
+    let client = Via { reqwest: true, h2: true }.with(client_layer("").follows_redirects(false));
+    assert_eq!(client.post(&going_away(0, &server.url).await).await.unwrap().status(), 201);
+    client.post(&going_away(1, &server.url).await).await.unwrap_err();
+    assert_eq!(server.bodies(), ["an order"]);
+}
+
+/// hyper gives a GOAWAY to some requests that have run, but never after it has read their bodies itself.
+#[tokio::test]
+async fn a_body_that_middleware_has_read_proves_nothing_about_a_goaway() {
+    let server = upstream(|_, _| status(201)).await;
+    let hyper = Client::builder(TokioExecutor::new()).http2_only(true).build_http::<Body>();
+    let collecting = tower::service_fn(move |request: http::Request<Body>| {
+        let hyper = hyper.clone();
+        async move {
+            let (head, body) = request.into_parts();
+            let body = http_body_util::BodyExt::collect(body).await.unwrap().to_bytes();
+            hyper.request(http::Request::from_parts(head, body.into())).await
+        }
+    });
+    let post = request(Method::POST, &going_away(0, &server.url).await, "an order");
+    let error = client_layer("").layer(collecting).oneshot(post).await.unwrap_err();
+    assert_eq!(error.attempts().stop_reason(), Some(StopReason::NotRepeatable));
 }
 
 #[tokio::test]
@@ -122,7 +170,7 @@ async fn a_refusal_that_comes_after_the_response_has_begun_proves_nothing() {
             answer(200, &[], streamed(refusal))
         })
         .await;
-        let settings = "retry = { follows_redirects = false, buffer_response = '1KiB', base_delay = '1ms' }";
+        let settings = "retry = { buffer_response = '1KiB', base_delay = '1ms' }";
         Via { reqwest, h2: true }.caller(settings).post(&server.url).await.unwrap_err();
         assert_eq!(server.seen.len(), 1);
     }
@@ -139,8 +187,9 @@ async fn a_refused_connection_behind_the_requests_body_proves_nothing() {
     })
     .await;
     let hyper = Client::builder(TokioExecutor::new()).build_http::<Body>();
-    let below = hyper.map_request(|request: http::Request<Body>| {
-        let heads = heads.clone();
+    let arrived = heads.clone();
+    let below = hyper.map_request(move |request: http::Request<Body>| {
+        let heads = arrived.clone();
         let earlier = heads.len();
         let failure = futures_util::stream::once(async move {
             while heads.len() == earlier {
@@ -212,7 +261,7 @@ async fn an_untrusted_certificate_is_not_retried() {
 #[tokio::test]
 async fn a_failed_handshake_is_retried_even_for_a_post() {
     let plain = upstream(|_, _| status(200)).await;
-    let client = Via { reqwest: true, h2: false }.caller("retry.follows_redirects = false");
+    let client = Via { reqwest: true, h2: false }.caller("");
     let made = client.post(&plain.url.replace("http:", "https:")).await.unwrap_err().attempts;
     assert_eq!((made.count(), made.stop_reason()), (3, Some(StopReason::MaxAttempts)));
 }

@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use super::Classified;
-use super::destination::Destination;
+use super::Outcome;
+use super::attempt::Attempt;
 use crate::error::NO_TIME_TO_WAIT;
 use crate::retry::{History, NextAttempt, Retrier};
 use crate::throttling::{Answer, Conditions, Release, Sent, Turn};
@@ -33,39 +33,39 @@ pub(super) enum LineDecision {
     Stop(StopReason),
 }
 
-impl Destination<'_> {
+impl Attempt<'_> {
     /// Has a call whose attempt was throttled wait until the peer is likely to accept it.
     pub(super) async fn wait_to_resend(
         &self,
         retrier: &Retrier<'_>,
         history: &History,
         throttles: &mut Option<Throttles>,
-        ended: &mut Classified,
+        failure: &mut Outcome,
         clock: &mut CallClock,
     ) -> LineDecision {
         let was_lined_up = throttles.is_some();
-        if !was_lined_up && !self.may_join_line(ended, clock) {
+        if !was_lined_up && !self.may_join_line(failure, clock) {
             return LineDecision::NotForTheLine;
         }
         let throttles = throttles.get_or_insert(Throttles { first: clock.now, latest: clock.now, excused: 0 });
-        let decision = match self.next_in_line(retrier, history, throttles, ended, clock.now, clock.wait_limit()) {
-            Ok(next) => self.wait_in_line(next, ended, clock).await,
+        let decision = match self.next_in_line(retrier, history, throttles, failure, clock.now, clock.wait_limit()) {
+            Ok(next) => self.wait_in_line(next, failure, clock).await,
             Err(decision) => decision,
         };
         if matches!(decision, LineDecision::Stop(StopReason::MaxAttempts | StopReason::Deadline)) {
-            self.origin.lines.give_up(self.quota().0, self.route(), throttles.first);
+            self.origin().lines.give_up(self.quota().0, self.route(), throttles.first);
         }
         decision
     }
 
-    fn may_join_line(&self, ended: &Classified, clock: &CallClock) -> bool {
-        let successes = &self.origin.successes;
+    fn may_join_line(&self, failure: &Outcome, clock: &CallClock) -> bool {
+        let successes = &self.origin().successes;
         // A 503 that has been counted as a failure stands among no successes.
-        let is_expected_to_pass = ended.verdict.health() != Health::Failure
+        let is_expected_to_pass = failure.verdict.health() != Health::Failure
             && (successes.are_recent(clock.now) || successes.surround_refusals(self.running(), clock.now));
         let time_left = clock.wait_limit().since(clock.now);
         (is_expected_to_pass || self.call.rules.batch.is_some())
-            && self.origin.lines.is_worth_joining(self.quota().0, self.route(), time_left, clock.now)
+            && self.origin().lines.is_worth_joining(self.quota().0, self.route(), time_left, clock.now)
     }
 
     /// Checks the limits on resends, and draws the back-off that comes before the line.
@@ -74,7 +74,7 @@ impl Destination<'_> {
         retrier: &Retrier<'_>,
         history: &History,
         throttles: &mut Throttles,
-        ended: &Classified,
+        failure: &Outcome,
         now: Time,
         limit: Time,
     ) -> Result<NextAttempt, LineDecision> {
@@ -88,30 +88,30 @@ impl Destination<'_> {
                 LineDecision::NotForTheLine
             });
         }
-        if rules.batch.is_some() && before < now && self.origin.successes.latest() < before {
+        if rules.batch.is_some() && before < now && self.origin().successes.latest() < before {
             throttles.excused += 1;
         }
         if history.counted_attempt() - throttles.excused >= rules.throttling.max_attempts {
             return Err(LineDecision::Stop(StopReason::MaxAttempts));
         }
         // Each such answer pauses other calls too, so extra attempts are only for a route that is known to work.
-        if ended.verdict.pause().is_some()
+        if failure.verdict.pause().is_some()
             && history.counted_attempt() - throttles.excused >= retrier.settings.max_attempts
-            && !self.origin.lines.has_succeeded_since(self.quota().0, self.route(), throttles.first)
+            && !self.origin().lines.has_succeeded_since(self.quota().0, self.route(), throttles.first)
         {
             return Err(LineDecision::Stop(StopReason::MaxAttempts));
         }
-        let next = retrier.schedule(history, &ended.verdict, now, limit).map_err(LineDecision::Stop)?;
+        let next = retrier.schedule(history, &failure.verdict, now, limit).map_err(LineDecision::Stop)?;
         if rules.throttling.use_budget {
-            return retrier.pay(next, &ended.verdict, now).map_err(LineDecision::Stop);
+            return retrier.pay(next, &failure.verdict, now).map_err(LineDecision::Stop);
         }
         Ok(next)
     }
 
-    async fn wait_in_line(&self, next: NextAttempt, ended: &mut Classified, clock: &mut CallClock) -> LineDecision {
+    async fn wait_in_line(&self, next: NextAttempt, failure: &mut Outcome, clock: &mut CallClock) -> LineDecision {
         // The response is returned if no turn comes, and must not hold a connection meanwhile.
         let ends = clock.now.plus(next.delay);
-        if let Ok(response) = &mut ended.result {
+        if let Ok(response) = &mut failure.result {
             clock.wait_for(response.read_into_memory(clock.wait_limit().since(clock.now))).await;
         }
         clock.back_off(ends.since(clock.now)).await;
@@ -129,7 +129,7 @@ impl Destination<'_> {
 
     /// The calls that have piled up during a pause would be a burst of their own, so they join the line if there is one.
     pub(super) async fn line_up_after_pause(&self, clock: &mut CallClock) -> Result<Option<Turn>, Error> {
-        if self.origin.lines.exist() && self.origin.successes.are_recent(clock.now) {
+        if self.origin().lines.exist() && self.origin().successes.are_recent(clock.now) {
             return self.line_up(clock).await;
         }
         Ok(None)
@@ -141,7 +141,7 @@ impl Destination<'_> {
             return Ok(None);
         }
         match self.wait_for_release(clock).await {
-            None => Err(self.origin.reporter.refuse(Error::refusal(ErrorKind::Paused, NO_TIME_TO_WAIT, None))),
+            None => Err(self.origin().reporter.refuse(Error::refusal(ErrorKind::Paused, NO_TIME_TO_WAIT, None))),
             Some(Release::Turn(turn)) => Ok(Some(turn)),
             Some(Release::Dismissed) => Ok(None),
         }
@@ -150,7 +150,7 @@ impl Destination<'_> {
     /// Tells the line that a turn was not used, or it would take the silence for an acceptance.
     pub(super) fn give_back(&self, turn: Option<Turn>, now: Time) {
         if turn.is_some() {
-            self.origin.lines.answered(
+            self.origin().lines.answered(
                 self.quota().0,
                 Sent { at: now, route: self.route(), turn },
                 Answer::Neither,
@@ -166,18 +166,18 @@ impl Destination<'_> {
         };
         let time_left = clock.wait_limit().since(clock.now);
         let latest = clock.now.plus(time_left - time_left / LAST_PART);
-        clock.wait_for(self.origin.lines.wait(self.quota().0, self.route(), latest, conditions)).await
+        clock.wait_for(self.origin().lines.wait(self.quota().0, self.route(), latest, conditions)).await
     }
 
     /// Whether waiting in line is of any use. If not, the budget bounds the retries.
     fn expects_success(&self, now: Time) -> bool {
         match self.call.rules.batch {
-            Some(max_wait) => self.origin.successes.refusing_for(now) < max_wait,
-            None => self.origin.successes.are_expected(self.running(), now),
+            Some(max_wait) => self.origin().successes.refusing_for(now) < max_wait,
+            None => self.origin().successes.are_expected(self.running(), now),
         }
     }
 
     fn running(&self) -> u32 {
-        self.origin.bulkhead.permits.running()
+        self.origin().bulkhead.permits.running()
     }
 }

@@ -1,9 +1,10 @@
 //! What holds an attempt back before it is sent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::destination::Destination;
-use crate::breaker::Admitted;
+use super::attempt::Attempt;
+use crate::breaker::{Admitted, Breaker};
 use crate::bulkhead::{Entrance, Observer, Permit};
 use crate::rate_limit::Limiter;
 use crate::throttling::Turn;
@@ -18,7 +19,7 @@ const ASK_BREAKER_EVERY: Duration = Duration::from_millis(250);
 
 /// The right to send one request. Dropping it gives back the probe slot and the permit.
 pub(super) struct Admission<'a> {
-    pub(super) breaker: Admitted<'a>,
+    pub(super) breaker: Admitted<&'a Arc<Breaker>>,
     pub(super) permit: Permit,
     /// After the permit, which must be dropped first.
     pub(super) observer: Option<Observer>,
@@ -26,9 +27,9 @@ pub(super) struct Admission<'a> {
     pub(super) at: Time,
 }
 
-impl<'a> Destination<'a> {
+impl Attempt<'_> {
     /// Waits until the attempt may be sent, or refuses it.
-    pub(super) async fn admit(&self, mut turn: Option<Turn>, clock: &mut CallClock) -> Result<Admission<'a>, Error> {
+    pub(super) async fn admit(&self, mut turn: Option<Turn>, clock: &mut CallClock) -> Result<Admission<'_>, Error> {
         if self.call.rules.batch.is_some() {
             return Box::pin(self.admit_in_batch(clock)).await;
         }
@@ -41,11 +42,11 @@ impl<'a> Destination<'a> {
             }
 
             // Before the queues, so that a refusal is quick and uses no turn of the rate limit.
-            let mut breaker = self.ask_breaker(clock)?;
+            let mut breaker = Admitted::by(&&self.origin().breaker, &clock.deadline)?;
             let admitted_at = clock.now;
 
             // Before the bulkhead, so that a call which waits for its turn holds no permit.
-            let limiter = self.origin.limiter();
+            let limiter = self.origin().limiter();
             if let Some(limiter) = limiter {
                 Box::pin(wait_for_rate_limit(limiter, clock)).await?;
                 if self.pause(clock.now).is_some() {
@@ -53,12 +54,12 @@ impl<'a> Destination<'a> {
                 }
             }
 
-            let (permit, was_queued) = match self.origin.bulkhead.permits.enter(self.call.priority, clock.wait_limit())
-            {
-                Entrance::Now(permit) => (permit, false),
-                Entrance::Queued(queued) => (Box::pin(clock.wait_for(queued)).await?, true),
-                Entrance::Refused(refusal) => return Err(refusal),
-            };
+            let (permit, was_queued) =
+                match self.origin().bulkhead.permits.enter(self.call.priority, clock.wait_limit()) {
+                    Entrance::Now(permit) => (permit, false),
+                    Entrance::Queued(queued) => (Box::pin(clock.wait_for(queued)).await?, true),
+                    Entrance::Refused(refusal) => return Err(refusal),
+                };
             if let Some(limiter) = limiter {
                 Box::pin(clock.wait(limiter.depart(was_queued, clock.now))).await;
             }
@@ -76,8 +77,8 @@ impl<'a> Destination<'a> {
 
     /// Waits for everything, in another order: with the permit first, no more calls than there are permits watch the
     /// pause, the breaker and the line, and none waits for a permit after its turn has come.
-    async fn admit_in_batch(&self, clock: &mut CallClock) -> Result<Admission<'a>, Error> {
-        let permit = match self.origin.bulkhead.permits.enter(self.call.priority, clock.wait_limit()) {
+    async fn admit_in_batch(&self, clock: &mut CallClock) -> Result<Admission<'_>, Error> {
+        let permit = match self.origin().bulkhead.permits.enter(self.call.priority, clock.wait_limit()) {
             Entrance::Now(permit) => permit,
             Entrance::Queued(queued) => clock.wait_for(queued).await?,
             Entrance::Refused(refusal) => return Err(refusal),
@@ -85,11 +86,11 @@ impl<'a> Destination<'a> {
         loop {
             self.wait_out_pause(clock).await?;
             self.wait_out_breaker(clock).await;
-            if let Some(limiter) = self.origin.limiter() {
+            if let Some(limiter) = self.origin().limiter() {
                 wait_for_rate_limit(limiter, clock).await?;
             }
             let turn = self.line_up(clock).await?;
-            if let Some(limiter) = self.origin.limiter() {
+            if let Some(limiter) = self.origin().limiter() {
                 clock.wait(limiter.depart(false, clock.now)).await;
             }
             // Either may have changed while the call waited.
@@ -97,7 +98,7 @@ impl<'a> Destination<'a> {
                 self.give_back(turn, clock.now);
                 continue;
             }
-            match self.ask_breaker(clock) {
+            match Admitted::by(&&self.origin().breaker, &clock.deadline) {
                 Ok(breaker) => return Ok(self.admission(breaker, permit, turn, clock.now)),
                 // Another call has taken the last probe slot, or the breaker is ramping up.
                 Err(_) if self.has_patience_for_breaker(clock) => {
@@ -110,23 +111,20 @@ impl<'a> Destination<'a> {
     }
 
     #[inline]
-    fn admission(&self, breaker: Admitted<'a>, permit: Permit, turn: Option<Turn>, at: Time) -> Admission<'a> {
-        let observer = Observer::start(&self.origin.bulkhead.permits);
+    fn admission<'a>(
+        &self,
+        breaker: Admitted<&'a Arc<Breaker>>,
+        permit: Permit,
+        turn: Option<Turn>,
+        at: Time,
+    ) -> Admission<'a> {
+        let observer = Observer::start(&self.origin().bulkhead.permits);
         Admission { breaker, permit, observer, turn, at }
-    }
-
-    #[inline]
-    fn ask_breaker(&self, clock: &CallClock) -> Result<Admitted<'a>, Error> {
-        let origin = self.origin;
-        if origin.suspects.exist() && origin.suspects.exclude(self.route(), clock.now) && origin.breaker.has_tripped() {
-            return Ok(Admitted::uncounted(&origin.breaker));
-        }
-        Admitted::by(&origin.breaker, &clock.deadline)
     }
 
     async fn wait_out_pause(&self, clock: &mut CallClock) -> Result<(), Error> {
         let Some((quota, pause)) = self.pause(clock.now) else { return Ok(()) };
-        let waiter = self.origin.pauses.join(quota, pause, clock.now)?;
+        let waiter = self.origin().pauses.join(quota, pause, clock.now)?;
         // The pause may have grown by the time a wait ends, so it is looked up again each time.
         while let Some(until) = waiter.next_look(clock.now, clock.wait_limit())? {
             clock.wait(until.since(clock.now)).await;
@@ -142,14 +140,14 @@ impl<'a> Destination<'a> {
 
     /// How long a batch waits before it asks again, if the breaker is refusing calls and is still worth waiting for.
     fn wait_for_breaker(&self, clock: &CallClock) -> Option<Duration> {
-        let time_left = self.origin.breaker.refusing_for(clock.now)?;
+        let time_left = self.origin().breaker.refusing_for(clock.now)?;
         self.has_patience_for_breaker(clock).then(|| time_left.max(ASK_BREAKER_EVERY))
     }
 
     /// The limit runs from when the breaker opened, so that a dead peer fails the whole batch once and not call by call.
     fn has_patience_for_breaker(&self, clock: &CallClock) -> bool {
         let limit = self.call.rules.batch.unwrap_or_default();
-        clock.now < clock.wait_limit() && self.origin.breaker.not_closed_for(clock.now) < limit
+        clock.now < clock.wait_limit() && self.origin().breaker.not_closed_for(clock.now) < limit
     }
 }
 

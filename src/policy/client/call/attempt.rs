@@ -1,0 +1,212 @@
+//! One attempt: where it goes, and its steps from admission to its verdict.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use http::Request;
+
+use super::exchange::Exchange;
+use super::failover::{Failover, answer_of, no_endpoint};
+use super::record::Throttled;
+use super::{ClientCall, Outcome};
+use crate::classify::judge_with;
+use crate::http::key::Key;
+use crate::http::{Credential, Generation, InFlight, Incoming, QuotaScope, Quotas, SavedRequest, Target};
+use crate::keyed::Entry;
+use crate::pause::{Pause, QuotaId, QuotaKey};
+use crate::policy::client::origin::Origin;
+use crate::policy::client::span;
+use crate::policy::client::transport::Transport;
+use crate::retry::History;
+use crate::throttling::Turn;
+use crate::time::Time;
+use crate::time::clock::CallClock;
+use crate::verdict::PauseReach;
+use crate::{Body, Error};
+
+pub(super) struct Attempt<'a> {
+    pub(super) call: &'a ClientCall<'a>,
+    /// The caller's request.
+    pub(super) original: &'a SavedRequest,
+    /// What the before-retry hook has made of it for this attempt.
+    pub(super) changed: Option<Arc<SavedRequest>>,
+    /// Set if the request is for a service with several endpoints.
+    pub(super) failover: Option<&'a Failover>,
+    /// Its share in the load of the endpoint that was chosen.
+    pub(super) endpoint: Option<Box<InFlight>>,
+    pub(super) credential: Option<&'a Credential>,
+    /// Set if it has waited among the throttled calls.
+    pub(super) turn: Option<Turn>,
+    origin: Arc<Entry<Origin>>,
+    /// Which of its credential's quotas it draws on, if the peer is known to have several.
+    quota_scope: Option<QuotaScope>,
+}
+
+/// How an attempt ended.
+pub(super) struct Ended {
+    pub(super) outcome: Outcome,
+    /// Set if the peer turned the request away in the way that it throttles.
+    pub(super) throttled: Option<Throttled>,
+    /// The token that the request was sent with.
+    pub(super) token: Option<Generation>,
+}
+
+impl Ended {
+    pub(super) fn unsent(outcome: Outcome) -> Self {
+        Self { outcome, throttled: None, token: None }
+    }
+}
+
+impl<'a> Attempt<'a> {
+    #[inline]
+    pub(super) fn first(
+        call: &'a ClientCall<'a>,
+        original: &'a SavedRequest,
+        failover: Option<&'a Failover>,
+        now: Time,
+    ) -> Result<Self, Error> {
+        let endpoint = failover.map(|failover| failover.start_at_best(call, original, now)).transpose()?;
+        Self::new(call, original, None, failover, endpoint)
+    }
+
+    /// It fails if there is no room to keep state for its origin.
+    #[inline]
+    pub(super) fn new(
+        call: &'a ClientCall<'a>,
+        original: &'a SavedRequest,
+        changed: Option<Arc<SavedRequest>>,
+        failover: Option<&'a Failover>,
+        endpoint: Option<Box<InFlight>>,
+    ) -> Result<Self, Error> {
+        let request = changed.as_deref().unwrap_or(original).head();
+        let target = call.library.target(request.uri());
+        let chosen = failover.zip(endpoint.as_deref());
+        let key = match chosen {
+            Some((failover, chosen)) => failover.key_at(chosen.endpoint().key()),
+            None => call.rules.origin_key(request, target),
+        };
+        let origin = call.policy.origins.table.get_or_make(key)?;
+        let credential = call.credential_for(request, chosen);
+        let quota_scope = call.rules.quota_scope(request, target);
+        Ok(Self { call, original, changed, failover, endpoint, credential, turn: None, origin, quota_scope })
+    }
+
+    /// Waits until the request may go, sends it, and tells its origin how that ended. It fails with the refusal if the
+    /// request never left. A copy that is sent beside it is added to `history`.
+    pub(super) async fn run(
+        &self,
+        transport: &impl Transport,
+        clock: &mut CallClock,
+        history: &mut History,
+    ) -> Result<Ended, Error> {
+        let (mut exchange, request) = self.start(self.turn, clock).await?;
+        let copies = self.plan_copies(history, clock.now);
+        let mut response = pin!(Some(self.exchange(transport, request)));
+        let ended = match exchange.wait(response.as_mut(), copies.first_due(), clock).await {
+            Some(result) => self.conclude(exchange, result, clock),
+            None => Box::pin(self.race(transport, (exchange, response), copies, clock, history)).await,
+        };
+        self.note_latency(copies, &ended, clock.now);
+        self.origin().refill_budget(&ended.outcome.verdict);
+        Ok(ended)
+    }
+
+    /// Waits for admission and for the token, and makes the request to send.
+    pub(super) async fn start(
+        &self,
+        turn: Option<Turn>,
+        clock: &mut CallClock,
+    ) -> Result<(Exchange<'_>, Request<Body>), Error> {
+        let admitted = match self.credential {
+            None => self.admit(turn, clock).await.map(|admission| (admission, None)),
+            Some(credential) => Box::pin(self.admit_with_token(credential, turn, clock)).await,
+        };
+        let (admission, token) = admitted.inspect_err(|_| self.give_back(turn, clock.now))?;
+        // An endpoint that has left the list meanwhile may be another service's address by now.
+        if self.endpoint.as_ref().is_some_and(|endpoint| !endpoint.is_listed()) {
+            self.give_back(admission.turn, clock.now);
+            return Err(no_endpoint());
+        }
+        self.prepare(admission, token, clock)
+    }
+
+    /// Classifies the result, and tells the origin and the endpoint.
+    #[inline]
+    pub(super) fn conclude(
+        &self,
+        exchange: Exchange<'_>,
+        mut result: Result<Incoming, Error>,
+        clock: &mut CallClock,
+    ) -> Ended {
+        clock.now = Time::now();
+        let Exchange { admission, facts, span, token, side_effect, uri_at_endpoint, redirects, probe, .. } = exchange;
+        let target = uri_at_endpoint.as_deref().map_or_else(|| self.target(), Target::Uri);
+        self.call.library.redirects.mark(&redirects, target, &mut result);
+        if let (Some(probe), Err(error)) = (probe, &mut result) {
+            probe.report_to(error);
+        }
+
+        let request = Some((self.request().head().method(), target));
+        let classify = || self.call.rules.classify_answer(request, &facts, result.as_ref().map(Incoming::head));
+        let verdict = judge_with(classify, result.as_ref().err(), || clock.deadline.has_passed_excused(clock.now));
+        span::finish(span, &result, &verdict);
+        if let Some(side_effect) = side_effect {
+            side_effect.end(&verdict);
+        }
+
+        let sent = admission.at;
+        let mut outcome = Outcome { result, verdict };
+        let throttled = self.record(admission, &mut outcome, clock.now);
+        if let Some(endpoint) = &self.endpoint {
+            endpoint.end(answer_of(&outcome, throttled, clock.now.since(sent)), clock.now);
+        }
+        Ended { outcome, throttled, token }
+    }
+
+    /// The request of this attempt, before it gets its endpoint and its token.
+    #[inline]
+    pub(super) fn request(&self) -> &SavedRequest {
+        self.changed.as_deref().unwrap_or(self.original)
+    }
+
+    #[inline]
+    pub(super) fn target(&self) -> Target<'_> {
+        self.call.library.target(self.request().head().uri())
+    }
+
+    #[inline]
+    pub(super) fn origin(&self) -> &Origin {
+        &self.origin.layer
+    }
+
+    pub(super) fn route(&self) -> u64 {
+        self.target().route()
+    }
+
+    /// The quotas that the request draws on. They are worked out only when needed, which on a healthy call is never.
+    pub(super) fn quotas(&self) -> Quotas {
+        let origin =
+            self.endpoint.as_ref().map_or_else(|| self.target().origin(), |chosen| chosen.endpoint().key().clone());
+        self.call.quotas(self.request(), origin, self.quota_scope)
+    }
+
+    pub(super) fn quota(&self) -> QuotaId {
+        self.quotas().id(PauseReach::Quota)
+    }
+
+    /// The pause that holds the request now, and the quota that it is for.
+    #[inline]
+    pub(super) fn pause(&self, now: Time) -> Option<(QuotaId, Pause)> {
+        let pauses = &self.origin().pauses;
+        if pauses.may_hold_any() { pauses.holding(&self.quotas(), now) } else { None }
+    }
+}
+
+impl ClientCall<'_> {
+    /// The quotas that `request` draws on at `origin`.
+    pub(super) fn quotas(&self, request: &SavedRequest, origin: Key, scope: Option<QuotaScope>) -> Quotas {
+        let head = request.head();
+        let tenant = self.rules.tenant(origin, head.headers().iter());
+        Quotas { tenant, scope, route: self.library.target(head.uri()).route() }
+    }
+}

@@ -1,0 +1,209 @@
+//! One call through a client, from the outside in.
+//!
+//! | File | Covers |
+//! |---|---|
+//! | This one | The whole call: its policy, its dead letter, its fallback, and the report of how it ended |
+//! | [`retries`] | The deadline, one attempt after another, and what follows a failure |
+//! | [`attempt`] | One attempt, and where it goes. The files below hold more of its methods. |
+//! | [`admission`] | What holds it back: a pause, the breaker, the rate limit and the bulkhead |
+//! | [`exchange`] | Sending its request, and waiting for the response |
+//! | [`record`] | What the origin learns from its result |
+//! | [`copies`] | The copies that are sent beside it when it is slow |
+//! | [`failover`] | The choice of an endpoint, if the policy has several |
+//! | [`credential`] | The token, if the policy has one for the origin |
+//! | [`throttled`] | The wait in a queue, if the peer throttled it |
+//!
+//! Steps that few calls take are boxed, so that they add nothing to the size of every call's future.
+
+mod admission;
+mod attempt;
+mod copies;
+mod credential;
+mod exchange;
+mod failover;
+mod record;
+mod retries;
+mod throttled;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::AtomicUsize;
+
+use http::Request;
+
+use super::policy::ClientPolicy;
+use super::router::Router;
+use super::span::AttemptSpans;
+use super::transport::{Library, Transport};
+use crate::classify::judge_with;
+use crate::context::{call, deadline};
+use crate::dead_letter::Start;
+use crate::event::{CallMeter, EventKind};
+use crate::fallback::Standby;
+use crate::http::{Download, Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
+use crate::retry::Judged;
+use crate::time::Time;
+use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, Priority};
+
+/// A response or an error, and what it means.
+type Outcome = Judged<Incoming>;
+
+/// What stays the same throughout one call.
+struct ClientCall<'a> {
+    policy: &'a ClientPolicy,
+    /// Loaded once, so that a reload never changes a call half-way.
+    rules: &'a Rules,
+    library: Library<'a>,
+    priority: Priority,
+    spans: AttemptSpans,
+    /// The address of the origin whose breaker has had a result of this call.
+    counted_at: AtomicUsize,
+}
+
+/// Makes the call that began at `started`.
+pub(super) async fn run(
+    router: &Router,
+    transport: &impl Transport,
+    mut request: Request<Body>,
+    started: Time,
+) -> Result<Incoming, Error> {
+    let library = transport.library();
+    let rule = router.linked.first_match(request.method(), library.target(request.uri()));
+    let (policy, rules) = match &rule {
+        None => (&*router.policy, router.policy.http.load()),
+        Some(rule) => (&*rule.policy, rule.rules(router.policy.http.load())),
+    };
+    grpc::fix_deadline(&mut request);
+    if rules.reads_uri() {
+        *request.uri_mut() = library.target(request.uri()).to_uri().unwrap_or_default();
+    }
+    let meter = CallMeter::start(&policy.reporter, || rules.origin_key(&request, library.target(request.uri())));
+    let call = ClientCall {
+        policy,
+        rules: &rules,
+        library,
+        priority: CallOptions::of(&request).priority,
+        spans: AttemptSpans::default(),
+        counted_at: AtomicUsize::default(),
+    };
+
+    let standby = rules.fallback().and_then(|_| rules.standby(&request)).map(Box::new);
+    let download = match call.download(router, &request) {
+        Ok(download) => download,
+        Err(refusal) => return call.end(call.failed(refusal), meter),
+    };
+    let mut outcome = match call.dead_letter(router) {
+        None => call.send(transport, request, started).await,
+        Some(dead_letter) => Box::pin(call.send_or_keep(dead_letter, transport, request)).await,
+    };
+    if let (Some(download), Ok(response)) = (download, &mut outcome.result) {
+        download.prepare(response);
+    }
+    // The fallback answers last, after the request is safely stored.
+    if let Some(standby) = standby
+        && !outcome.verdict.is_success()
+    {
+        outcome = Box::pin(call.fall_back(*standby, outcome)).await;
+    }
+    call.end(outcome, meter)
+}
+
+impl<'a> ClientCall<'a> {
+    /// What is needed to resume the response's body, if `request` is a download.
+    #[inline]
+    fn download(&self, router: &Router, request: &Request<Body>) -> Result<Option<Download>, Error> {
+        if !self.rules.retry.resume {
+            return Ok(None);
+        }
+        let download = Download::of(request, self.rules, router.resume_client.as_ref(), &self.policy.download_resumes);
+        download.map_err(|error| self.policy.reporter.refuse(error))
+    }
+
+    /// The queue of the policy that the call entered comes first, since that is the one which the program redrives.
+    #[inline]
+    fn dead_letter(&self, router: &'a Router) -> Option<&'a DeadLetterLayer<Http, Http>> {
+        if !self.rules.dead_letter.base.enabled {
+            return None;
+        }
+        let has_own_queue = router.policy.http.rules().dead_letter.base.enabled;
+        if has_own_queue { router.policy.dead_letter.as_ref() } else { self.policy.dead_letter.as_ref() }
+    }
+
+    /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
+    async fn send_or_keep(
+        &self,
+        dead_letter: &DeadLetterLayer<Http, Http>,
+        transport: &impl Transport,
+        mut request: Request<Body>,
+    ) -> Outcome {
+        self.rules.mark_local_keys(&mut request);
+        let now = Time::now();
+        let deadline = deadline::current().limited(self.rules.total_limit(&request), now);
+        let (request, mut recorded) = match dead_letter.start(request, deadline.at.since(now)) {
+            Start::Skipped(request) => return self.send(transport, request, now).await,
+            Start::Opening(opening) => opening.await,
+        };
+        let mut outcome = match request {
+            Ok(request) => {
+                let mut sending = pin!(self.send(transport, request, Time::now()));
+                poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await
+            }
+            Err(refusal) => self.failed(refusal),
+        };
+        let closing = recorded.close(&outcome.result, &outcome.verdict);
+        if let Some(stored) = closing.await {
+            match outcome.result {
+                Ok(ref mut response) => set_receipt(response.extensions_mut(), stored),
+                Err(error) => outcome.result = Err(error.with_stored(stored)),
+            }
+        }
+        outcome
+    }
+
+    async fn fall_back(&self, standby: Standby<Request<Body>>, Outcome { result, verdict }: Outcome) -> Outcome {
+        let answer = fallback::stand_in(self.rules, standby, result.map(Incoming::into_http), verdict).await;
+        Outcome { result: answer.map(Incoming::from), verdict }
+    }
+
+    #[inline]
+    fn end(&self, Outcome { mut result, verdict }: Outcome, meter: CallMeter) -> Result<Incoming, Error> {
+        if !verdict.is_success() {
+            call::mark_failed();
+            // A handler that fails because of this call passes the wait on to its own caller.
+            if let Some(wait) = result.as_ref().err().and_then(Error::retry_after).or(verdict.wait()) {
+                call::mark_told_to_wait(wait);
+            }
+        }
+        if self.policy.reporter.hears_finished() {
+            self.report(&mut result, meter);
+        }
+        result.map_err(Error::outbound)
+    }
+
+    /// Reports the call's end. A body that is still coming can yet take a success back.
+    fn report(&self, result: &mut Result<Incoming, Error>, meter: CallMeter) {
+        let (finished, attempts) = match result.as_ref().map(Incoming::head) {
+            Ok(head) => (
+                EventKind::Finished { status: Some(head.status.as_u16()), error: None, cause: head.cause() },
+                Attempts::of(head.extensions),
+            ),
+            Err(error) => (
+                EventKind::Finished { status: None, error: Some(error.kind()), cause: error.failure_cause() },
+                error.attempts(),
+            ),
+        };
+        let success = meter.finish(&finished);
+        match result {
+            Ok(response) if response.is_streaming() => response.guards.success = success,
+            _ => drop(success),
+        }
+        self.policy.reporter.emit_at(Some(attempts.count().max(1)), finished);
+    }
+
+    /// Classifies an error that arose on this side, outside any attempt.
+    fn failed(&self, error: Error) -> Outcome {
+        let classify = || self.rules.classify(&Note::NONE, Err(&error));
+        let verdict = judge_with(classify, Some(&error), || false);
+        Outcome { result: Err(error), verdict }
+    }
+}

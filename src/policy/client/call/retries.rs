@@ -1,0 +1,220 @@
+//! Sending a request again and again, until a result settles the call.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+
+use super::attempt::{Attempt, Ended};
+use super::failover::Failover;
+use super::record::Throttled;
+use super::throttled::{LineDecision, Throttles};
+use super::{ClientCall, Outcome};
+use crate::context::scope::Scope;
+use crate::context::{call, deadline};
+use crate::http::{CallOptions, Guards, Incoming, SavedRequest, journal_of};
+use crate::middleware::replay::{Prepared, Resend};
+use crate::policy::client::transport::Transport;
+use crate::retry::{Decision, Failures, NextAttempt, Retrier};
+use crate::throttling::Turn;
+use crate::time::Time;
+use crate::time::clock::CallClock;
+use crate::{Attempts, Body, Error, StopReason};
+
+/// What one call has been through so far.
+struct Progress {
+    clock: CallClock,
+    failures: Failures<Incoming>,
+    /// Set once the call has waited among the throttled ones.
+    throttles: Option<Throttles>,
+}
+
+/// A retry that has been decided on.
+struct Retry {
+    next: NextAttempt,
+    /// What is left of its delay.
+    wait: Duration,
+    turn: Option<Turn>,
+    /// It goes to the same endpoint as the attempt before.
+    stays: bool,
+}
+
+impl ClientCall<'_> {
+    /// Sends `request` until it succeeds, or until another attempt is of no use, unsafe or too late.
+    pub(super) async fn send(&self, transport: &impl Transport, request: Request<Body>, now: Time) -> Outcome {
+        let clock = self.start_clock(&request, now);
+        // Nobody is waiting for the answer to a call that is already too late.
+        if now >= clock.deadline.at {
+            return self.failed(self.policy.reporter.note_timeout(clock.deadline.error().unsent()));
+        }
+        let mut progress = Progress { clock, failures: Failures::new(journal_of(&request)), throttles: None };
+        let failover = Failover::of(self.rules, &request);
+        let saved = self.save(request);
+        let mut attempt = match Attempt::first(self, &saved, failover.as_deref(), now) {
+            Ok(attempt) => attempt,
+            Err(refusal) => return self.failed(refusal),
+        };
+        loop {
+            let history = &mut progress.failures.history;
+            let failure = match attempt.run(transport, &mut progress.clock, history).await {
+                Ok(Ended { mut outcome, .. }) if outcome.verdict.is_success() && outcome.result.is_ok() => {
+                    if let Ok(response) = &mut outcome.result
+                        && !history.is_empty()
+                    {
+                        annotate(response, Attempts::new(history.attempt(), None));
+                    }
+                    return outcome;
+                }
+                Ok(failure) => failure,
+                Err(refusal) => match attempt.move_elsewhere(refusal, history, progress.clock.now) {
+                    Ok(moved) => {
+                        attempt = moved;
+                        continue;
+                    }
+                    Err(refusal) => Ended::unsent(self.failed(refusal)),
+                },
+            };
+            match Box::pin(attempt.after_failure(failure, &mut progress)).await {
+                ControlFlow::Continue(next) => attempt = next,
+                ControlFlow::Break(last) => return last,
+            }
+        }
+    }
+
+    #[inline]
+    fn save(&self, request: Request<Body>) -> SavedRequest {
+        let is_listed = self.rules.is_repeatable_path(self.library.target(request.uri()));
+        SavedRequest::new(self.rules, request, is_listed)
+    }
+
+    #[inline]
+    fn start_clock(&self, request: &Request<Body>, now: Time) -> CallClock {
+        // Somebody else stops waiting at a deadline that is inherited or that came in a header, so it never moves.
+        let asked = self.rules.asked_limit(request.headers());
+        let fixed = deadline::current().inherited(now).limited_if(asked, now);
+
+        let own = self.library.own_timeout.or(asked.map(|asked| asked.duration));
+        let mut limit = self.rules.client_limit(CallOptions::of(request), own);
+        if !self.library.shows_progress {
+            limit.duration = limit.duration.saturating_add(self.rules.upload_allowance(request));
+        }
+        CallClock::movable(now, fixed.limited(limit, now), fixed.at, self.rules.batch.is_some())
+    }
+}
+
+impl Attempt<'_> {
+    /// Yields the next attempt once it is due, or else what the call ends with.
+    async fn after_failure(&self, mut failure: Ended, progress: &mut Progress) -> ControlFlow<Outcome, Self> {
+        let origin = self.origin();
+        let retrier =
+            Retrier { settings: &self.call.rules.retry.base, budget: &origin.budget, reporter: &origin.reporter };
+        let resend = self.original.resend(&failure.outcome.verdict);
+        let retry = match self.decide(&retrier, &mut failure, resend, progress).await {
+            Ok(retry) if self.original.copy().is_some() => Ok(retry),
+            Ok(retry) => Err(Some(retrier.cancel(retry.next))),
+            Err(reason) => Err(reason),
+        };
+        let Progress { clock, failures, .. } = progress;
+        let retry = match retry {
+            Ok(retry) => retry,
+            Err(reason) => return ControlFlow::Break(failures.stop(&retrier, failure.outcome, reason, annotate)),
+        };
+
+        failures.add(&retrier, failure.outcome, resend, retry.next, |response| response.guards = Guards::default());
+        call::set_attempt(failures.history.attempt());
+        clock.back_off(retry.wait).await;
+        match self.next(&retry, progress).await {
+            Ok(next) => ControlFlow::Continue(next),
+            Err(error) => {
+                let reason = if error.is_refusal() { StopReason::Refused } else { StopReason::Hook };
+                let error = origin.reporter.note_timeout(error);
+                ControlFlow::Break(self.call.failed(retrier.abandon(&mut progress.failures.history, error, reason)))
+            }
+        }
+    }
+
+    /// Decides on a retry, or says why there is none. A throttled call waits for its turn here.
+    async fn decide(
+        &self,
+        retrier: &Retrier<'_>,
+        Ended { outcome: failure, throttled, token }: &mut Ended,
+        resend: Resend,
+        Progress { clock, failures, throttles }: &mut Progress,
+    ) -> Result<Retry, Option<StopReason>> {
+        let at_once = |next, stays| Retry { next, wait: Duration::ZERO, turn: None, stays };
+        if let Some(rejected) = self.rejected_token(failure, *token) {
+            self.renew_token(rejected, &failures.history, failure, clock).await?;
+            return Ok(at_once(NextAttempt::UNCOUNTED, true));
+        }
+
+        // The time limit can have passed though there is no limit on waiting.
+        let limit = if clock.now >= clock.deadline.at { clock.now } else { clock.wait_limit() };
+        let failed_at = clock.now;
+        match failures.decide(retrier, failure, resend, failed_at, limit) {
+            Some(Decision::Stop(reason)) => return Err(reason),
+            Some(Decision::Retry(next)) => return Ok(Retry { wait: next.delay, ..at_once(next, true) }),
+            None => {}
+        }
+
+        // A sound endpoint is not the one in trouble, so it needs neither a back-off nor the budget to protect it.
+        let history = &failures.history;
+        let stays = !self.may_move(history.any_may_have_run() || failure.verdict.may_have_run());
+        let may_fail_over = !stays && history.counted_attempt() < retrier.settings.max_attempts;
+        if may_fail_over && self.untried_endpoint(failed_at).is_some_and(|choice| choice.is_promising) {
+            let mut next = NextAttempt::AT_ONCE;
+            if self.call.rules.throttling.use_budget {
+                next = retrier.pay(next, &failure.verdict, failed_at)?;
+            }
+            return Ok(at_once(next, stays));
+        }
+
+        if let Some(throttled) = *throttled {
+            let decision = self.wait_to_resend(retrier, history, throttles, failure, clock).await;
+            if throttled == Throttled::UnlessDown && history.is_empty() {
+                self.count_if_no_success_came(clock.now);
+            }
+            match decision {
+                LineDecision::Resend(mut next, turn) => {
+                    next.delay = clock.now.since(failed_at);
+                    return Ok(Retry { turn, ..at_once(next, true) });
+                }
+                LineDecision::Stop(reason) => return Err(Some(reason)),
+                LineDecision::NotForTheLine => {}
+            }
+        }
+
+        match failures.back_off(retrier, &failure.verdict, failed_at, limit) {
+            Decision::Stop(reason) => Err(reason),
+            Decision::Retry(next) => {
+                Ok(Retry { wait: failed_at.plus(next.delay).since(clock.now), ..at_once(next, stays) })
+            }
+        }
+    }
+
+    /// Chooses the endpoint of the attempt after this one, and lets the before-retry hook change its request.
+    async fn next(&self, retry: &Retry, Progress { clock, failures, .. }: &mut Progress) -> Result<Self, Error> {
+        let history = &failures.history;
+        let mut endpoint = self.endpoint_of_retry(retry.stays, history, clock.now)?;
+        let mut changed = None;
+        if self.call.rules.hooks.has_before_retry() {
+            let request = self.original.copy_to(endpoint.as_deref())?;
+            let request = match self.call.rules.hooks.prepare_retry(request, history.attempt(), history.last_status()) {
+                Prepared::Now(request) => request,
+                Prepared::Later(hook) => Scope::new(clock.deadline, clock.now).run(hook).await?,
+            };
+            clock.now = Time::now();
+            // The hook may have sent it somewhere else.
+            let origin = self.call.library.target(request.uri()).origin();
+            endpoint.take_if(|chosen| *chosen.endpoint().key() != origin);
+            changed = Some(Arc::new(self.call.save(request)));
+        }
+        let mut next = Self::new(self.call, self.original, changed, self.failover, endpoint)?;
+        next.turn = retry.turn;
+        Ok(next)
+    }
+}
+
+fn annotate(response: &mut Incoming, attempts: Attempts) {
+    response.extensions_mut().insert(attempts);
+}

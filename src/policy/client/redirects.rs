@@ -1,0 +1,120 @@
+//! What a call can know of the redirects that its client follows.
+
+use http::header::{AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION};
+use http::{HeaderName, Request, Uri};
+
+use super::ClientLayer;
+use super::router::Router;
+use crate::context::redirects::{RedirectLog, Redirected};
+use crate::http::key::Key;
+use crate::http::{Incoming, Target, is_redriven};
+use crate::{Body, Error};
+
+/// How a client treats redirects. It is a fact about that client, so it is no setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Redirects {
+    NotFollowed,
+    /// A Tower service of which nothing was said. It is taken to follow none, unless its error is reqwest's.
+    Undeclared,
+    /// Our own redirect policy is asked about each.
+    #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
+    Controlled,
+    /// The user's redirect policy decides, and we are shown the status of each hop.
+    #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
+    Observed,
+    /// A reqwest client that we did not build. A response says which URL it came from, and an error says nothing.
+    #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
+    ShownByUrl,
+    Unseen,
+}
+
+impl ClientLayer {
+    /// Returns a layer for a client that follows redirects, or for one that does not.
+    ///
+    /// After a redirect, neither a refused connection nor a 429 proves that a POST has not run. Without this, a Tower
+    /// service is taken to follow none. Say `true` around one that does, such as tower-http's `FollowRedirect`. Say `false`
+    /// for a reqwest client that you have built with redirects off.
+    ///
+    /// `ClientLayer::reqwest` needs neither, since it sees each redirect. There, `false` turns redirects off. It also
+    /// makes a POST safe to resend after an HTTP/2 GOAWAY, for which later middleware gets its body as a stream.
+    #[must_use]
+    pub fn follows_redirects(self, follows: bool) -> Self {
+        self.with_redirects(if follows { Redirects::Unseen } else { Redirects::NotFollowed })
+    }
+
+    pub(super) fn with_redirects(self, redirects: Redirects) -> Self {
+        self.with_router(|router| Router { redirects: Some(redirects), ..router })
+    }
+}
+
+impl Redirects {
+    /// Starts the log of an attempt that sends `request`, with our token in `token_header` if it has one.
+    ///
+    /// It fails if a redirect could take what we have added to another origin, and nothing could stop that.
+    #[inline]
+    pub(super) fn start_log(
+        self,
+        request: &Request<Body>,
+        token_header: Option<&HeaderName>,
+    ) -> Result<RedirectLog, Error> {
+        let is_redriven = is_redriven(request.extensions());
+        // A stored request has no secrets, so any that a redrive has were added to it.
+        let has_added_secret =
+            || request.headers().iter().any(|(name, value)| value.is_sensitive() && is_passed_on(name));
+        let must_stay_at_origin = token_header.is_some_and(is_passed_on) || (is_redriven && has_added_secret());
+        if must_stay_at_origin && matches!(self, Self::ShownByUrl | Self::Unseen) {
+            let advice = "a redirect could take the credential to another origin; build the client with \
+                ClientLayer::reqwest, or turn its redirects off and say so with ClientLayer::follows_redirects(false)";
+            return Err(Error::misconfigured("follows_redirects", advice));
+        }
+        Ok(RedirectLog {
+            must_stay_at_origin,
+            must_keep_request: is_redriven,
+            redirected: Redirected::No,
+            undecided: None,
+        })
+    }
+
+    /// Notes on the `result` of a request to `requested` whether a redirect came before it.
+    #[inline]
+    pub(super) fn mark(self, log: &RedirectLog, requested: Target<'_>, result: &mut Result<Incoming, Error>) {
+        match result {
+            Ok(response) => {
+                let redirected = self.of_response(log, requested, response);
+                if redirected != Redirected::No {
+                    response.extensions_mut().insert(redirected);
+                }
+            }
+            Err(error) => error.observed_mut().redirected = self.of_error(log),
+        }
+    }
+
+    fn of_response(self, log: &RedirectLog, requested: Target<'_>, response: &Incoming) -> Redirected {
+        if log.redirected != Redirected::No || !matches!(self, Self::ShownByUrl | Self::Unseen) {
+            return log.redirected;
+        }
+        match response.final_url() {
+            Some(reached) if !requested.is_url(reached) => {
+                let left_origin = requested.origin() != Key::origin(&reached.parse::<Uri>().unwrap_or_default());
+                Redirected::Yes { left_origin, kept_request: false }
+            }
+            _ if self == Self::Unseen => Redirected::Maybe,
+            _ => Redirected::No,
+        }
+    }
+
+    /// `None` leaves it to the error, since a Tower service may be a reqwest client.
+    fn of_error(self, log: &RedirectLog) -> Option<Redirected> {
+        match (self, log.undecided) {
+            (Self::Undeclared, _) => None,
+            (_, Some(redirect)) => Some(log.redirected.and_hop(redirect.status, false)),
+            (Self::ShownByUrl | Self::Unseen, _) if log.redirected == Redirected::No => Some(Redirected::Maybe),
+            _ => Some(log.redirected),
+        }
+    }
+}
+
+/// Whether a client would send a header of this name on to another origin.
+fn is_passed_on(name: &HeaderName) -> bool {
+    ![AUTHORIZATION, COOKIE, PROXY_AUTHORIZATION].contains(name)
+}
