@@ -201,7 +201,7 @@ async fn a_key_is_not_replayed_at_another_host(db: Db) {
     for under in BOTH {
         let runs = Log::new();
         let url = serve(under.protect(&db, "", answering(&runs)).await).await;
-        let cases: [(u16, &[(&str, &str)], u16); 10] = [
+        let cases: [(u16, &[_], u16); 10] = [
             (200, &[("host", "a.example")], 200),
             (200, &[("host", "A.example.:8080")], 200),
             (200, &[("host", "b.example")], 422),
