@@ -55,7 +55,7 @@ mod attempts;
 #[cfg(feature = "http")]
 mod balance;
 mod budget;
-#[cfg(feature = "http")]
+#[cfg(feature = "any-store")]
 mod byte_budget;
 mod cause;
 mod classify;
@@ -67,7 +67,7 @@ mod drain;
 mod error;
 pub mod event;
 mod eviction;
-#[cfg(feature = "http")]
+#[cfg(feature = "any-store")]
 mod lease;
 mod middleware;
 #[cfg(all(test, seawall_model))]
@@ -91,8 +91,15 @@ mod verdict;
 pub mod breaker;
 pub mod bulkhead;
 pub mod chaos;
-#[cfg(feature = "http")]
+#[cfg(feature = "any-store")]
 pub mod dead_letter;
+/// The settings for dead letters. The rest of this module needs the feature `sqlite` or `postgres`.
+#[cfg(all(feature = "http", not(feature = "any-store")))]
+pub mod dead_letter {
+    mod config;
+
+    pub use self::config::{DeadLetterConfig, RedriveConfig};
+}
 pub mod fallback;
 pub mod hedge;
 pub mod keyed;
@@ -109,8 +116,15 @@ mod fleet;
 pub mod http;
 #[cfg(feature = "http")]
 pub mod policy;
-#[cfg(all(feature = "http", feature = "config"))]
+#[cfg(feature = "any-store")]
 mod store;
+/// Without a store, `[store]` is still read, so that its error can name the missing feature.
+#[cfg(all(feature = "http", feature = "config", not(feature = "any-store")))]
+mod store {
+    mod config;
+
+    pub use self::config::StoreConfig;
+}
 
 pub use self::attempts::{Attempts, StopReason};
 pub use self::breaker::{BreakerConfig, BreakerState, CircuitBreakerLayer};
@@ -122,14 +136,14 @@ pub use self::context::deadline::time_left;
 pub use self::context::task::{InCurrentCall, in_current_call};
 pub use self::control::Control;
 #[cfg(feature = "http")]
-pub use self::dead_letter::{DeadLetterConfig, DeadLetterLayer};
+pub use self::dead_letter::DeadLetterConfig;
 #[cfg(feature = "http")]
 pub use self::drain::{Drain, DrainReport};
 pub use self::error::{BoxError, Error, ErrorKind, is_timeout};
 pub use self::fallback::{Fallback, FallbackConfig, FallbackLayer};
 pub use self::hedge::{HedgeConfig, HedgeLayer};
 #[cfg(feature = "http")]
-pub use self::http::{Body, CallOptions, Credential, IdempotencyConfig, IdempotencyLayer};
+pub use self::http::{Body, CallOptions, Credential, IdempotencyConfig};
 pub use self::keyed::KeyedLayer;
 pub use self::middleware::attach::UntilResponse;
 pub use self::pause::{RetryAfterConfig, RetryAfterLayer};
@@ -148,12 +162,12 @@ pub use self::retry::{Jitter, RetryConfig, RetryLayer};
 pub use self::settings::ConfigError;
 #[cfg(any(feature = "axum", feature = "grpc"))]
 pub use self::shutdown::{ShutdownOptions, ShutdownSignal};
-#[cfg(all(feature = "http", feature = "config"))]
-pub use self::store::Store;
 #[cfg(feature = "http")]
 pub use self::throttling::ThrottlingConfig;
 pub use self::timeout::TimeoutLayer;
 pub use self::verdict::{Health, Verdict};
+#[cfg(feature = "any-store")]
+pub use self::{dead_letter::DeadLetterLayer, http::IdempotencyLayer, store::Store};
 
 /// Compiles the code in the README and in `docs/`.
 #[cfg(all(doctest, feature = "axum", feature = "cli"))]

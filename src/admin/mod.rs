@@ -33,6 +33,7 @@ mod orders;
 mod readiness;
 mod reply;
 mod routes;
+#[cfg(feature = "any-store")]
 mod store_probe;
 mod token;
 
@@ -42,6 +43,7 @@ use axum::Router;
 
 use self::events::RecentEvents;
 pub use self::options::AdminOptions;
+#[cfg(feature = "any-store")]
 use self::store_probe::StoreProbe;
 use self::token::Token;
 use crate::event::Reporter;
@@ -96,6 +98,7 @@ struct Admin {
 #[derive(Default)]
 pub(crate) struct Shared {
     events: Arc<RecentEvents>,
+    #[cfg(feature = "any-store")]
     store_probe: StoreProbe,
     /// Held while an order is given or expires, so that an expiry never falls in the middle of a later order. Listeners
     /// run under it, but cannot take it.

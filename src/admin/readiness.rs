@@ -18,7 +18,10 @@ pub(super) async fn check(admin: &Admin) -> Readiness {
     let mut reasons = Vec::new();
     if !admin.policies.drain().is_ready() {
         reasons.push("the process is draining".to_owned());
-    } else if let Some(store) = admin.policies.store()
+    }
+    #[cfg(feature = "any-store")]
+    if reasons.is_empty()
+        && let Some(store) = admin.policies.store()
         && (admin.requires_store || keeps_idempotency_keys(&admin.policies))
         && let Err(kind) = admin.shared.store_probe.check(store).await
     {
@@ -33,6 +36,7 @@ pub(super) async fn check(admin: &Admin) -> Readiness {
 }
 
 /// A request with a key is refused while the store is down. A call whose dead letter cannot be stored goes ahead.
+#[cfg(feature = "any-store")]
 fn keeps_idempotency_keys(policies: &Policies) -> bool {
     let settings = policies.settings();
     settings.servers().any(|(name, _)| policies.server(name).is_ok_and(|layer| layer.keeps_idempotency_keys()))

@@ -6,7 +6,7 @@ use crate::settings::codec::{Count, Flag, ListOf, Nested, Size, TimeLimit};
 use crate::settings::{ConfigError, section};
 
 section! {
-    /// Settings for a [`DeadLetterLayer`](super::DeadLetterLayer).
+    /// Settings for a `DeadLetterLayer`.
     pub struct DeadLetterConfig => DeadLetterSettings {
         /// Whether to keep new failures. Records that exist stay and can be redriven, and requests can be
         /// enqueued. Default: true.
@@ -38,7 +38,7 @@ section! {
 }
 
 section! {
-    /// The schedule of a [`Redrive`](super::Redrive). Its limits hold for each redrive, and so for each process.
+    /// The schedule of a `Redrive`. Its limits hold for each redrive, and so for each process.
     pub struct RedriveConfig => RedriveSettings check check_redrive {
         /// The waits after the first, second and later failed redrives of a record. The last one repeats, and each is
         /// lengthened by up to a fifth at random. Unset: 5s, doubled each time up to 1h.

@@ -36,7 +36,6 @@ mod enqueue;
 mod filter;
 mod future;
 mod in_memory;
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 mod json;
 mod layer;
 mod letter;
@@ -58,7 +57,6 @@ pub use self::enqueue::{Enqueue, Enqueued, Transaction, Withdraw};
 pub use self::filter::Filter;
 pub use self::future::ResponseFuture;
 pub(crate) use self::in_memory::InMemory;
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 pub use self::json::Json;
 pub use self::layer::{DeadLetterHandle, DeadLetterLayer};
 pub(crate) use self::letter::{Content, SUPERSEDED, Timing};

@@ -34,9 +34,13 @@ impl Head {
     }
 }
 
+pub(crate) fn is_overwrite(method: &Method) -> bool {
+    method == Method::PUT || method == Method::DELETE
+}
+
 /// The URL that a request overwrites, if it is a PUT or DELETE. Its digest is stored, so its spelling never changes.
 pub(crate) fn overwritten_url(method: &Method, uri: &Uri) -> Option<String> {
-    if method != Method::PUT && method != Method::DELETE {
+    if !is_overwrite(method) {
         return None;
     }
     Some(format!("{}{}?{}", Key::origin(uri).as_str(), uri.path(), uri.query().unwrap_or_default()))

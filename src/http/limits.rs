@@ -35,6 +35,7 @@ impl Rules {
     pub(crate) fn total_limit<B>(&self, request: &Request<B>) -> Limit {
         let total = self.total(CallOptions::of(request));
         match self.asked_limit(request.headers()) {
+            #[cfg(feature = "any-store")]
             Some(_) if request.extensions().get::<super::idempotency::OutlivesCaller>().is_some() => total,
             Some(asked) if asked.duration < total.duration => asked,
             _ => total,

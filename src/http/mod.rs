@@ -47,11 +47,20 @@ mod endpoints;
 mod exchange;
 pub(crate) mod fallback;
 pub(crate) mod grpc;
+#[cfg(feature = "any-store")]
 pub(crate) mod head;
 mod hedge;
 mod hints;
 mod hooks;
+#[cfg(feature = "any-store")]
 pub(crate) mod idempotency;
+/// Without a store, the section is still read, so that its error can name the missing feature.
+#[cfg(not(feature = "any-store"))]
+mod idempotency {
+    mod config;
+
+    pub use self::config::IdempotencyConfig;
+}
 mod incoming;
 pub(crate) mod key;
 mod layers;
@@ -88,7 +97,9 @@ pub use self::fallback::{HttpFallback, is_fallback};
 pub(crate) use self::hedge::may_hedge;
 pub(crate) use self::hints::Scope as QuotaScope;
 pub use self::hooks::{BeforeRetry, Outcome, RequestHead};
-pub use self::idempotency::{Idempotency, IdempotencyConfig, IdempotencyLayer, KeyStore};
+pub use self::idempotency::IdempotencyConfig;
+#[cfg(feature = "any-store")]
+pub use self::idempotency::{Idempotency, IdempotencyLayer, KeyStore};
 pub(crate) use self::incoming::Incoming;
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{CallDeadline, TotalLimit};

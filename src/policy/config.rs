@@ -134,7 +134,11 @@ section! {
     }
 }
 
-pub(super) const NO_STORE: &str = r#"needs a store; give `Policies` a [store] table with url = "sqlite://seawall.db""#;
+pub(super) const NO_STORE: &str = if cfg!(feature = "any-store") {
+    r#"needs a store; give `Policies` a [store] table with url = "sqlite://seawall.db""#
+} else {
+    "needs a store; turn on seawall's feature `sqlite` or `postgres` in Cargo.toml, and give `Policies` a [store] table"
+};
 
 /// What `ClientConfig` and `ServerConfig` have in common.
 pub(super) trait PolicyConfig: Section {

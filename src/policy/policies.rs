@@ -9,7 +9,7 @@ use super::{ClientLayer, ServerLayer, Settings, Snapshot, Watch, file};
 use crate::event::{Event, EventKind, Listener, Reporter};
 use crate::middleware::macros::opaque_debug;
 use crate::sync::Mutex;
-use crate::{ConfigError, Drain, Store};
+use crate::{ConfigError, Drain};
 
 /// Named client and server policies, whose settings can change while the program runs.
 ///
@@ -47,6 +47,7 @@ impl Policies {
         // The program may change its directory later. Links stay unresolved, since a ConfigMap swaps them.
         let policies =
             Self::start(settings, Some((std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), text)))?;
+        #[cfg(feature = "any-store")]
         if let Some(store) = policies.store() {
             let unopened = |error| ConfigError::at("url", format!("cannot be opened: {error}")).under("store");
             store.ready().await.map_err(|error| policies.in_file(unopened(error)))?;
@@ -78,7 +79,8 @@ impl Policies {
     }
 
     /// The store that the settings name, to read its dead letters or to give a layer of your own a queue in it.
-    pub fn store(&self) -> Option<Store> {
+    #[cfg(feature = "any-store")]
+    pub fn store(&self) -> Option<crate::Store> {
         self.0.registry.lock().store.clone()
     }
 

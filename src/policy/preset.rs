@@ -1,8 +1,6 @@
 //! What a registry needs of either preset.
 
-use crate::dead_letter::Queue;
 use crate::event::Reporter;
-use crate::http::KeyStore;
 
 pub(super) trait Preset: Clone {
     /// Its table in the settings file.
@@ -29,7 +27,11 @@ pub(super) trait Preset: Clone {
 }
 
 /// A policy's part of the store.
+#[cfg(feature = "any-store")]
 pub(super) struct Storage {
-    pub(super) queue: Queue,
-    pub(super) keys: KeyStore,
+    pub(super) queue: crate::dead_letter::Queue,
+    pub(super) keys: crate::http::KeyStore,
 }
+
+#[cfg(not(feature = "any-store"))]
+pub(super) enum Storage {}

@@ -9,13 +9,14 @@ use crate::event::{Listener, Reporter};
 #[cfg(feature = "redis")]
 use crate::fleet::Fleet;
 use crate::settings::Section;
-use crate::{ConfigError, Drain, Store};
+use crate::{ConfigError, Drain};
 
 pub(super) struct Registry {
     pub(super) settings: Settings,
     pub(super) clients: Named<ClientLayer>,
     pub(super) servers: Named<ServerLayer>,
-    pub(super) store: Option<Store>,
+    #[cfg(feature = "any-store")]
+    pub(super) store: Option<crate::Store>,
     /// The store's, if there is one.
     pub(super) drain: Drain,
     #[cfg(feature = "redis")]
@@ -40,16 +41,22 @@ impl Registry {
     /// `reporter` is for events that belong to no policy.
     #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
     pub(super) fn new(settings: Settings, reporter: &Reporter) -> Result<Self, ConfigError> {
+        #[cfg(any(feature = "any-store", feature = "redis"))]
         let all = settings.completed()?;
-        let store = all.store.map(|store| store.resolve().unopened().map_err(|error| error.under("store")));
-        let store = store.transpose()?;
+        #[cfg(feature = "any-store")]
+        let store =
+            all.store.map(|store| store.resolve().unopened()).transpose().map_err(|error| error.under("store"))?;
         #[cfg(feature = "redis")]
         let fleet = Some(Section::resolve_or_off(all.fleet.as_ref())).filter(|fleet| fleet.enabled);
         let mut registry = Self {
             settings: settings.clone(),
             clients: Named(BTreeMap::new()),
             servers: Named(BTreeMap::new()),
-            drain: store.as_ref().map_or_else(Drain::new, Store::drain),
+            #[cfg(feature = "any-store")]
+            drain: store.as_ref().map_or_else(Drain::new, crate::Store::drain),
+            #[cfg(not(feature = "any-store"))]
+            drain: Drain::new(),
+            #[cfg(feature = "any-store")]
             store,
             #[cfg(feature = "redis")]
             fleet: fleet
@@ -98,8 +105,11 @@ impl Registry {
         if let Some(admin) = &self.admin {
             admin.record(Some(&full_name::<P>(name)), &reporter);
         }
+        #[cfg(feature = "any-store")]
         let storage =
             self.store.as_ref().map(|store| Storage { queue: store.queue(name), keys: store.idempotency_keys() });
+        #[cfg(not(feature = "any-store"))]
+        let storage = None;
         let policy = P::from_completed(config, reporter, storage);
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {

@@ -1,4 +1,3 @@
-use super::Store;
 use crate::settings::codec::Text;
 use crate::settings::{ConfigError, section};
 
@@ -12,13 +11,31 @@ section! {
 }
 
 fn check(settings: &StoreSettings) -> Result<(), ConfigError> {
-    settings.unopened().map(drop)
+    #[cfg(feature = "any-store")]
+    return settings.unopened().map(drop);
+    #[cfg(not(feature = "any-store"))]
+    Err(ConfigError::at("url", why_unsupported(settings.url()?)))
 }
 
 impl StoreSettings {
-    pub(crate) fn unopened(&self) -> Result<Store, ConfigError> {
+    fn url(&self) -> Result<&str, ConfigError> {
         let missing = || ConfigError::at("url", r#"is missing; write one, as in url = "sqlite://seawall.db""#);
-        Store::unopened(self.url.as_deref().ok_or_else(missing)?, true)
-            .map_err(|error| ConfigError::at("url", error.to_string()))
+        self.url.as_deref().ok_or_else(missing)
+    }
+
+    #[cfg(feature = "any-store")]
+    pub(crate) fn unopened(&self) -> Result<super::Store, ConfigError> {
+        super::Store::unopened(self.url()?, true).map_err(|error| ConfigError::at("url", error.to_string()))
+    }
+}
+
+/// Explains a URL for which no store is compiled in.
+pub(super) fn why_unsupported(url: &str) -> &'static str {
+    match url.split_once(':').map(|(scheme, _)| scheme) {
+        Some("sqlite") => "a SQLite store needs seawall's feature `sqlite`; turn it on in Cargo.toml",
+        Some("postgres" | "postgresql") => {
+            "a PostgreSQL store needs seawall's feature `postgres`; turn it on in Cargo.toml"
+        }
+        _ => "a store's URL looks like sqlite://seawall.db or postgres://user@host/database",
     }
 }

@@ -1,11 +1,9 @@
 //! The database that holds dead letters and idempotency keys.
 
 mod config;
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 mod export;
 #[cfg(any(feature = "postgres", feature = "postgres-ring"))]
 mod postgres;
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -58,7 +56,6 @@ impl Store {
     /// A store that connects when it is first used.
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring")), expect(unused_variables))]
     pub(crate) fn unopened(url: &str, create: bool) -> Result<Self, StoreError> {
-        let bad_url = |why: &str| Err(StoreError::new(StoreErrorKind::BadUrl, why));
         match url.split_once(':').map(|(scheme, _)| scheme) {
             #[cfg(feature = "sqlite")]
             Some("sqlite") if sqlite::Memory::serves(url) => {
@@ -66,15 +63,9 @@ impl Store {
             }
             #[cfg(feature = "sqlite")]
             Some("sqlite") => Ok(Self(Arc::new(sql::Sql::new(sqlite::Sqlite::new(url, create)?)))),
-            #[cfg(not(feature = "sqlite"))]
-            Some("sqlite") => bad_url("a SQLite store needs seawall's feature `sqlite`; turn it on in Cargo.toml"),
             #[cfg(any(feature = "postgres", feature = "postgres-ring"))]
             Some("postgres" | "postgresql") => Ok(Self(Arc::new(sql::Sql::new(postgres::Postgres::new(url, create)?)))),
-            #[cfg(not(any(feature = "postgres", feature = "postgres-ring")))]
-            Some("postgres" | "postgresql") => {
-                bad_url("a PostgreSQL store needs seawall's feature `postgres`; turn it on in Cargo.toml")
-            }
-            _ => bad_url("a store's URL looks like sqlite://seawall.db or postgres://user@host/database"),
+            _ => Err(StoreError::new(StoreErrorKind::BadUrl, config::why_unsupported(url))),
         }
     }
 
@@ -155,7 +146,6 @@ impl Store {
     ///
     /// It is one transaction: after a bad line, which the error names, nothing has been added. `lines` is read with
     /// blocking calls while that transaction is open, and in SQLite other writers wait for it.
-    #[cfg(any(feature = "sqlite", feature = "postgres", feature = "postgres-ring"))]
     pub async fn import(&self, lines: impl std::io::BufRead + Send + 'static) -> Result<ImportReport, StoreError> {
         use std::sync::atomic::{AtomicU64, Ordering};
 

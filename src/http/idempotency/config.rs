@@ -9,7 +9,7 @@ use crate::settings::codec::{Count, Flag, ListOf, Size, TimeLimit};
 use crate::settings::{ConfigError, section};
 
 section! {
-    /// Settings for an [`IdempotencyLayer`](super::IdempotencyLayer).
+    /// Settings for an `IdempotencyLayer`.
     pub struct IdempotencyConfig => IdempotencySettings check check {
         /// Whether keys are honoured. Default: true.
         enabled: bool as Flag = true,

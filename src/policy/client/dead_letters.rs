@@ -1,12 +1,13 @@
-//! Enqueueing and withdrawing through a client policy.
+//! Enqueueing, withdrawing and redriving through a client policy.
 
-use http::Request;
+use http::{Request, Response};
+use tower_service::Service;
 
 use super::ClientLayer;
-use crate::dead_letter::{Enqueue, Withdraw};
+use crate::dead_letter::{Enqueue, Redrive, Withdraw};
 use crate::http::Target;
 use crate::policy::config::NO_STORE;
-use crate::{BoxError, StoreError, StoreErrorKind};
+use crate::{Body, BoxError, ConfigError, StoreError, StoreErrorKind};
 
 impl ClientLayer {
     /// Stores `request` in this policy's queue without sending it. A [redrive](Self::redrive) delivers it.
@@ -38,6 +39,19 @@ impl ClientLayer {
             Some(dead_letter) => dead_letter.enqueue(request),
             None => Enqueue::failed(no_store()),
         }
+    }
+
+    /// Prepares to send this policy's dead letters through `client`. It fails if there is no store.
+    ///
+    /// Pass the client as the program uses it, with this layer in it, so that its limits and breakers apply. No second
+    /// record is made.
+    pub fn redrive<S, R>(&self, client: S) -> Result<Redrive<Request<Body>>, ConfigError>
+    where
+        S: Service<Request<Body>, Response = Response<R>, Future: Send> + Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError> + 'static,
+    {
+        let dead_letter = self.policy.dead_letter.as_ref().ok_or_else(|| ConfigError::at("dead_letter", NO_STORE))?;
+        Ok(dead_letter.redrive(client))
     }
 
     /// Removes the record `id` from this policy's queue, if it has certainly never run.

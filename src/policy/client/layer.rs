@@ -1,23 +1,20 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use http::{Request, Response};
 use tower_layer::Layer;
-use tower_service::Service;
 
 use super::Client;
 use super::origin::OriginSettings;
 use super::policy::ClientPolicy;
 use super::router::Router;
-use crate::dead_letter::Redrive;
 use crate::event::Reporter;
 use crate::http::{BeforeRetry, EndpointList, HttpFallback, Outcome, RequestHead};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
-use crate::policy::config::{NO_STORE, PolicyConfig};
+use crate::policy::config::PolicyConfig;
 use crate::policy::preset::{Preset, Storage};
 use crate::policy::{ClientConfig, ClientSnapshot};
 use crate::settings::Section;
-use crate::{Body, BoxError, ConfigError, Control, Credential, Error, Verdict};
+use crate::{BoxError, ConfigError, Control, Credential, Error, Verdict};
 
 /// The whole protection for an HTTP client: time limits, and for each origin retries with a budget, the shared
 /// `Retry-After` pause, a circuit breaker and a bulkhead. Settings can add a rate limit, hedging and dead letters.
@@ -139,23 +136,10 @@ impl ClientLayer {
         self
     }
 
-    /// Prepares to send this policy's dead letters through `client`. It fails if there is no store.
-    ///
-    /// Pass the client as the program uses it, with this layer in it, so that its limits and breakers apply. No second
-    /// record is made.
-    pub fn redrive<S, R>(&self, client: S) -> Result<Redrive<Request<Body>>, ConfigError>
-    where
-        S: Service<Request<Body>, Response = Response<R>, Future: Send> + Clone + Send + Sync + 'static,
-        S::Error: Into<BoxError> + 'static,
-    {
-        let dead_letter = self.policy.dead_letter.as_ref().ok_or_else(|| ConfigError::at("dead_letter", NO_STORE))?;
-        Ok(dead_letter.redrive(client))
-    }
-
     /// Replaces the settings. Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay.
     pub fn set_config(&self, config: ClientConfig) -> Result<(), ConfigError> {
         check_has_no_rules(&config)?;
-        self.stage(&config.completed(self.policy.dead_letter.is_some())?);
+        self.stage(&config.completed(self.policy.has_store())?);
         self.router.linked.set(Vec::new());
         self.refresh();
         Ok(())

@@ -1,6 +1,7 @@
 //! The client preset.
 
 mod call;
+#[cfg(feature = "any-store")]
 mod dead_letters;
 mod defaults;
 #[cfg(feature = "grpc")]

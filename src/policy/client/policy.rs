@@ -11,7 +11,7 @@ use crate::policy::config::ClientSettings;
 use crate::policy::keys::Keys;
 use crate::policy::preset::Storage;
 use crate::settings::Section;
-use crate::{ChaosConfig, ChaosLayer, DeadLetterConfig, DeadLetterLayer};
+use crate::{ChaosConfig, ChaosLayer};
 
 pub(super) struct ClientPolicy {
     /// The settings and hooks that a call loads when it starts.
@@ -21,18 +21,21 @@ pub(super) struct ClientPolicy {
     /// How often a download has been resumed.
     pub(super) download_resumes: Arc<AtomicU64>,
     /// `None` if there is no store.
-    pub(super) dead_letter: Option<DeadLetterLayer<Http, Http>>,
+    #[cfg(feature = "any-store")]
+    pub(super) dead_letter: Option<crate::DeadLetterLayer<Http, Http>>,
     pub(super) chaos: ChaosLayer,
     pub(super) reporter: Reporter,
 }
 
 impl ClientPolicy {
+    #[cfg_attr(not(feature = "any-store"), expect(unused_variables))]
     pub(super) fn new(settings: ClientSettings, reporter: Reporter, storage: Option<Storage>) -> Self {
         let http = Http::new(reporter.clone(), |_| {});
         let max_origins = settings.max_origins;
+        #[cfg(feature = "any-store")]
         let dead_letter = storage.map(|storage| {
-            let off = Section::resolve_or_off(None::<&DeadLetterConfig>);
-            DeadLetterLayer::assemble(storage.queue, off, http.clone(), http.clone(), reporter.clone())
+            let off = Section::resolve_or_off(None::<&crate::DeadLetterConfig>);
+            crate::DeadLetterLayer::assemble(storage.queue, off, http.clone(), http.clone(), reporter.clone())
         });
         let policy = Self {
             origins: Keys::new(OriginSettings::new(settings), max_origins, "max_origins", &reporter),
@@ -40,11 +43,19 @@ impl ClientPolicy {
             endpoints: Endpoints::new(reporter.clone()),
             download_resumes: Arc::default(),
             http,
+            #[cfg(feature = "any-store")]
             dead_letter,
             reporter,
         };
         policy.refresh();
         policy
+    }
+
+    pub(super) fn has_store(&self) -> bool {
+        #[cfg(feature = "any-store")]
+        return self.dead_letter.is_some();
+        #[cfg(not(feature = "any-store"))]
+        false
     }
 
     /// Puts the settings that were staged last in force.
@@ -58,6 +69,7 @@ impl ClientPolicy {
             self.origins.table.set_max_keys(settings.max_origins);
             self.reporter.set_max_metric_keys(settings.max_metric_keys);
             self.chaos.handle().apply(&Section::resolve_or_off(settings.chaos.as_ref()).base);
+            #[cfg(feature = "any-store")]
             if let Some(dead_letter) = &self.dead_letter {
                 dead_letter.handle().apply(Section::resolve_or_off(settings.dead_letter.as_ref()).base);
             }

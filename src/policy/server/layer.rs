@@ -17,7 +17,7 @@ use crate::{ConfigError, Control, Error, ErrorKind, Priority, Verdict};
 
 /// The whole protection for HTTP and gRPC routes: a time limit, a bulkhead, and
 /// [shedding under overload](crate::policy::OverloadConfig). Settings can add a circuit breaker for
-/// each route, a rate limit for each caller, and [idempotency keys](crate::IdempotencyLayer). Its errors become
+/// each route, a rate limit for each caller, and idempotency keys. Its errors become
 /// [responses](crate::http::ErrorResponseLayer), so it needs no `HandleErrorLayer`.
 ///
 /// ```
@@ -129,7 +129,7 @@ impl ServerLayer {
 
     /// Replaces the settings. Breaker states and timers, permits, hooks and listeners all stay.
     pub fn set_config(&self, config: ServerConfig) -> Result<(), ConfigError> {
-        self.stage(&config.completed(self.policy.idempotency.is_some())?);
+        self.stage(&config.completed(self.policy.has_store())?);
         self.refresh();
         Ok(())
     }
@@ -162,7 +162,7 @@ impl ServerLayer {
         self.policy.routes.control_key(key, control)
     }
 
-    #[cfg(all(feature = "axum", feature = "config"))]
+    #[cfg(all(feature = "axum", feature = "any-store"))]
     pub(crate) fn keeps_idempotency_keys(&self) -> bool {
         self.policy.idempotency.as_ref().is_some_and(|idempotency| idempotency.is_enabled())
     }

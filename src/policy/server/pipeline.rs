@@ -41,6 +41,7 @@ pub(super) async fn serve<B: FromBody>(
                 now = Box::pin(wait_for_turn(&policy, caller, now)).await?;
             }
             // Before the queue, so that a duplicate is answered even when the handler is overloaded.
+            #[cfg(feature = "any-store")]
             if let Some(idempotency) = &policy.idempotency
                 && let Some(keyed) = idempotency.key_of(&request)?
             {

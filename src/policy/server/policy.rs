@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::route::{Route, RouteSettings};
 use crate::bulkhead::overload::{Overload, OverloadOptions};
 use crate::event::Reporter;
+#[cfg(feature = "any-store")]
 use crate::http::idempotency::OncePerKeyLayer;
 use crate::http::{ByCaller, Http, Rules, UntilBodyEnds};
 use crate::policy::config::ServerSettings;
@@ -21,6 +22,7 @@ pub(super) struct ServerPolicy {
     pub(super) http: Http,
     pub(super) rate_limit: RateLimitLayer<ByCaller>,
     /// `None` if there is no store.
+    #[cfg(feature = "any-store")]
     pub(super) idempotency: Option<OncePerKeyLayer>,
     pub(super) routes: Arc<Keys<Route>>,
     /// One for all routes, since they share one machine.
@@ -30,12 +32,15 @@ pub(super) struct ServerPolicy {
 }
 
 impl ServerPolicy {
+    #[cfg_attr(not(feature = "any-store"), expect(unused_variables))]
     pub(super) fn new(settings: ServerSettings, reporter: Reporter, storage: Option<Storage>) -> Self {
         let http = Http::new(reporter.clone(), |_| {});
         let rate_limit = Section::resolve_or_off(settings.rate_limit.as_ref());
+        #[cfg(feature = "any-store")]
         let idempotency = Section::resolve_or_off(settings.idempotency.as_ref());
         let policy = Self {
             rate_limit: RateLimitLayer::with_settings(&rate_limit, http.clone()),
+            #[cfg(feature = "any-store")]
             idempotency: storage.map(|storage| OncePerKeyLayer::new(storage.keys, idempotency, http.clone())),
             bulkhead: BulkheadLayer::with_settings(&settings.bulkhead.resolve(), reporter.clone()),
             overload: Arc::new(Overload::new(reporter.clone())),
@@ -45,6 +50,13 @@ impl ServerPolicy {
         };
         policy.refresh();
         policy
+    }
+
+    pub(super) fn has_store(&self) -> bool {
+        #[cfg(feature = "any-store")]
+        return self.idempotency.is_some();
+        #[cfg(not(feature = "any-store"))]
+        false
     }
 
     /// Puts the settings that were staged last in force.
@@ -61,6 +73,7 @@ impl ServerPolicy {
                 has_priorities: self.http.rules().has_priorities(),
             });
             self.rate_limit.apply(&Section::resolve_or_off(settings.rate_limit.as_ref()));
+            #[cfg(feature = "any-store")]
             if let Some(idempotency) = &self.idempotency {
                 let bulkhead = settings.bulkhead.resolve().base;
                 idempotency.apply(Section::resolve_or_off(settings.idempotency.as_ref()), Some(&bulkhead));

@@ -27,6 +27,7 @@ on_both_stores!(
     no_redrive_starts_while_a_later_write_is_in_flight,
     a_write_that_fails_after_a_later_one_succeeded_is_parked,
     a_later_write_that_is_not_stored_parks_a_stored_one,
+    a_policy_that_only_enqueues_supersedes_too,
     a_write_made_while_the_store_is_stuck_parks_a_stored_one,
     a_later_write_whose_process_died_parks_a_stored_one,
     a_delayed_write_counts_from_when_it_is_due,
@@ -323,6 +324,16 @@ async fn a_later_write_that_is_not_stored_parks_a_stored_one(db: Db) {
         assert_eq!(program.delivered().await, 0, "{toml}");
     }
     assert_eq!(superseded(&db).await, ["v1"; 3]);
+}
+
+async fn a_policy_that_only_enqueues_supersedes_too(db: Db) {
+    let server = Documents::start().await;
+    let layer = db.policies("[client.test]").await.client("test").unwrap();
+    let program = Program { client: layer.reqwest(bare_reqwest()).unwrap(), layer };
+    program.layer.enqueue(request(Method::PUT, &server.url, "v1")).await.unwrap();
+    program.put(&server.url, "v2", 200).await;
+    assert_eq!(program.delivered().await, 0);
+    assert_eq!(superseded(&db).await, ["v1"]);
 }
 
 async fn a_write_made_while_the_store_is_stuck_parks_a_stored_one(db: Db) {

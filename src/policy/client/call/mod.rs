@@ -2,7 +2,8 @@
 //!
 //! | File | Covers |
 //! |---|---|
-//! | This one | The whole call: its policy, its dead letter, its fallback, and the report of how it ended |
+//! | This one | The whole call: its policy, its fallback, and the report of how it ended |
+//! | `dead_letter` | Its record, if the policy has a store |
 //! | [`retries`] | The deadline, one attempt after another, and what follows a failure |
 //! | [`attempt`] | One attempt, and where it goes. The files below hold more of its methods. |
 //! | [`admission`] | What holds it back: a pause, the breaker, the rate limit and the bulkhead |
@@ -19,14 +20,14 @@ mod admission;
 mod attempt;
 mod copies;
 mod credential;
+#[cfg(feature = "any-store")]
+mod dead_letter;
 mod exchange;
 mod failover;
 mod record;
 mod retries;
 mod throttled;
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::atomic::AtomicUsize;
 
 use http::Request;
@@ -36,14 +37,13 @@ use super::router::Router;
 use super::span::AttemptSpans;
 use super::transport::{Library, Transport};
 use crate::classify::judge_with;
-use crate::context::{call, deadline};
-use crate::dead_letter::Start;
+use crate::context::call;
 use crate::event::{CallMeter, EventKind};
 use crate::fallback::Standby;
-use crate::http::{Download, Http, Incoming, Note, Rules, fallback, grpc, set_receipt};
+use crate::http::{Download, Incoming, Note, Rules, fallback, grpc};
 use crate::retry::Judged;
 use crate::time::Time;
-use crate::{Attempts, Body, CallOptions, DeadLetterLayer, Error, Priority};
+use crate::{Attempts, Body, CallOptions, Error, Priority};
 
 /// A response or an error, and what it means.
 type Outcome = Judged<Incoming>;
@@ -92,7 +92,10 @@ pub(super) async fn run(
         Ok(download) => download,
         Err(refusal) => return call.end(call.failed(refusal), meter),
     };
-    let mut outcome = match call.dead_letter(router) {
+    #[cfg(not(feature = "any-store"))]
+    let mut outcome = call.send(transport, request, started).await;
+    #[cfg(feature = "any-store")]
+    let mut outcome = match call.dead_letter(router, request.method()) {
         None => call.send(transport, request, started).await,
         Some(dead_letter) => Box::pin(call.send_or_keep(dead_letter, transport, request)).await,
     };
@@ -117,47 +120,6 @@ impl<'a> ClientCall<'a> {
         }
         let download = Download::of(request, self.rules, router.resume_client.as_ref(), &self.policy.download_resumes);
         download.map_err(|error| self.policy.reporter.refuse(error))
-    }
-
-    /// The queue of the policy that the call entered comes first, since that is the one which the program redrives.
-    #[inline]
-    fn dead_letter(&self, router: &'a Router) -> Option<&'a DeadLetterLayer<Http, Http>> {
-        if !self.rules.dead_letter.base.enabled {
-            return None;
-        }
-        let has_own_queue = router.policy.http.rules().dead_letter.base.enabled;
-        if has_own_queue { router.policy.dead_letter.as_ref() } else { self.policy.dead_letter.as_ref() }
-    }
-
-    /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
-    async fn send_or_keep(
-        &self,
-        dead_letter: &DeadLetterLayer<Http, Http>,
-        transport: &impl Transport,
-        mut request: Request<Body>,
-    ) -> Outcome {
-        self.rules.mark_local_keys(&mut request);
-        let now = Time::now();
-        let deadline = deadline::current().limited(self.rules.total_limit(&request), now);
-        let (request, mut recorded) = match dead_letter.start(request, deadline.at.since(now)) {
-            Start::Skipped(request) => return self.send(transport, request, now).await,
-            Start::Opening(opening) => opening.await,
-        };
-        let mut outcome = match request {
-            Ok(request) => {
-                let mut sending = pin!(self.send(transport, request, Time::now()));
-                poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await
-            }
-            Err(refusal) => self.failed(refusal),
-        };
-        let closing = recorded.close(&outcome.result, &outcome.verdict);
-        if let Some(stored) = closing.await {
-            match outcome.result {
-                Ok(ref mut response) => set_receipt(response.extensions_mut(), stored),
-                Err(error) => outcome.result = Err(error.with_stored(stored)),
-            }
-        }
-        outcome
     }
 
     async fn fall_back(&self, standby: Standby<Request<Body>>, Outcome { result, verdict }: Outcome) -> Outcome {
@@ -192,10 +154,9 @@ impl<'a> ClientCall<'a> {
                 error.attempts(),
             ),
         };
-        let success = meter.finish(&finished);
-        match result {
-            Ok(response) if response.is_streaming() => response.guards.success = success,
-            _ => drop(success),
+        match (meter.finish(&finished), result) {
+            (success, Ok(response)) if response.is_streaming() => response.guards.success = success,
+            _ => {}
         }
         self.policy.reporter.emit_at(Some(attempts.count().max(1)), finished);
     }

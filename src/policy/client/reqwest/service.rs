@@ -8,6 +8,7 @@ use reqwest_middleware::ClientWithMiddleware;
 use tower_layer::Layer;
 use tower_service::Service;
 
+#[cfg(feature = "any-store")]
 use crate::dead_letter::Redrive;
 use crate::http::Incoming;
 use crate::middleware::BoxFuture;
@@ -16,6 +17,7 @@ use crate::{Body, ClientLayer, ConfigError, Error};
 
 impl ClientLayer {
     /// Like [`redrive`](Self::redrive), for a reqwest client. Its default headers and its other middleware apply.
+    #[cfg(feature = "any-store")]
     pub fn redrive_reqwest(&self, client: ClientWithMiddleware) -> Result<Redrive<Request<Body>>, ConfigError> {
         self.redrive(ClientService(client))
     }

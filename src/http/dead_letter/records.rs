@@ -1,63 +1,26 @@
-//! HTTP requests as dead letters.
+//! Turns HTTP requests into records, and back.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::header::UPGRADE;
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 
-use super::body::{Buffering, Shortfall};
-use super::head::{Head, overwritten_url};
-use super::key::Key;
-use super::secret_headers::looks_secret;
-use super::{Body, CallOptions, Http, HttpDeadLetterConfig, Outcome, Rules, Target, grpc};
-use crate::context::journal::{self, Journal, Protocol};
+use super::{Kept, Redriven, is_redriven, set_receipt};
+use crate::context::journal::Protocol;
 use crate::dead_letter::{
     Carry, Content, DeadLetterSettings, Letter, Limits, MASK, Pack, Packed, Packing, Queue, Redrive, Resource, Unpack,
     mask_urls,
 };
 use crate::event::Reporter;
+use crate::http::body::{Buffering, Shortfall};
+use crate::http::head::{Head, overwritten_url};
+use crate::http::key::Key;
+use crate::http::secret_headers::looks_secret;
+use crate::http::{Body, CallOptions, Http, HttpDeadLetterConfig, Outcome, Rules, Target, grpc};
 use crate::receipt::Stored;
 use crate::settings::Section;
-use crate::{BoxError, ConfigError, DeadLetterLayer, Error, Receipt, StoreError, Verdict};
-
-/// In a request's extensions, says that it has a record already.
-#[derive(Clone, Copy, Debug)]
-struct Redriven;
-
-/// In a request's extensions, says that a dead letter layer further out is keeping it.
-#[derive(Clone, Copy, Debug)]
-struct Kept;
-
-/// In a response's extensions, its receipt.
-#[derive(Clone, Debug)]
-struct CarriedReceipt(Stored);
-
-#[inline]
-pub(crate) fn is_redriven(extensions: &Extensions) -> bool {
-    extensions.get::<Redriven>().is_some()
-}
-
-#[inline]
-pub(super) fn has_record(extensions: &Extensions) -> bool {
-    is_redriven(extensions) || extensions.get::<Kept>().is_some()
-}
-
-/// The journal that the failed attempts of `request` belong in.
-///
-/// The ambient journal is another call's unless the request is marked: a hook or an inner service may be fetching a token.
-#[inline]
-pub(crate) fn journal_of<B>(request: &Request<B>) -> Option<Arc<Journal>> {
-    if has_record(request.extensions()) { journal::current(Protocol::Http) } else { None }
-}
-
-pub(super) fn receipt(extensions: &Extensions) -> Option<&Stored> {
-    extensions.get().map(|CarriedReceipt(stored)| stored)
-}
-
-pub(crate) fn set_receipt(extensions: &mut Extensions, stored: Stored) {
-    extensions.insert(CarriedReceipt(stored));
-}
+use crate::{BoxError, ConfigError, DeadLetterLayer, Error, StoreError, Verdict};
 
 impl DeadLetterLayer<Http, Http> {
     /// Keeps the HTTP requests that fail, without their credentials. It takes requests with any body, and calls the
@@ -79,7 +42,7 @@ impl DeadLetterLayer<Http, Http> {
         Ok(())
     }
 
-    super::layers::classify_with!();
+    crate::http::layers::classify_with!();
 }
 
 impl<B> Pack<Request<B>> for Http
@@ -263,23 +226,6 @@ impl Letter {
             letter.content.head = head.encode();
         }
         letter
-    }
-}
-
-impl Receipt {
-    /// The receipt that came with a failed response, or why there is none. `None` if the call was not one to keep.
-    ///
-    /// ```
-    /// # let response = http::Response::new(());
-    /// match seawall::Receipt::of(response.extensions()) {
-    ///     Some(Ok(receipt)) => println!("it will be sent again, as {}", receipt.id()),
-    ///     Some(Err(error)) if error.kind() == seawall::StoreErrorKind::Timeout => println!("it may yet be stored"),
-    ///     Some(Err(error)) => println!("it is lost unless you keep it: {error}"),
-    ///     None => {}
-    /// }
-    /// ```
-    pub fn of(extensions: &Extensions) -> Option<Result<&Self, &StoreError>> {
-        receipt(extensions).map(Stored::as_ref)
     }
 }
 
