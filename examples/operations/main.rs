@@ -78,7 +78,7 @@ async fn price_service() -> Result<String, BoxError> {
     let calls = Arc::new(AtomicU32::new(0));
     let url = format!("http://{}", listener.local_addr()?);
     let price = async move || match calls.fetch_add(1, Ordering::Relaxed) % 10 {
-        2 | 5 | 8 => Err(StatusCode::SERVICE_UNAVAILABLE),
+        2 | 5 | 8 => Err(StatusCode::INTERNAL_SERVER_ERROR),
         _ => Ok("9.90 euros"),
     };
     tokio::spawn(axum::serve(listener, Router::new().route("/", get(price))).into_future());

@@ -31,7 +31,8 @@ pub fn run(options: Options) -> Result<(), BoxError> {
     let capacity = (at_once as f64 / mean.as_secs_f64()).round();
 
     let mut config = ServerConfig::default();
-    if options.bare {
+    // The adaptive limit is measured by itself.
+    if options.bare || options.adaptive {
         config = config.overload(OverloadConfig::default().enabled(false));
     }
     if options.adaptive {

@@ -20,20 +20,21 @@ section! {
         /// The failures in a row that open it while the window holds fewer than `min_calls`. Default: 10.
         consecutive_failures: u32 as Count<1> = 10,
         /// Open only when the failures exceed `failure_rate` by more than chance would explain. At 50% that takes 16 of 20
-        /// calls, 63 of 100, or 540 of 1,000. Default: false, or true in a client policy that sets no threshold.
-        allow_for_chance: bool as Flag = false,
-        /// How long it stays open before the first trial, plus up to a fifth. Default: 5s, or 1s in a client
-        /// policy that does not set `max_open_for`.
-        open_for: Duration as Delay = Duration::from_secs(5).min(given.max_open_for.unwrap_or(Duration::MAX)),
+        /// calls, 63 of 100, or 540 of 1,000. With false the rate is exact. Default: true.
+        allow_for_chance: bool as Flag = true,
+        /// How long it stays open before the first trial, plus up to a fifth. Default: 1s.
+        ///
+        /// A probe costs the peer one request, and each second that it is put off refuses calls that would have worked.
+        open_for: Duration as Delay = Duration::from_secs(1).min(given.max_open_for.unwrap_or(Duration::MAX)),
         /// The cap on the open time, which doubles with each failed trial. A peer that has recovered may go unused for
-        /// this long. Default: 10s, or 2s in a client policy that does not set `open_for`.
-        max_open_for: Duration as Delay = Duration::from_secs(10).max(open_for),
+        /// this long. Default: 2s, or `open_for` if that is longer.
+        max_open_for: Duration as Delay = Duration::from_secs(2).max(open_for),
         /// The calls that may run at once while half-open, and the successes that close it. Default: 3.
         probes: u32 as Count<1, 10_000> = 3,
         /// Do not let a trial hold calls back for long. A probe that has run for a second makes room for another, and
-        /// the first calls after a quiet time all go through. Default: false, or true in a client policy that sets none
-        /// of `open_for`, `max_open_for`, `probes` and `probe_timeout`.
-        eager_probes: bool as Flag = false,
+        /// the first calls after a quiet time all go through. With false, a peer never gets more than `probes` calls at
+        /// once from a half-open breaker. Default: true.
+        eager_probes: bool as Flag = true,
         /// Report what it would do, and refuse nothing. For trying thresholds on live traffic. Default: false.
         shadow: bool as Flag = false,
         /// A probe that takes longer counts as failed. Unset: the call's own deadline, or 30s if it has none.

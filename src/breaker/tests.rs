@@ -49,7 +49,7 @@ fn only_its_own_calls_make_news() {
         assert!(breaker.state() == state && breaker.take_fleet_update().is_none());
     }
     call(&mut breaker, Mark::Failure, now);
-    assert!(matches!(breaker.take_fleet_update(), Some(FleetUpdate::Opened(time)) if time == Duration::from_secs(5)));
+    assert!(matches!(breaker.take_fleet_update(), Some(FleetUpdate::Opened(time)) if time == Duration::from_secs(1)));
     let now = wait_for_trial(&mut breaker);
     call(&mut breaker, Mark::Success, now);
     assert!(matches!(breaker.take_fleet_update(), Some(FleetUpdate::Recovered)));
@@ -142,7 +142,8 @@ fn bodies_that_break_out_of_order_each_replace_their_own_success() {
 fn older_calls_that_are_still_running_weigh_against_opening() {
     // The first two go by the failures in a row, and the others by the rate.
     for (min_calls, unanswered, opens) in [(20, 4, true), (20, 5, false), (4, 4, true), (4, 5, false)] {
-        let (mut breaker, now) = machine(BreakerConfig::default().min_calls(min_calls).consecutive_failures(2));
+        let config = BreakerConfig::default().min_calls(min_calls).consecutive_failures(2).allow_for_chance(false);
+        let (mut breaker, now) = machine(config);
         breaker.set_unanswered(Some(unanswered));
         (0..4).for_each(|_| _ = call(&mut breaker, Mark::Failure, now));
         assert_eq!(breaker.state() == BreakerState::Open, opens, "{min_calls}, {unanswered}");
@@ -176,7 +177,7 @@ fn the_tally_numbers_successes_only_while_it_is_open_and_current() {
 
 #[test]
 fn new_thresholds_apply_to_the_results_so_far_unless_the_window_changes_shape() {
-    let strict = || BreakerConfig::default().consecutive_failures(1).min_calls(1);
+    let strict = || BreakerConfig::default().consecutive_failures(1).min_calls(1).allow_for_chance(false);
     for (config, state) in [(strict(), BreakerState::Open), (strict().window(Window::Calls(5)), BreakerState::Closed)] {
         let (mut breaker, now) = machine(BreakerConfig::default());
         call(&mut breaker, Mark::Failure, now);
@@ -228,7 +229,7 @@ async fn it_says_how_long_it_will_certainly_refuse() {
     assert!(breaker.refusing_for(now).is_none() && !has_tripped(&breaker));
     breaker.add_failure(now);
     let open_for = breaker.refusing_for(now).unwrap();
-    assert!((ms(5000)..=ms(6000)).contains(&open_for) && has_tripped(&breaker));
+    assert!((ms(1000)..=ms(1200)).contains(&open_for) && has_tripped(&breaker));
 
     tokio::time::advance(open_for).await;
     let probe = Admitted::by(&breaker, &deadline::current()).unwrap();

@@ -12,12 +12,12 @@ section! {
         ///
         /// It takes calls per second times seconds per call to keep up; leave room above that.
         max_concurrent: u32 as Count<1, 1_000_000_000> = 1024,
-        /// The calls that may wait for a permit. Each holds its request in memory. Default: 1024, or 1000000 in a
-        /// client policy.
-        max_queue: u32 as Count<0> = 1024,
-        /// How long a call may wait for a permit. With "off" it waits until its deadline. Default: 1s, or "off" in a
-        /// client policy.
-        max_wait: Duration as Delay = Duration::from_secs(1),
+        /// The calls that may wait for a permit. Each holds its request in memory, which its caller has spent already.
+        /// Default: 1000000, or 1024 in a server policy.
+        max_queue: u32 as Count<0> = 1_000_000,
+        /// How long a call may wait for a permit. With "off" it waits until its deadline. Default: "off", or 1s in a
+        /// server policy.
+        max_wait: Duration as Delay = Duration::MAX,
         /// Find the limit from latency and timeouts, up to `max_concurrent`, and under overload refuse a call that
         /// has waited for half as long as calls take. Default: false.
         ///

@@ -13,17 +13,21 @@ use crate::{
 
 type Statuses = ListOf<Count<400, 599>>;
 
+/// RFC 9110 (421), RFC 8470 (425) and RFC 6585 (429) describe these as requests that were turned away.
+const NOT_RUN: [u16; 3] = [421, 425, 429];
+/// Cloudflare's 520 to 524 say that it could not get an answer from the origin, and 529 is Anthropic's "overloaded".
+const TRANSIENT: [u16; 11] = [408, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529];
+
 section! {
     /// A [`RetryConfig`], and the keys that only HTTP has. Start from `HttpRetryConfig::from(retry_config)`.
     pub struct HttpRetryConfig => HttpRetrySettings with base: RetryConfig, given given, {
-        /// The statuses that are worth a retry. Default: 408, 429, 500, 502, 503, 504, and in a client policy also
-        /// 421, 425, 520 to 524 and 529.
+        /// The statuses that are worth a retry. Default: 408, 421, 425, 429, 500, 502 to 504, 520 to 524, 529, and any
+        /// other in `not_run_statuses`.
         @into statuses: Vec<u16> as Statuses = default_statuses(given.not_run_statuses.as_deref()),
-        /// The statuses which say that the request had no effect, so that any method is retried. Default: 429, and in a
-        /// client policy that does not set `statuses` also 421 and 425.
+        /// Which of those say that the request had no effect, so that any method is retried. Default: 421, 425, 429.
         ///
         /// A status listed here by mistake runs a POST twice.
-        @into not_run_statuses: Vec<u16> as Statuses = vec![429],
+        @into not_run_statuses: Vec<u16> as Statuses = NOT_RUN.to_vec(),
         /// Whether an `Idempotency-Key` makes a request repeatable, and whether to add one. Default: honor.
         idempotency_key: IdempotencyKeys as Word = IdempotencyKeys::Honor,
         /// The header that carries that key, for a service that calls it something else. Default: idempotency-key.
@@ -44,7 +48,7 @@ section! {
 }
 
 fn default_statuses(not_run: Option<&[u16]>) -> Vec<u16> {
-    let mut statuses = [&[408, 429, 500, 502, 503, 504], not_run.unwrap_or_default()].concat();
+    let mut statuses = [&NOT_RUN[..], &TRANSIENT, not_run.unwrap_or_default()].concat();
     statuses.sort_unstable();
     statuses.dedup();
     statuses
@@ -75,12 +79,6 @@ section! {
         @into credential_headers: Vec<HeaderName> as ListOf<Header> = super::secret_headers::identifying().collect(),
         /// Also read this vendor's own rate-limit headers. Unset: only the common ones are read.
         vendor: Vendor as Word,
-        /// Whether a wait pauses only the vendor's quota that the request draws on, such as GitHub's search. Only a
-        /// client policy does this, and there it is true unless set.
-        scoped: bool as Flag,
-        /// Whether a success which says that nothing is left of the quota starts a pause. Only a client policy does
-        /// this, and there it is true unless set.
-        pause_when_spent: bool as Flag,
     }
 }
 
@@ -104,9 +102,6 @@ section! {
     pub struct HttpBreakerConfig => HttpBreakerSettings with base: BreakerConfig, {
         /// The statuses that count as failures. Unset: every 5xx except 501 and 505.
         @into failure_statuses: Vec<u16> as Statuses,
-        /// With false, a call counts once, by its first attempt, and another host's failure after a redirect does not
-        /// count. Only a client policy can do this. There it is false unless a threshold or the window is written.
-        count_retries: bool as Flag,
     }
 }
 
@@ -204,8 +199,6 @@ choice! {
         /// A request that may be hedged is sent a second time beside the first, and the first good answer is taken. Any
         /// other request gets all of the total.
         Hedge = "hedge",
-        /// A repeatable request is cut short and retried. One that needs longer than that never succeeds.
-        Cut = "cut",
         /// Every attempt gets all of the total.
         Wait = "wait",
     }

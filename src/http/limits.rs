@@ -90,7 +90,9 @@ impl Rules {
     /// The upload of `request`, if its progress is to hold off the time limit.
     #[inline]
     pub(crate) fn upload_to_follow(&self, request: &mut Request<Body>) -> Option<Upload> {
-        if self.stretches(CallOptions::of(request)) { Upload::follow(request) } else { None }
+        // A limit that the peer has been told of can no longer move.
+        let is_told = self.timeout.deadline_header.is_some();
+        if self.stretches(CallOptions::of(request)) && !is_told { Upload::follow(request) } else { None }
     }
 
     /// How long an attempt runs before a second is sent beside it, if it may be hedged.
@@ -106,8 +108,7 @@ impl Rules {
     /// The limit for one attempt, if it has one of its own. `is_resendable` says whether another could follow it.
     #[inline(always)]
     pub(crate) fn attempt_limit(&self, options: &CallOptions, is_resendable: impl FnOnce() -> bool) -> Option<Limit> {
-        let has_limit =
-            options.attempt.is_some() || self.attempt_timeout.is_some() || self.slow_attempt == SlowAttempt::Cut;
+        let has_limit = options.attempt.is_some() || self.attempt_timeout.is_some();
         has_limit.then(|| self.choose_attempt_limit(options, is_resendable()))
     }
 
@@ -115,7 +116,7 @@ impl Rules {
         let total = self.total(options);
         let limit = self.limit(options.attempt, self.attempt_timeout, "timeout.attempt");
         // A caller who lifts the total for a long poll means the attempt too.
-        if options.attempt.is_some() || (self.attempt_timeout.is_some() && total.duration <= self.timeout.total) {
+        if options.attempt.is_some() || total.duration <= self.timeout.total {
             return limit;
         }
         let share = (total.duration / 3).max(self.attempt_timeout.unwrap_or_default());

@@ -68,8 +68,7 @@ impl Rules {
         {
             return Some(QuotaScope::named([name.as_str()]));
         }
-        let vendor = self.retry_after.vendor.filter(|_| self.retry_after.scoped == Some(true))?;
-        hints::scope(Some(vendor), request.method(), target.path())
+        hints::scope(self.retry_after.vendor, request.method(), target.path())
     }
 
     /// Whether the wait that `response` asks for is for all of a credential's quotas.
@@ -80,9 +79,6 @@ impl Rules {
     /// Gives a success the pause that it asks for, by saying that it has used up the quota.
     #[inline]
     pub(super) fn pause_if_spent(&self, success: Verdict, response: ResponseHead<'_>) -> Verdict {
-        if self.retry_after.pause_when_spent != Some(true) {
-            return success;
-        }
         let vendor = self.retry_after.vendor;
         let Some(wait) = hints::after_success(response.headers, vendor) else { return success };
         // An unknown peer may have a limit for this route alone, as a login often has, and has refused nothing yet.

@@ -47,7 +47,6 @@ pub(crate) struct Rules {
     /// Set for a batch, to how long it waits for a peer that accepts nothing.
     pub(crate) batch: Option<Duration>,
     pub(crate) throttling: ThrottlingSettings,
-    pub(crate) count_retries: bool,
     /// Retries are off, so no copy of a request need be kept.
     pub(crate) one_attempt: bool,
     /// It is false only for a call that a rule has handed over from a policy which resends nothing.
@@ -77,7 +76,6 @@ impl Http {
             stretch: false,
             batch: None,
             throttling: Section::resolve_or_off(None::<&ThrottlingConfig>),
-            count_retries: true,
             one_attempt: false,
             repeats_writes: true,
             endpoints: None,

@@ -11,8 +11,7 @@ section! {
         /// The longest pause, and the longest that a call waits for one. It keeps one absurd hint from shutting a
         /// client for a day. Default: 60s.
         max_wait: Duration as Delay = Duration::from_secs(60),
-        /// The calls that may wait for one pause to end. Each holds its request in memory. Default: 10000, or
-        /// 1000000 in a client policy.
-        max_waiting: u32 as Count<0> = 10_000,
+        /// The calls that may wait for one pause to end. Each holds its request in memory. Default: 1000000.
+        max_waiting: u32 as Count<0> = 1_000_000,
     }
 }

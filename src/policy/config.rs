@@ -8,6 +8,7 @@ use crate::http::{
     HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyConfig, OriginText, PriorityConfig,
     SlowAttempt, TimeoutConfig,
 };
+use crate::retry::BudgetConfig;
 use crate::settings::codec::{Count, Flag, ListOf, Nested, Text, TimeLimit, Word};
 use crate::settings::{ConfigError, Section, section};
 use crate::time::pretty;
@@ -15,6 +16,8 @@ use crate::{FallbackConfig, HedgeConfig, RateLimitConfig, ThrottlingConfig};
 
 /// Each key adds some tens of series, which a recorder keeps for good.
 const MOST_METRIC_KEYS: u32 = 10_000;
+const SERVER_QUEUE: u32 = 1024;
+const SERVER_QUEUE_WAIT: Duration = Duration::from_secs(1);
 
 section! {
     /// Settings for a [`ClientLayer`](super::ClientLayer): one `[client.NAME]` table of the settings file.
@@ -82,14 +85,14 @@ section! {
 
 section! {
     /// A [`TimeoutConfig`], and the limit for each attempt.
-    pub struct ClientTimeoutConfig => ClientTimeoutSettings with base: TimeoutConfig, given given, {
+    pub struct ClientTimeoutConfig => ClientTimeoutSettings with base: TimeoutConfig, {
         /// The limit for one attempt, up to the response head. Unset: `slow_attempt` decides.
         attempt: Duration as TimeLimit,
         /// What is done about an attempt that has taken a third of `total`, if `attempt` is unset. Default: hedge.
         slow_attempt: SlowAttempt as Word = SlowAttempt::Hedge,
         /// Whether `total` starts afresh while an upload makes progress, and gives way to a longer timeout on the
-        /// request itself. Default: true, unless `total`, `attempt` or `deadline_header` is written.
-        stretch: bool as Flag = given.base.total.is_none() && given.base.deadline_header.is_none() && attempt.is_none(),
+        /// request itself. With false it is a hard limit. Default: true.
+        stretch: bool as Flag = true,
     }
 }
 
@@ -129,7 +132,7 @@ section! {
     /// It refuses nothing while callers get their answers. Once latency has climbed with concurrency and requests time
     /// out or lose their callers, it finds a limit for the routes in trouble, sheds the rest, and lifts it afterwards.
     pub struct OverloadConfig => OverloadSettings {
-        /// Whether it acts. Default: true, unless the bulkhead is off or its `max_concurrent` or `adaptive` is given.
+        /// Whether it acts. Default: true.
         enabled: bool as Flag = true,
     }
 }
@@ -144,7 +147,7 @@ pub(super) const NO_STORE: &str = if cfg!(feature = "any-store") {
 pub(super) trait PolicyConfig: Section {
     fn extends_mut(&mut self) -> &mut Option<String>;
 
-    /// Adds the defaults that depend on the preset or on another section, and checks the whole.
+    /// Checks the whole, and applies what reaches across sections: `enabled`, `batch`, clamps, and a server's own defaults.
     fn complete(&mut self) -> Result<(), ConfigError>;
 
     /// The section that is on and needs a store, if there is one.
@@ -174,16 +177,11 @@ impl PolicyConfig for ClientConfig {
     fn complete(&mut self) -> Result<(), ConfigError> {
         self.check()?;
         self.resolve().endpoint_list()?;
-        let timeout = self.timeout.get_or_insert_default();
-        match (timeout.attempt.filter(|&attempt| attempt != Duration::MAX), timeout.base.total) {
-            (Some(attempt), Some(total)) if attempt > total => {
-                let message = format!("is above total ({}); lower it, or raise total", pretty(total));
-                return Err(ConfigError::at("attempt", message).under("timeout"));
-            }
-            (Some(attempt), None) => timeout.base.total = Some(attempt.max(timeout.base.resolve().total)),
-            _ => {}
+        self.keep_total_above_attempt()?;
+        if self.batch == Some(true) {
+            self.add_batch_defaults();
         }
-        self.add_preset_defaults();
+        self.keep_throttled_attempts_above_others();
         if self.enabled == Some(false) {
             self.switch_off();
         }
@@ -206,6 +204,34 @@ impl ClientSettings {
 }
 
 impl ClientConfig {
+    fn keep_total_above_attempt(&mut self) -> Result<(), ConfigError> {
+        let timeout = self.timeout.get_or_insert_default();
+        match (timeout.attempt.filter(|&attempt| attempt != Duration::MAX), timeout.base.total) {
+            (Some(attempt), Some(total)) if attempt > total => {
+                let message = format!("is above total ({}); lower it, or raise total", pretty(total));
+                return Err(ConfigError::at("attempt", message).under("timeout"));
+            }
+            (Some(attempt), None) => timeout.base.total = Some(attempt.max(timeout.base.resolve().total)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn keep_throttled_attempts_above_others(&mut self) {
+        let others = self.retry.get_or_insert_default().base.resolve().max_attempts;
+        let throttling = self.throttling.get_or_insert_default();
+        throttling.max_attempts.get_or_insert(throttling.resolve().max_attempts.max(others));
+    }
+
+    fn add_batch_defaults(&mut self) {
+        // Enough attempts to last until the breaker opens, which then bounds the load in place of the budget.
+        let retry = &mut self.retry.get_or_insert_default().base;
+        retry.max_attempts.get_or_insert(10);
+        retry.budget.get_or_insert_with(|| BudgetConfig::default().enabled(false));
+        // Hourly quotas are common.
+        self.retry_after.get_or_insert_default().base.max_wait.get_or_insert(Duration::from_secs(3600));
+    }
+
     /// The endpoints stay, since a request to the logical name has nowhere else to go.
     fn switch_off(&mut self) {
         self.retry.get_or_insert_default().resume = Some(false);
@@ -244,13 +270,10 @@ impl PolicyConfig for ServerConfig {
             (self.breaker, self.rate_limit, self.idempotency) = (None, None, None);
         }
         self.rate_limit.iter_mut().for_each(CallerLimitConfig::complete);
-        // A limit that the user chose keeps its meaning.
-        let has_own_limit = self.bulkhead.as_ref().is_some_and(|HttpBulkheadConfig { base, .. }| {
-            base.enabled == Some(false) || base.max_concurrent.is_some() || base.adaptive.is_some()
-        });
-        if has_own_limit {
-            self.overload.get_or_insert_default().enabled.get_or_insert(false);
-        }
+        // A server's callers can go elsewhere, and each that waits holds a connection.
+        let bulkhead = &mut self.bulkhead.get_or_insert_default().base;
+        bulkhead.max_queue.get_or_insert(SERVER_QUEUE);
+        bulkhead.max_wait.get_or_insert(SERVER_QUEUE_WAIT);
         Ok(())
     }
 }

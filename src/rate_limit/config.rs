@@ -12,11 +12,18 @@ section! {
         enabled: bool as Flag = true,
         /// The calls that may go in a stretch of time, such as "100/s". It has no default.
         rate: Rate as PerTime,
-        /// The calls that may go at once after a quiet time. Default: one second's worth, and at least 1.
-        burst: u32 as Count<1> = rate.map_or(1, one_seconds_worth),
-        /// How long a call may wait for its turn. At most 10000 calls wait. Default: 1s, "off" in a client policy,
-        /// or 0s for each caller of a server.
-        max_wait: Duration as Delay = Duration::from_secs(1),
+        /// The calls that may go at once after a quiet time. Unset: one second's worth, and at least 1.
+        burst: u32 as Count<1>,
+        /// How long a call may wait for its turn. At most 10000 calls wait. With "off" it waits until its deadline.
+        /// Default: "off", or 0s for each caller of a server.
+        max_wait: Duration as Delay = Duration::MAX,
+    }
+}
+
+impl RateLimitSettings {
+    /// The calls that may go at once.
+    pub(super) fn bucket_size(&self) -> u32 {
+        self.burst.or(self.rate.map(one_seconds_worth)).unwrap_or(1)
     }
 }
 

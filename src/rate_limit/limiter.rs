@@ -90,7 +90,7 @@ impl Limiter {
             ledger.departed_until = now.plus(scale(ledger.departed_until.since(now), stretch));
             ledger.used_until.values_mut().for_each(|until| *until = now.plus(scale(until.since(now), stretch)));
         }
-        ledger.burst = settings.burst;
+        ledger.burst = settings.bucket_size();
         ledger.max_wait = settings.max_wait;
         // Calls are collected only while it is on, and only a first uncollected call is announced.
         if !self.enabled.swap(settings.enabled, Ordering::AcqRel) {

@@ -10,7 +10,8 @@ section! {
     pub struct RetryConfig => RetrySettings given given, check check {
         /// Whether to retry at all. Default: true.
         enabled: bool as Flag = true,
-        /// The most attempts for one call, counting the first. Default: 3.
+        /// The most attempts for one call, counting the first. With 1 nothing is retried. Otherwise a client policy
+        /// gives a call that is throttled `throttling.max_attempts`. Default: 3.
         ///
         /// More than a handful rarely helps, and each one is load on a peer in trouble.
         max_attempts: u32 as Count<1> = 3,
@@ -23,10 +24,16 @@ section! {
         /// How waits are spread out. Default: full. Without jitter, clients that failed together retry together.
         jitter: Jitter as Word = Jitter::Full,
         /// The longest wait that a peer may ask of a retry. If it asks for more, its response is returned at once.
-        /// Default: 60s, or in a policy, `retry_after.max_wait`.
-        max_wait: Duration as Delay = Duration::from_secs(60),
+        /// Unset: `retry_after.max_wait` in a policy, and otherwise 60s.
+        max_wait: Duration as Delay,
         /// Limits retries to a share of the traffic.
         budget: BudgetConfig as Nested = BudgetConfig::default(),
+    }
+}
+
+impl RetrySettings {
+    pub(super) fn longest_wait(&self) -> Duration {
+        self.max_wait.unwrap_or(Duration::from_secs(60))
     }
 }
 

@@ -113,7 +113,7 @@ impl Retrier<'_> {
     }
 
     /// Takes the price of a retry from the budget.
-    pub(crate) fn pay(&self, next: NextAttempt, verdict: &Verdict, now: Time) -> Result<NextAttempt, StopReason> {
+    fn pay(&self, next: NextAttempt, verdict: &Verdict, now: Time) -> Result<NextAttempt, StopReason> {
         // A pause already holds the load back, so waiting one out is free.
         let paid = verdict.pause().is_none_or(|pause| pause < SHORTEST_FREE_PAUSE);
         if paid && !self.budget.withdraw(now) {
@@ -132,7 +132,7 @@ impl Retrier<'_> {
         deadline: Time,
     ) -> Result<NextAttempt, Option<StopReason>> {
         let asking_for = now.since(*history.asking_since.get_or_insert(now));
-        if asking_for > self.settings.max_wait {
+        if asking_for > self.settings.longest_wait() {
             return Err(Some(StopReason::WaitTooLong));
         }
         let interval = (asking_for / 2).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
@@ -169,7 +169,7 @@ impl Retrier<'_> {
         deadline: Time,
     ) -> Result<NextAttempt, StopReason> {
         let hint = verdict.wait().unwrap_or_default();
-        if hint > self.settings.max_wait || hint == Duration::MAX {
+        if hint > self.settings.longest_wait() || hint == Duration::MAX {
             return Err(StopReason::WaitTooLong);
         }
         let time_left = deadline.since(now);
@@ -178,7 +178,7 @@ impl Retrier<'_> {
             return Err(StopReason::Deadline);
         }
         // Jitter alone must not turn a wait that fits into one that leaves the attempt no time.
-        let longest = self.settings.max_wait.min(hint + (time_left - hint) / 2);
+        let longest = self.settings.longest_wait().min(hint + (time_left - hint) / 2);
         let delay = random::stretch(hint, hint, longest).max(backoff);
         Ok(NextAttempt { delay, backoff, paid: false, is_counted: true })
     }

@@ -8,14 +8,10 @@ section! {
         /// retried like any other failure, and every 503 and 529 counts against the breaker. Default: true.
         enabled: bool as Flag = true,
         /// The statuses with which the peer throttles. One that would otherwise count against the breaker is taken for
-        /// throttling only while there are successes too. Default: 429, 503, 529, or only 429 if a threshold or the
-        /// window of the breaker is written.
+        /// throttling only while there are successes too. Default: 429, 503, 529.
         @into statuses: Vec<u16> as ListOf<Count<400, 599>> = vec![429, 503, 529],
         /// The most attempts for a throttled call, while the peer has had recent successes. Default: 10, or
-        /// `retry.max_attempts` if that is written.
+        /// `retry.max_attempts` if that is more.
         max_attempts: u32 as Count<1> = 10,
-        /// Whether each resend also takes a token from the retry budget. Default: false, or true if `retry.budget` is
-        /// written.
-        use_budget: bool as Flag = false,
     }
 }

@@ -3,7 +3,6 @@
 mod call;
 #[cfg(feature = "any-store")]
 mod dead_letters;
-mod defaults;
 #[cfg(feature = "grpc")]
 mod grpc;
 #[cfg(feature = "grpc")]

@@ -94,10 +94,10 @@ fn write_rules(settings: &ClientSettings, rules: &mut Rules) {
     rules.stretch = timeout.stretch;
     rules.batch = settings.batch.then_some(settings.batch_max_wait);
     rules.throttling = settings.throttling.resolve();
-    rules.count_retries = settings.breaker.count_retries.unwrap_or(true);
     rules.retry = settings.retry.resolve();
     rules.one_attempt = !rules.retry.base.enabled || rules.retry.base.max_attempts == 1;
     rules.retry_after = settings.retry_after.resolve();
+    rules.retry.base.max_wait.get_or_insert(rules.retry_after.base.max_wait);
     rules.failure_statuses.clone_from(&settings.breaker.failure_statuses);
     rules.dead_letter = Section::resolve_or_off(settings.dead_letter.as_ref());
     rules.fallback_enabled = settings.fallback.resolve().enabled;

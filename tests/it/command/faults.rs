@@ -24,7 +24,7 @@ async fn each_fault_of_a_peer_has_a_row_that_names_it_and_the_worst_come_first()
     let policies = policies(
         "[client.api]
          retry = { base_delay = '1ms', max_wait = '1s' }
-         breaker = { consecutive_failures = 3, open_for = '10m' }
+         breaker = { consecutive_failures = 2, open_for = '10m' }
          timeout.total = '1m'
          retry_after.max_wait = '1h'
          [client.search]
@@ -45,7 +45,7 @@ async fn each_fault_of_a_peer_has_a_row_that_names_it_and_the_worst_come_first()
     let throttling = upstream(|_, _| answer(429, &[("retry-after", "600")], "")).await.url;
     let healthy = upstream(|_, _| status(200)).await.url;
     let expected = [
-        ("api", "http://gone.test", "down", "dns", "; retried 2 times; gave up on 1 call; refused 3 calls"),
+        ("api", "http://gone.test", "down", "dns", "; retried 3 times; gave up on 2 calls; refused 3 calls"),
         ("api", &refusing, "down", "connection_refused", "breaker open, next trial in "),
         ("api", &no_tls, "down", "tls", "breaker open"),
         ("api", &resetting, "down", "connection_reset", "breaker open"),

@@ -43,7 +43,7 @@ impl Queue {
         let text = match self {
             Self::Client => format!("{client}\n{bulkhead}"),
             Self::Batch => format!("{client}\n{bulkhead}\nbatch = true"),
-            Self::Server => format!("{server}\n{bulkhead}"),
+            Self::Server => format!("{server}\n{bulkhead}\noverload.enabled = false"),
             Self::Overload => server.to_owned(),
         };
         Settings::from_toml(&format!("{text}\ntimeout.total = '{TOTAL:?}'")).unwrap()

@@ -48,7 +48,7 @@ async fn a_long_healthy_past_does_not_dilute_a_count_window() {
     for _ in 0..1_100_000 {
         service.call(true).await.unwrap();
     }
-    for failure in 1..=50 {
+    for failure in 1..=63 {
         assert_eq!(layer.handle().state(), Closed, "before failure {failure}");
         service.call(false).await.unwrap_err();
     }
@@ -105,7 +105,7 @@ async fn not_found_dropped_and_refused_calls_do_not_open_it_but_ok_500s_do() {
     let snapshot = layer.handle().snapshot();
     assert_eq!((snapshot.state, snapshot.calls, snapshot.failure_rate), (Closed, 100, 0.0));
 
-    repeat(&service, Do::Answer(500), 100).await;
+    repeat(&service, Do::Answer(500), 150).await;
     assert_eq!(layer.handle().state(), Open);
 }
 
@@ -158,7 +158,7 @@ async fn only_a_calls_own_time_in_a_queue_excuses_its_slowness() {
 #[tokio::test(start_paused = true)]
 async fn the_open_time_doubles_to_its_cap_and_starts_over_after_closing() {
     let (service, handle) = breaker(touchy().probes(2).max_open_for(secs(30)));
-    for seconds in [5, 10, 20, 30, 30] {
+    for seconds in [1, 2, 4, 8, 16, 30, 30] {
         repeat(&service, Do::Fail, 1).await;
         let refusal = send(&service, Do::Succeed).await.unwrap_err();
         assert_eq!((refusal.kind(), refusal.retry_after()), (ErrorKind::BreakerOpen, handle.snapshot().time_left));
@@ -170,7 +170,7 @@ async fn the_open_time_doubles_to_its_cap_and_starts_over_after_closing() {
     repeat(&service, Do::Succeed, 1).await;
     assert_eq!((handle.state(), handle.snapshot().calls), (Closed, 0));
     repeat(&service, Do::Fail, 1).await;
-    assert!(handle.snapshot().time_left.unwrap() <= secs(6));
+    assert!(handle.snapshot().time_left.unwrap() <= ms(1200));
 }
 
 #[test]
@@ -332,7 +332,7 @@ async fn failures_during_the_ramp_open_it_again_and_a_reset_skips_the_ramp() {
 #[tokio::test(start_paused = true)]
 async fn allowing_for_chance_asks_for_more_failures_of_few_calls_than_of_many() {
     for (calls, needed) in [(20, 16), (100, 63), (1000, 540)] {
-        let config = BreakerConfig::default().allow_for_chance(true).min_calls(calls).consecutive_failures(1000);
+        let config = BreakerConfig::default().min_calls(calls).consecutive_failures(1000);
         for (failures, state) in [(needed - 1, Closed), (needed, Open)] {
             let (service, handle) = breaker(config.clone());
             repeat(&service, Do::Succeed, calls as usize - failures).await;

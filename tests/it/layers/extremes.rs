@@ -52,7 +52,7 @@ async fn the_longest_delay_means_no_retry_and_the_longest_cap_no_cap() {
 #[tokio::test(start_paused = true)]
 async fn a_breaker_with_the_longest_times_never_forgets_and_never_retries() {
     let config = BreakerConfig::default().window(Window::Time(NEVER)).min_calls(2).probe_timeout(NEVER).ramp_up(NEVER);
-    let config = config.slow_call(SlowCallConfig::default().over(NEVER));
+    let config = config.slow_call(SlowCallConfig::default().over(NEVER)).allow_for_chance(false);
     let layer = CircuitBreakerLayer::for_errors(config.clone().open_for(NEVER)).unwrap();
     let service = layer.layer(Peer::new());
 

@@ -108,10 +108,10 @@ async fn a_burst_after_an_outage_that_ended_unseen_all_succeeds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn retries_count_in_a_breaker_whose_threshold_was_written() {
-    for (settings, calls) in [("", 1), ("breaker.failure_rate = '90%'", 3), ("breaker.count_retries = true", 3)] {
+async fn a_call_counts_once_in_the_breaker_whatever_its_threshold() {
+    for settings in ["", "breaker.failure_rate = '90%'", "breaker.window = '50 calls'"] {
         let layer = client_layer(settings);
         Peer::new(|_, _| (reply(500, &[]), ms(1))).client(Some(&layer)).in_turn(["http://peer/"]).await;
-        assert_eq!(layer.snapshot().origins["http://peer"].breaker.calls, calls, "{settings}");
+        assert_eq!(layer.snapshot().origins["http://peer"].breaker.calls, 1, "{settings}");
     }
 }

@@ -36,8 +36,6 @@ async fn githubs_spent_search_quota_pauses_only_searches() {
         let passed = passes(&client_layer(GITHUB), ("/search/issues", github_spent(status)), GITHUB_PATHS).await;
         assert_eq!(passed, [false, true], "{status}");
     }
-    let unscoped = client_layer(&format!("{GITHUB}\nretry_after.scoped = false"));
-    assert_eq!(passes(&unscoped, ("/search/issues", github_spent(403)), GITHUB_PATHS).await, [false, false]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,8 +64,8 @@ async fn a_program_can_name_the_quotas() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_success_that_says_that_nothing_is_left_starts_a_pause_unless_that_is_switched_off() {
-    for (settings, passed) in [("", false), ("retry_after.pause_when_spent = false", true)] {
+async fn a_success_that_says_that_nothing_is_left_starts_a_pause_unless_pauses_are_off() {
+    for (settings, passed) in [("", false), ("retry_after.enabled = false", true)] {
         let last = reply(200, &[("ratelimit", r#""default";r=0;t=20"#)]);
         assert_eq!(passes(&client_layer(settings), ("/", last), ["/"]).await, [passed]);
     }

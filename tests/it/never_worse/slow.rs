@@ -91,7 +91,7 @@ async fn a_keyed_post_gets_all_of_a_short_total() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_default_limit_gives_way_to_the_requests_own_and_a_written_one_does_not() {
+async fn the_limit_gives_way_to_the_requests_own_unless_it_is_hard() {
     pace_the_clock();
     let (url, _) = answering_after(|_| secs(35)).await;
     let call = async |layer: Option<ClientLayer>| {
@@ -99,8 +99,8 @@ async fn a_default_limit_gives_way_to_the_requests_own_and_a_written_one_does_no
         request.extensions_mut().insert(OwnTimeout(secs(120)));
         Sender::reqwest(layer.as_ref()).succeeds(request).await
     };
-    let written = client_layer("timeout.total = '30s'");
-    assert_eq!(tokio::join!(call(None), call(Some(ClientLayer::default())), call(Some(written))), (true, true, false));
+    let hard = client_layer("timeout.stretch = false");
+    assert_eq!(tokio::join!(call(None), call(Some(ClientLayer::default())), call(Some(hard))), (true, true, false));
 }
 
 #[tokio::test(start_paused = true)]

@@ -134,8 +134,9 @@ async fn what_the_user_wrote_still_binds() {
         (peer.requests().len(), is_open)
     };
     assert_eq!(burst("retry.max_attempts = 1", 429).await, (60, false));
-    assert!(burst("retry.max_attempts = 2", 429).await.0 <= 110);
-    assert_eq!(burst("retry.budget = { burst = 5, ratio = 0, min_per_second = 0 }", 429).await, (65, false));
+    assert!(burst("throttling.max_attempts = 2\nretry.max_attempts = 2", 429).await.0 <= 110);
+    let small_budget = "throttling.enabled = false\nretry.budget = { burst = 5, ratio = 0, min_per_second = 0 }";
+    assert_eq!(burst(small_budget, 429).await, (65, false));
     assert!(burst("breaker.failure_statuses = [503]", 503).await.1);
 }
 

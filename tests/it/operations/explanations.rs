@@ -29,7 +29,8 @@ async fn get_slowly(layer: &ClientLayer, millis: u64) -> Result<Response<Body>, 
 #[tokio::test(start_paused = true)]
 async fn a_breaker_names_its_trigger_its_figures_and_the_commonest_cause() {
     let (log, metrics) = (capture_log("info"), capture_metrics());
-    let layer = client_layer("retry.enabled = false\nbreaker = { min_calls = 10, open_for = '5s' }");
+    let layer =
+        client_layer("retry.enabled = false\nbreaker = { min_calls = 10, open_for = '5s', allow_for_chance = false }");
     for status in [200, 502, 200, 502, 200, 502, 200, 502, 200, 500] {
         get(&layer, &format!("{API}/{status}")).await.unwrap();
         sleep(ms(250)).await;

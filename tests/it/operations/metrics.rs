@@ -83,7 +83,10 @@ async fn a_recorder_that_comes_after_the_first_call_gets_the_descriptions() {
 
 #[tokio::test(start_paused = true)]
 async fn origins_past_the_cap_share_one_label() {
-    let (metrics, layer) = (capture_metrics(), client_layer("max_metric_keys = 2\nbreaker.consecutive_failures = 3"));
+    let (metrics, layer) = (
+        capture_metrics(),
+        client_layer("max_metric_keys = 2\nbreaker = { consecutive_failures = 2, open_for = '1h' }"),
+    );
     for url in ["http://a/200", "http://b/503", "http://b/503", "http://c/200"] {
         drop(get(&layer, url).await);
     }
@@ -99,8 +102,8 @@ async fn origins_past_the_cap_share_one_label() {
         r#"seawall_calls_total{policy="test",key="other",outcome="2xx"} 1001"#,
         r#"seawall_calls_total{policy="test",key="http://b",outcome="breaker_open"} 1"#,
         r#"seawall_call_duration_seconds_count{policy="test",key="http://b"} 2"#,
-        r#"seawall_failures_total{policy="test",key="http://b",cause="status_503"} 3"#,
-        r#"seawall_retries_total{policy="test",key="http://b"} 2"#,
+        r#"seawall_failures_total{policy="test",key="http://b",cause="status_503"} 4"#,
+        r#"seawall_retries_total{policy="test",key="http://b"} 3"#,
         r#"seawall_breakers_open{policy="test",key="http://b"} 1"#,
     ];
     assert_mentions(metrics.render(), &expected);

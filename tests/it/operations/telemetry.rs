@@ -38,7 +38,10 @@ async fn the_log_is_quiet_when_all_is_well_and_short_in_an_outage() {
 
 #[tokio::test(start_paused = true)]
 async fn metrics_count_what_happened_and_peers_cannot_add_labels() {
-    let (metrics, layer) = (capture_metrics(), client_layer("breaker.consecutive_failures = 3\nmax_origins = 1000"));
+    let (metrics, layer) = (
+        capture_metrics(),
+        client_layer("breaker = { consecutive_failures = 2, open_for = '1h' }\nmax_origins = 1000"),
+    );
     for _ in 0..2 {
         drop(get(&layer, "http://api/503").await);
     }
@@ -51,7 +54,7 @@ async fn metrics_count_what_happened_and_peers_cannot_add_labels() {
     let expected = [
         r#"seawall_calls_total{policy="test",outcome="2xx"} 5001"#,
         r#"seawall_calls_total{policy="test",outcome="breaker_open"} 1"#,
-        r#"seawall_retries_total{policy="test"} 2"#,
+        r#"seawall_retries_total{policy="test"} 3"#,
         r#"seawall_gave_up_total{policy="test",reason="max_attempts"} 1"#,
         r#"seawall_breakers_open{policy="test"} 1"#,
         r#"seawall_calls_in_flight{policy="test"} 0"#,

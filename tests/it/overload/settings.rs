@@ -11,17 +11,17 @@ use super::{Site, site};
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_limit_that_the_user_wrote_keeps_its_meaning() {
+async fn only_a_switch_turns_shedding_off() {
     let cases = [
         ("", true),
         ("bulkhead.max_queue = 10", true),
         ("overload.enabled = false", false),
-        ("bulkhead.max_concurrent = 1024", false),
-        ("bulkhead.adaptive = false", false),
-        ("bulkhead.enabled = false", false),
+        ("bulkhead.max_concurrent = 1024", true),
+        ("bulkhead.adaptive = false", true),
+        ("bulkhead.enabled = false", true),
         ("enabled = false\noverload.enabled = true", false),
-        ("bulkhead.max_concurrent = 1024\noverload.enabled = true", true),
-        ("extends = 'base'\n[server.base]\nbulkhead.max_concurrent = 1024", false),
+        ("bulkhead.max_concurrent = 1024\noverload.enabled = false", false),
+        ("extends = 'base'\n[server.base]\noverload.enabled = false", false),
     ];
     for (settings, sheds) in cases {
         let pool = Pool::new(5);

@@ -83,7 +83,7 @@ async fn a_copy_is_paid_for_unless_it_is_a_backup_that_leaves_a_lagging_endpoint
     let cases = [
         ("", 1, 10_001, 1),
         ("", 3, 10_001, 0),
-        ("throttling.use_budget = true", 3, 10_001, 3),
+        ("retry.budget.burst = 100", 3, 10_001, 0),
         ("hedge.after = '6s'", 3, 6001, 3),
     ];
     for (settings, calls, later, tokens) in cases {

@@ -68,7 +68,7 @@ async fn a_429_long_after_the_last_success_began_a_run_still_waits_in_line() {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_uses_up_attempts_only_while_the_peer_accepts_other_requests() {
-    let settings = "batch = true\nretry.max_attempts = 3";
+    let settings = "batch = true\nretry.max_attempts = 3\nthrottling.max_attempts = 3";
     for wait in [None, Some(1)] {
         let throttle = Reply { retry_after: wait, ..reply(429) };
         let client = Scripted::new(settings, move |arrival| if arrival.number < 8 { throttle } else { reply(200) });
@@ -113,14 +113,15 @@ async fn calls_that_piled_up_in_a_pause_are_not_put_in_a_line_that_nobody_has_st
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_resend_that_the_budget_has_paid_for_is_not_paid_for_again() {
+async fn a_written_budget_does_not_bound_the_resends_from_the_line() {
     let settings = "retry.budget = { burst = 10, ratio = 0, min_per_second = 0 }";
     let client = Scripted::new(settings, limited_path);
     let others = keep_succeeding(&client);
     sleep(ms(1)).await;
     client.get_at_once(3, "http://a/limited").await;
     let resends = client.times_of("/limited").len() as u32 - 3;
-    assert_eq!(client.origin("http://a").budget, Some(10 - resends));
+    assert!(resends > 10, "{resends}");
+    assert!(client.origin("http://a").budget > Some(0));
     others.abort();
 }
 

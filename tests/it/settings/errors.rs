@@ -12,6 +12,8 @@ async fn a_mistake_is_pointed_at() {
         ("[client.a]\nfailure_rate = '5%'", &["client.a.failure_rate", "belongs at breaker.failure_rate"]),
         ("[client.a]\ndead_letter.redrive.enabled = false", &["redrive.enabled", "unknown setting"]),
         ("[client.a]\n[client.a.braker]", &[r#"did you mean "breaker""#]),
+        ("[client.a]\nbreaker.count_retries = true", &["breaker.count_retries", "unknown setting"]),
+        ("[client.a]\ntimeout.slow_attempt = 'cut'", &["timeout.slow_attempt", "unknown value"]),
         ("[clients.a]", &[r#"did you mean "client""#]),
         ("[client.a]\n[client.retry]", &["name is missing"]),
         ("[client.base]\n[client.a]\nextends = 'bsae'", &["client.a.extends", r#"did you mean "base""#]),

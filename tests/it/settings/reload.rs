@@ -91,10 +91,7 @@ fn a_reload_says_what_changed_from_what_to_what() {
         changes(
             "[client.a]\nbreaker.min_calls = 50\n[client.heir]\nextends = 'a'",
             "[client.a]\nbreaker.min_calls = 70\n[client.heir]\nextends = 'a'\ntimeout.deadline_header = 'x-left'",
-        )
-        .iter()
-        .filter(|line| !line.contains("stretch"))
-        .collect::<Vec<_>>(),
+        ),
         [
             "client.a.breaker.min_calls changed from 50 to 70",
             r#"client.heir.timeout.deadline_header changed from unset to "x-left""#,

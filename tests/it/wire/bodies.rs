@@ -25,10 +25,9 @@ async fn a_body_that_is_cut_is_an_error_and_one_breaker_failure() {
 #[tokio::test]
 async fn a_buffered_body_that_is_cut_is_retried() {
     each_client(async |via| {
-        let (server, client) =
-            (cut_once().await, via.caller("retry.buffer_response = '1KiB'\nbreaker.count_retries = true"));
+        let (server, client) = (cut_once().await, via.caller("retry.buffer_response = '1KiB'"));
         assert_eq!(text(client.get(&server.url).await.unwrap()).await.unwrap(), "whole");
-        assert_eq!(client.tally(), (2, 1));
+        assert_eq!((server.seen.len(), client.tally()), (2, (1, 1)));
     })
     .await;
 }

@@ -69,9 +69,10 @@ async fn a_reload_switches_a_rate_limit_on_for_each_origin_and_off_again() {
 #[tokio::test]
 async fn chaos_strikes_each_attempt_as_a_real_fault_would() {
     let server = upstream(|_, _| status(200)).await;
-    let client = HYPER.caller("chaos = { error_rate = '100%', status = 503 }\nbreaker.count_retries = true");
+    let client = HYPER.caller("chaos = { error_rate = '100%', status = 503 }");
     let response = client.get(&server.url).await.unwrap();
-    assert_eq!((response.status().as_u16(), client.tally(), server.seen.len()), (503, (3, 3), 0));
+    assert_eq!((response.status().as_u16(), client.tally(), server.seen.len()), (503, (1, 1), 0));
+    assert_eq!(attempts(&response).count(), 3);
     assert!(client.layer.snapshot().chaos);
 
     // A POST whose answer is lost may have run.

@@ -43,11 +43,8 @@ fn grpc_status(code: &str, pushback: Option<&str>) -> Act {
 
 #[tokio::test]
 async fn a_status_in_the_headers_decides_the_retry() {
-    for (code, marked, sent, failures) in [(14, true, 3, 3), (14, false, 1, 1), (7, true, 1, 0), (13, true, 1, 1)] {
-        let (server, client) = (
-            upstream(move |_, _| grpc_status(&code.to_string(), None)).await,
-            HYPER.caller("breaker.count_retries = true"),
-        );
+    for (code, marked, sent, failures) in [(14, true, 3, 1), (14, false, 1, 1), (7, true, 1, 0), (13, true, 1, 1)] {
+        let (server, client) = (upstream(move |_, _| grpc_status(&code.to_string(), None)).await, HYPER.caller(""));
         let mark = |request: &mut _| {
             if marked {
                 repeatable(request)

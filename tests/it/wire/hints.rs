@@ -63,8 +63,7 @@ async fn a_github_403_with_a_hint_is_a_throttle() {
     pace_the_clock();
     each_client(async |via| {
         let script = |n, _: &Seen| if n == 0 { answer(403, &[("retry-after", "1")], "") } else { status(201) };
-        let (server, client) =
-            (upstream(script).await, via.caller("retry_after.vendor = 'github'\nbreaker.count_retries = true"));
+        let (server, client) = (upstream(script).await, via.caller("retry_after.vendor = 'github'"));
         let other = async {
             tokio::time::sleep(ms(700)).await;
             client.get(&server.url).await
@@ -72,7 +71,7 @@ async fn a_github_403_with_a_hint_is_a_throttle() {
         let (post, _) = tokio::join!(client.post(&server.url), other);
         assert_eq!(post.unwrap().status(), 201);
         assert!(server.seen.all()[1..].iter().all(|later| later.at - server.seen.all()[0].at >= secs(1)));
-        assert_eq!(client.tally(), (2, 0));
+        assert_eq!(client.tally(), (1, 0));
 
         let without_vendor = via.caller("").post(&upstream(script).await.url).await.unwrap();
         assert_eq!((without_vendor.status().as_u16(), attempts(&without_vendor).count()), (403, 1));

@@ -38,7 +38,7 @@ async fn a_requests_own_time_limits_apply_and_do_not_count_against_the_peer() {
             (CallOptions::new().timeout(secs(2)).no_retry(), 2, 1),
         ];
         for (options, took, count) in cases {
-            let (client, start) = (via.caller("timeout.total = '1s'\ntimeout.slow_attempt = 'cut'"), Instant::now());
+            let (client, start) = (via.caller("timeout.total = '1s'\ntimeout.attempt = '300ms'"), Instant::now());
             let failed = client.send(with_options(request(Method::GET, &server.url, ""), options)).await.unwrap_err();
             assert_took(start, secs(took));
             assert_eq!((failed.kind(), failed.attempts.count(), client.tally()), (ErrorKind::Timeout, count, (0, 0)));
@@ -48,18 +48,16 @@ async fn a_requests_own_time_limits_apply_and_do_not_count_against_the_peer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_repeatable_request_gets_a_third_of_the_total_and_any_other_all_of_it() {
+async fn an_attempt_that_is_cut_is_followed_by_another_only_if_it_is_repeatable() {
     pace_the_clock();
-    let (server, client) = (
-        upstream(|_, _| Act::Stall).await,
-        HYPER.caller("timeout.total = '3s'\ntimeout.slow_attempt = 'cut'\nbreaker.count_retries = true"),
-    );
+    let server = upstream(|_, _| Act::Stall).await;
+    let client = HYPER.caller("timeout = { total = '3s', attempt = '1s' }");
     for (method, count) in [(Method::GET, 3), (Method::POST, 1)] {
         let start = Instant::now();
         assert_eq!(client.send(request(method, &server.url, "")).await.unwrap_err().attempts.count(), count);
-        assert_took(start, secs(3));
+        assert_took(start, secs(count.into()));
     }
-    assert_eq!(client.tally(), (4, 4));
+    assert_eq!(client.tally(), (2, 2));
 }
 
 #[tokio::test]
@@ -157,11 +155,13 @@ async fn a_key_makes_a_post_repeatable_unless_keys_are_ignored() {
 async fn an_event_from_within_a_retry_has_that_attempts_number() {
     let (server, attempts) = (upstream(|_, _| status(503)).await, Log::new());
     let log = attempts.clone();
-    let layer = client_layer("retry.base_delay = '1ms'\nbreaker.consecutive_failures = 3").on_event(move |event| {
-        if matches!(event.kind(), seawall::event::EventKind::BreakerChanged { .. }) {
+    // Each retry is a probe, whose failure opens the breaker again.
+    let settings = "retry.base_delay = '1ms'\nbreaker = { consecutive_failures = 1, open_for = '0s' }";
+    let layer = client_layer(settings).on_event(move |event| {
+        if matches!(event.kind(), seawall::event::EventKind::BreakerChanged { to: seawall::BreakerState::Open, .. }) {
             log.push(event.attempt());
         }
     });
     HYPER.with(layer).get(&server.url).await.unwrap();
-    assert_eq!(attempts.all(), [Some(3)]);
+    assert_eq!(attempts.all(), [Some(1), Some(2), Some(3)]);
 }

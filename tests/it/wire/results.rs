@@ -28,15 +28,14 @@ async fn each_status_is_retried_and_counted_as_the_table_says() {
     ];
     each_client(async |via| {
         for (code, gets, posts, failure) in table {
-            let (server, client) =
-                (upstream(move |_, _| status(code)).await, via.caller("breaker.count_retries = true"));
+            let (server, client) = (upstream(move |_, _| status(code)).await, via.caller(""));
             let (get, post) = (client.get(&server.url).await.unwrap(), client.post(&server.url).await.unwrap());
 
             assert_eq!((get.status().as_u16(), post.status().as_u16()), (code, code));
             assert_eq!((attempts(&get).count(), attempts(&post).count()), (gets, posts), "{code} {via:?}");
             let sent = u64::from(gets + posts);
             assert_eq!(server.seen.len() as u64, sent);
-            assert_eq!(client.tally(), failure.map_or((0, 0), |failed| (sent, sent * u64::from(failed))), "{code}");
+            assert_eq!(client.tally(), failure.map_or((0, 0), |failed| (2, 2 * u64::from(failed))), "{code}");
         }
     })
     .await;
@@ -82,12 +81,12 @@ async fn the_listed_statuses_replace_the_defaults() {
     let server = upstream(|_, seen| status(seen.path[1..].parse().unwrap())).await;
     let client = HYPER.caller(
         "retry = { base_delay = '0s', statuses = [404, 503], not_run_statuses = [503] }\n\
-                               breaker.failure_statuses = [404]\nbreaker.count_retries = true",
+                               breaker.failure_statuses = [404]",
     );
     assert_eq!(attempts(&client.get(&format!("{}/404", server.url)).await.unwrap()).count(), 3);
     assert_eq!(attempts(&client.get(&format!("{}/500", server.url)).await.unwrap()).count(), 1);
     assert_eq!(attempts(&client.post(&format!("{}/503", server.url)).await.unwrap()).count(), 3);
-    assert_eq!(client.tally(), (7, 3));
+    assert_eq!(client.tally(), (3, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -131,8 +130,8 @@ async fn a_429_pauses_its_own_credential_and_no_other() {
 async fn a_failing_host_leaves_a_healthy_one_alone() {
     each_client(async |via| {
         let (failing, healthy) = (upstream(|_, _| status(500)).await, upstream(|_, _| status(200)).await);
-        let client = via.caller("breaker.count_retries = true");
-        for _ in 0..3 {
+        let client = via.caller("");
+        for _ in 0..9 {
             client.get(&failing.url).await.unwrap();
         }
         let refused = client.get(&failing.url).await.unwrap_err();

@@ -57,9 +57,9 @@ async fn a_get_is_retried_when_the_task_of_its_connection_is_dropped() {
 async fn a_get_is_retried_after_a_reset() {
     each_client(async |via| {
         let server = upstream(|n, _| if n == 0 { Act::Reset } else { status(200) }).await;
-        let client = via.caller("retry.base_delay = '20ms'\nretry.jitter = 'none'\nbreaker.count_retries = true");
+        let client = via.caller("retry.base_delay = '20ms'\nretry.jitter = 'none'");
         assert_eq!(client.get(&server.url).await.unwrap().status(), 200);
-        assert_eq!((server.seen.len(), client.tally()), (2, (2, 1)), "{via:?}");
+        assert_eq!((server.seen.len(), client.tally()), (2, (1, 1)), "{via:?}");
     })
     .await;
 }

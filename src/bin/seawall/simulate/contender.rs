@@ -80,7 +80,7 @@ fn bare(limits: &Table, extra: &Table) -> Result<ClientConfig> {
         bulkhead.enabled = false
     };
     merge(&mut settings, limits);
-    merge(&mut settings, &toml! { timeout.slow_attempt = "cut" });
+    merge(&mut settings, &toml! { timeout.slow_attempt = "wait" });
     merge(&mut settings, extra);
     Ok(settings.try_into()?)
 }

@@ -121,9 +121,8 @@ impl Attempt<'_> {
         let is_failover = is_backup
             && other_endpoint.as_ref().is_some_and(|choice| choice.is_promising)
             && endpoint.is_some_and(|endpoint| endpoint.is_lagging(clock.now));
-        let is_free = is_failover && !self.call.rules.throttling.use_budget;
         let origin = self.origin();
-        let budget = if is_free { None } else { Some(&origin.budget) };
+        let budget = if is_failover { None } else { Some(&origin.budget) };
         if !schedule.take_copy(budget, &origin.reporter, clock.now, clock.deadline.at) {
             return None;
         }

@@ -111,7 +111,7 @@ impl Attempt<'_> {
         // The attempts of one call are all polled by one task, so this needs no atomic exchange.
         let counted_at = self.call.counted_at.load(Ordering::Relaxed);
         self.call.counted_at.store(origin, Ordering::Relaxed);
-        counted_at == origin && !self.call.rules.count_retries
+        counted_at == origin
     }
 
     /// Counts a first attempt's failure after all, if the requests that it was excused for have brought no success.

@@ -162,11 +162,7 @@ impl Attempt<'_> {
         let stays = !self.may_move(history.any_may_have_run() || failure.verdict.may_have_run());
         let may_fail_over = !stays && history.counted_attempt() < retrier.settings.max_attempts;
         if may_fail_over && self.untried_endpoint(failed_at).is_some_and(|choice| choice.is_promising) {
-            let mut next = NextAttempt::AT_ONCE;
-            if self.call.rules.throttling.use_budget {
-                next = retrier.pay(next, &failure.verdict, failed_at)?;
-            }
-            return Ok(at_once(next, stays));
+            return Ok(at_once(NextAttempt::AT_ONCE, stays));
         }
 
         if let Some(throttled) = *throttled {

@@ -101,11 +101,7 @@ impl Attempt<'_> {
         {
             return Err(LineDecision::Stop(StopReason::MaxAttempts));
         }
-        let next = retrier.schedule(history, &failure.verdict, now, limit).map_err(LineDecision::Stop)?;
-        if rules.throttling.use_budget {
-            return retrier.pay(next, &failure.verdict, now).map_err(LineDecision::Stop);
-        }
-        Ok(next)
+        retrier.schedule(history, &failure.verdict, now, limit).map_err(LineDecision::Stop)
     }
 
     async fn wait_in_line(&self, next: NextAttempt, failure: &mut Outcome, clock: &mut CallClock) -> LineDecision {
@@ -122,7 +118,6 @@ impl Attempt<'_> {
         match self.wait_for_release(clock).await {
             None => LineDecision::Stop(StopReason::Deadline),
             Some(Release::Turn(turn)) => LineDecision::Resend(next, Some(turn)),
-            Some(Release::Dismissed) if self.call.rules.throttling.use_budget => LineDecision::Resend(next, None),
             Some(Release::Dismissed) => LineDecision::NotForTheLine,
         }
     }

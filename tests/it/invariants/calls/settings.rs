@@ -81,10 +81,10 @@ impl Scenario {
         }
         text += &some_of(&CLIENT_OPTIONS, random);
         if has_few_attempts {
-            text += &format!("retry.max_attempts = {}\n", limits.max_attempts);
+            text += &format!("retry.max_attempts = {0}\nthrottling.max_attempts = {0}\n", limits.max_attempts);
         }
         if self.has_quotas {
-            text += &some_of(&["throttling.use_budget = true", "batch_max_wait = '2s'"], random);
+            text += &some_of(&["throttling.statuses = [429]", "batch_max_wait = '2s'"], random);
         }
         let mut listed = vec![0];
         if self.has_endpoints {
