@@ -115,7 +115,10 @@ impl Machine {
             Phase::Closed => Admission::Counted(Ticket { generation: self.generation, probe: None }),
             Phase::ForcedOpen => refused(None, "forced open"),
             Phase::Open { until } => refused(Some(until.since(now)), "breaker.open_for"),
-            Phase::HalfOpen(_) if now < self.held_until && !self.owed_probe => refused(None, "fleet"),
+            Phase::HalfOpen(trial) if now < self.held_until && !self.owed_probe => {
+                trial.note_held_call(now);
+                refused(None, "fleet")
+            }
             Phase::HalfOpen(trial) => {
                 if trial.was_abandoned(now) {
                     self.left_closed = now;

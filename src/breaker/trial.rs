@@ -50,6 +50,11 @@ impl Trial {
         self.last_call = now;
     }
 
+    /// Waiting for another process's probe is no quiet time, or each turn to probe would let all calls through.
+    pub(super) fn note_held_call(&mut self, now: Time) {
+        self.last_call = now;
+    }
+
     /// Whether nobody has needed the peer for so long that its next failure starts a new outage.
     pub(super) fn was_abandoned(&self, now: Time) -> bool {
         now.since(self.last_call) > ABANDONED_AFTER
