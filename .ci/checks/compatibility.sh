@@ -42,7 +42,7 @@ awk -v folder="$release/samples" '
 
 # The manual becomes one more example. A closure can hold items, statements and `?` alike, and `# ` only hides a line.
 {
-  echo '#![allow(unused)] fn main() {'
+  echo '#![allow(unused, missing_docs)] fn main() {'
   for sample in "$release"/samples/*.rs; do
     echo "let _ = || { // ${sample##*/}"
     sed 's/^# //' "$sample"
@@ -66,6 +66,8 @@ cargo check --quiet --target-dir target --manifest-path "$release/examples/consu
 
 settings_files=$(grep -rlE --include='*.toml' '^\[(client|server)\.' "$release"/{samples,examples})
 for file in $settings_files; do
+  # The list of every key has those with no default as comments, even where they are required.
+  sed -i -E 's/^# (.*# required)/\1/' "$file"
   # Some leave their store's or their fleet's URL to the program. `check` connects to neither.
   SEAWALL__STORE__URL=sqlite://unused.db SEAWALL__FLEET__ENABLED=false \
     cargo run --quiet --all-features --bin seawall -- check "$file" >/dev/null
