@@ -14,7 +14,7 @@ use crate::{
 type Statuses = ListOf<Count<400, 599>>;
 
 /// RFC 9110 (421), RFC 8470 (425) and RFC 6585 (429) describe these as requests that were turned away.
-const NOT_RUN: [u16; 3] = [421, 425, 429];
+pub(super) const NOT_RUN_BY_DEFAULT: [u16; 3] = [421, 425, 429];
 /// Cloudflare's 520 to 524 say that it could not get an answer from the origin, and 529 is Anthropic's "overloaded".
 const TRANSIENT: [u16; 11] = [408, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529];
 
@@ -27,7 +27,7 @@ section! {
         /// Which of those say that the request had no effect, so that any method is retried. Default: 421, 425, 429.
         ///
         /// A status listed here by mistake runs a POST twice.
-        @into not_run_statuses: Vec<u16> as Statuses = NOT_RUN.to_vec(),
+        @into not_run_statuses: Vec<u16> as Statuses = NOT_RUN_BY_DEFAULT.to_vec(),
         /// Whether an `Idempotency-Key` makes a request repeatable, and whether to add one. Default: honor.
         idempotency_key: IdempotencyKeys as Word = IdempotencyKeys::Honor,
         /// The header that carries that key, for a service that calls it something else. Default: idempotency-key.
@@ -48,7 +48,7 @@ section! {
 }
 
 fn default_statuses(not_run: Option<&[u16]>) -> Vec<u16> {
-    let mut statuses = [&NOT_RUN[..], &TRANSIENT, not_run.unwrap_or_default()].concat();
+    let mut statuses = [&NOT_RUN_BY_DEFAULT[..], &TRANSIENT, not_run.unwrap_or_default()].concat();
     statuses.sort_unstable();
     statuses.dedup();
     statuses

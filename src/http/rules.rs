@@ -6,7 +6,9 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, Guard};
 use http::{HeaderName, HeaderValue, Request};
 
-use super::config::{HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySettings, TimeoutSettings};
+use super::config::{
+    HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySettings, NOT_RUN_BY_DEFAULT, TimeoutSettings,
+};
 use super::hooks::Hooks;
 use super::server::{PriorityConfig, PrioritySettings};
 use super::{
@@ -19,8 +21,6 @@ use crate::settings::Section;
 use crate::throttling::{ThrottlingConfig, ThrottlingSettings};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-
-const NOT_RUN_BY_DEFAULT: [u16; 3] = [421, 425, 429];
 
 /// In a request's extensions, says that it goes to endpoints which do not know each other's idempotency keys.
 #[derive(Clone, Copy)]
