@@ -40,6 +40,11 @@ impl<B: BreakerRef> Admitted<B> {
         Ok(Self { owner: owner.clone(), pass })
     }
 
+    /// A call that goes round the breaker.
+    pub(crate) fn uncounted(owner: B) -> Self {
+        Self { owner, pass: None }
+    }
+
     #[inline]
     pub(super) fn owner(&self) -> &B {
         &self.owner

@@ -57,6 +57,11 @@ impl<C, A> CircuitBreakerLayer<C, A> {
 
     reporting_methods!();
 
+    /// A layer with the same breaker, and another classifier.
+    pub(crate) fn with_classifier(self, classifier: C) -> Self {
+        Self { shared: Arc::new(Shared { breaker: Arc::clone(&self.shared.breaker), classifier }), ..self }
+    }
+
     pub(crate) fn classifier(&self) -> &C {
         &self.shared.classifier
     }

@@ -128,6 +128,11 @@ impl Breaker {
         self.locked.lock().machine.not_closed_for(now)
     }
 
+    /// Whether failures, and not an operator, are keeping it from being closed.
+    pub(crate) fn has_tripped(&self) -> bool {
+        matches!(self.locked.lock().machine.state(), BreakerState::Open | BreakerState::HalfOpen)
+    }
+
     /// Whether it lets every call through and counts none.
     #[inline]
     pub(crate) fn is_bypassed(&self) -> bool {

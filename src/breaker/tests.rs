@@ -214,10 +214,6 @@ fn an_outage_is_timed_across_failed_trials_but_anew_after_a_minute_without_calls
     }
 }
 
-fn has_tripped(breaker: &Breaker) -> bool {
-    matches!(breaker.at(Time::now(), |machine| machine.state()), BreakerState::Open | BreakerState::HalfOpen)
-}
-
 fn shared(config: BreakerConfig, order: Option<Order>) -> Arc<Breaker> {
     Breaker::new(Arc::new(config.resolve()), order, Reporter::default())
 }
@@ -226,10 +222,10 @@ fn shared(config: BreakerConfig, order: Option<Order>) -> Arc<Breaker> {
 async fn it_says_how_long_it_will_certainly_refuse() {
     let breaker = shared(BreakerConfig::default().consecutive_failures(1).probes(1), None);
     let now = Time::now();
-    assert!(breaker.refusing_for(now).is_none() && !has_tripped(&breaker));
+    assert!(breaker.refusing_for(now).is_none() && !breaker.has_tripped());
     breaker.add_failure(now);
     let open_for = breaker.refusing_for(now).unwrap();
-    assert!((ms(1000)..=ms(1200)).contains(&open_for) && has_tripped(&breaker));
+    assert!((ms(1000)..=ms(1200)).contains(&open_for) && breaker.has_tripped());
 
     tokio::time::advance(open_for).await;
     let probe = Admitted::by(&breaker, &deadline::current()).unwrap();
@@ -246,7 +242,7 @@ fn an_open_breaker_is_kept_for_ten_minutes_after_its_trial_was_due_and_an_order_
     let retention = [600_000, 600_001].map(|later| tripped.retention(due.plus(ms(later))));
     assert_eq!(retention, [Retention::Troubled, Retention::Idle]);
     let forced = shared(BreakerConfig::default(), Some(Order::ForceOpen));
-    assert!(forced.retention(Time::NEVER) == Retention::Ordered && !has_tripped(&forced));
+    assert!(forced.retention(Time::NEVER) == Retention::Ordered && !forced.has_tripped());
 }
 
 #[test]
@@ -260,9 +256,9 @@ fn only_the_body_of_a_success_is_followed_and_that_of_a_retry_counts_for_nothing
     };
     assert!(repeated(Verdict::transient()).is_none());
     repeated(Verdict::success()).unwrap().fail(Cause::ConnectionReset);
-    assert!(!has_tripped(&breaker));
+    assert!(!breaker.has_tripped());
     admit().record(&Verdict::success(), true, Time::now()).unwrap().fail(Cause::ConnectionReset);
-    assert!(has_tripped(&breaker));
+    assert!(breaker.has_tripped());
 }
 
 #[cfg(feature = "redis")]
@@ -326,7 +322,7 @@ fn calls_that_are_still_running_weigh_against_a_run_of_failures() {
         let mut call = Admitted::by(&breaker, &deadline::current()).unwrap();
         call.expect_more(unanswered);
         call.record(&Verdict::transient(), false, Time::now());
-        assert_eq!(has_tripped(&breaker), opens);
+        assert_eq!(breaker.has_tripped(), opens);
     }
 }
 

@@ -57,6 +57,11 @@ impl<P, C> DeadLetterLayer<P, C> {
         Redrive::new::<P, S, C>(Arc::clone(&self.queue), service, Arc::clone(&self.classifier))
     }
 
+    /// A layer with the same state, and these in place of its own.
+    pub(crate) fn with_strategies(&self, pack: P, classifier: C) -> Self {
+        Self { queue: Arc::clone(&self.queue), pack, classifier: Arc::new(classifier) }
+    }
+
     pub(crate) fn classifier(&self) -> &C {
         &self.classifier
     }

@@ -58,6 +58,19 @@ impl<Req, Res, C, M> FallbackLayer<Req, Res, C, M> {
         self.shared.enabled.load(Ordering::Relaxed)
     }
 
+    /// A layer with the same state, and these in place of its own.
+    pub(crate) fn with_strategies(&self, classifier: C, marker: M) -> Self {
+        let Shared { fallback, enabled, reporter, .. } = &*self.shared;
+        let shared = Shared {
+            fallback: fallback.clone(),
+            enabled: Arc::clone(enabled),
+            classifier,
+            marker,
+            reporter: reporter.clone(),
+        };
+        Self { shared: Arc::new(shared) }
+    }
+
     pub(crate) fn classifier(&self) -> &C {
         &self.shared.classifier
     }

@@ -21,7 +21,7 @@ pub struct HedgeLayer<C = AnyError, T = CloneRequest> {
 
 pub(super) struct Shared<C, T> {
     pub(super) hedger: Arc<Hedger>,
-    pub(super) budget: Budget,
+    pub(super) budget: Arc<Budget>,
     pub(super) classifier: C,
     pub(super) copier: T,
     pub(super) reporter: Reporter,
@@ -44,7 +44,7 @@ impl<C> HedgeLayer<C> {
 impl<C, T> HedgeLayer<C, T> {
     pub(crate) fn assemble(settings: HedgeSettings, classifier: C, copier: T) -> Self {
         let hedger = Arc::new(Hedger::new(settings));
-        let budget = Budget::new(BudgetConfig::default().resolve());
+        let budget = Arc::new(Budget::new(BudgetConfig::default().resolve()));
         Self { shared: Arc::new(Shared { hedger, budget, classifier, copier, reporter: Reporter::default() }) }
     }
 
@@ -54,6 +54,19 @@ impl<C, T> HedgeLayer<C, T> {
     }
 
     reporting_methods!();
+
+    /// A layer with the same state, and these in place of its own.
+    pub(crate) fn with_strategies(&self, classifier: C, copier: T) -> Self {
+        let Shared { hedger, budget, reporter, .. } = &*self.shared;
+        let shared = Shared {
+            hedger: Arc::clone(hedger),
+            budget: Arc::clone(budget),
+            classifier,
+            copier,
+            reporter: reporter.clone(),
+        };
+        Self { shared: Arc::new(shared) }
+    }
 
     pub(crate) fn classifier(&self) -> &C {
         &self.shared.classifier

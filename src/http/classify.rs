@@ -3,8 +3,10 @@
 use http::{Extensions, HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
 
 use super::body::{UploadMark, release_permits};
+use super::config::{HttpRetryAfterSettings, HttpRetrySettings};
 use super::dead_letter::{has_record, is_redriven};
-use super::{Http, Outcome, Rules, Target, Vendor, grpc, hints, is_fallback, transport};
+use super::hooks::ClassifyFn;
+use super::{Http, Outcome, Target, Vendor, grpc, hints, is_fallback, transport};
 use crate::context::redirects::Redirected;
 use crate::middleware::macros::opaque_debug;
 use crate::verdict::{PauseReach, Undelivered};
@@ -97,12 +99,12 @@ impl<B, R> Classify<Request<B>, Response<R>> for Http {
 
     #[inline]
     fn note(&self, request: &Request<B>) -> Note {
-        self.rules().note(request)
+        self.rules().classifier().note(request)
     }
 
     #[inline]
     fn classify(&self, note: &Note, result: &Result<Response<R>, Error>) -> Verdict {
-        self.rules().classify(note, result.as_ref().map(ResponseHead::of))
+        self.rules().classifier().classify(note, result.as_ref().map(ResponseHead::of))
     }
 
     fn annotate(&self, response: &mut Response<R>, attempts: Attempts) {
@@ -114,12 +116,21 @@ impl<B, R> Classify<Request<B>, Response<R>> for Http {
     }
 }
 
-impl Rules {
+/// The settings and the hook that verdicts depend on.
+#[derive(Clone, Copy)]
+pub(crate) struct Classifier<'a> {
+    pub(super) retry: &'a HttpRetrySettings,
+    pub(super) retry_after: &'a HttpRetryAfterSettings,
+    pub(super) failure_statuses: Option<&'a [u16]>,
+    pub(super) hook: Option<&'a ClassifyFn>,
+}
+
+impl Classifier<'_> {
     /// Looks at a request before it is sent.
     #[inline]
     pub(crate) fn note<B>(&self, request: &Request<B>) -> Note {
         let copy = |_| Box::new((request.method().clone(), request.uri().clone()));
-        Note { method_and_uri: self.hooks.classify.as_ref().map(copy), facts: RequestFacts::of(request.extensions()) }
+        Note { method_and_uri: self.hook.map(copy), facts: RequestFacts::of(request.extensions()) }
     }
 
     /// Judges the result of that request.
@@ -147,7 +158,7 @@ impl Rules {
         {
             verdict = of_delivery(verdict, response, facts.is_redriven);
         }
-        if let (Some(classify), Some((method, target))) = (&self.hooks.classify, request) {
+        if let (Some(classify), Some((method, target))) = (self.hook, request) {
             verdict = classify(&Outcome::new(method, target, result, verdict));
         }
         if let Some(upload) = &facts.upload {
@@ -212,7 +223,7 @@ fn of_delivery(verdict: Verdict, response: ResponseHead<'_>, is_redriven: bool) 
     }
 }
 
-fn of_failed_response(rules: &Rules, response: ResponseHead<'_>) -> Verdict {
+fn of_failed_response(rules: &Classifier<'_>, response: ResponseHead<'_>) -> Verdict {
     let ResponseHead { status, headers, extensions } = response;
     // A retry further in has taken this 409 to mean that the peer was still working on its first attempt.
     if status == StatusCode::CONFLICT && Attempts::of(extensions).stop_reason().is_some() {
@@ -236,14 +247,14 @@ fn of_failed_response(rules: &Rules, response: ResponseHead<'_>) -> Verdict {
 }
 
 /// Also returns whether the status says that the request had no effect.
-fn of_status(rules: &Rules, status: u16, headers: &HeaderMap) -> (Verdict, bool) {
+fn of_status(rules: &Classifier<'_>, status: u16, headers: &HeaderMap) -> (Verdict, bool) {
     let vendor = rules.retry_after.vendor;
     let hint = hints::after_failure(status, headers, vendor);
     let status = if status == 403 && vendor == Some(Vendor::GitHub) && hint.is_some() { 429 } else { status };
 
     let overloaded = matches!(status, 408 | 429);
     let broken = status >= 500 && !matches!(status, 501 | 505);
-    let health = match rules.failure_statuses.as_ref().map_or(broken, |failures| failures.contains(&status)) {
+    let health = match rules.failure_statuses.map_or(broken, |failures| failures.contains(&status)) {
         true => Health::Failure,
         false if overloaded => Health::Neutral,
         false => Health::Success,

@@ -37,7 +37,7 @@ impl Exchanged {
         }
         Self {
             deadline: grpc::write_timeout(request),
-            limits: rules.body_limits(CallOptions::of(request)),
+            limits: rules.timeout.body_limits(CallOptions::of(request), &rules.reporter),
             buffer_up_to: rules.retry.buffer_response,
             sent_to: SentTo::of(request, rules),
         }

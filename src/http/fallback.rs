@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 
 use super::dead_letter::{is_redriven, receipt, set_receipt};
 use super::{Body, Http, Rules, SavedHead};
-use crate::event::EventKind;
+use crate::event::{EventKind, Reporter};
 use crate::fallback::{Standby, Substitute};
 use crate::receipt::Stored;
 use crate::{Attempts, BoxError, Error, Fallback, Verdict};
@@ -38,36 +38,41 @@ impl Rules {
     /// The preset's fallback, if it has one that is switched on.
     #[inline]
     pub(crate) fn fallback(&self) -> Option<&HttpFallback> {
-        self.hooks.fallback.as_ref().filter(|_| self.fallback_enabled)
+        if self.fallback_enabled { self.hooks.fallback.as_ref() } else { None }
     }
 
     /// A copy of `request` for a fallback, unless it must get none.
     pub(crate) fn standby<B: http_body::Body + 'static>(&self, request: &Request<B>) -> Option<Standby<Request<Body>>> {
-        // A made-up success would pass for a delivery, and the record would be removed.
-        if is_redriven(request.extensions()) {
-            return None;
-        }
-        let body = Body::bytes_of(request.body());
-        Some(Standby {
-            whole: body.is_some(),
-            repeatable: self.is_repeatable(request),
-            request: SavedHead::of(request).with_body(body.unwrap_or_default().into()),
-        })
+        standby(request, self.is_repeatable(request))
     }
+}
+
+pub(super) fn standby<B: http_body::Body + 'static>(
+    request: &Request<B>,
+    repeatable: bool,
+) -> Option<Standby<Request<Body>>> {
+    // A made-up success would pass for a delivery, and the record would be removed.
+    if is_redriven(request.extensions()) {
+        return None;
+    }
+    let body = Body::bytes_of(request.body());
+    let whole = body.is_some();
+    Some(Standby { whole, repeatable, request: SavedHead::of(request).with_body(body.unwrap_or_default().into()) })
 }
 
 /// Replaces `result` with the answer of a preset's fallback, if it is a failure that the fallback has an answer for.
 pub(crate) async fn stand_in(
-    rules: &Rules,
+    fallback: Option<&HttpFallback>,
+    reporter: &Reporter,
     standby: Standby<Request<Body>>,
     result: Result<Response<Body>, Error>,
     verdict: Verdict,
 ) -> Result<Response<Body>, Error> {
     let stored = result.as_ref().map_or_else(Error::stored, |response| receipt(response.extensions()));
     let start = |fallback: &HttpFallback| fallback.start(standby, verdict, result.as_ref().err(), stored);
-    let Some(answering) = rules.fallback().and_then(start) else { return result };
+    let Some(answering) = fallback.and_then(start) else { return result };
     let answer = answering.await;
-    rules.reporter.emit(EventKind::FellBack { answered: answer.is_ok() });
+    reporter.emit(EventKind::FellBack { answered: answer.is_ok() });
     match answer {
         Ok(answer) => Ok(marked(answer, &result)),
         Err(_) => result,

@@ -4,27 +4,22 @@ use std::sync::{Arc, OnceLock};
 
 use http::{Extensions, HeaderMap, Method, Request, StatusCode, Uri};
 
-use super::server::Problem;
 use super::{Body, Credential, Http, HttpFallback, ResponseHead, Target};
 use crate::middleware::macros::opaque_debug;
 use crate::middleware::replay::{Prepared, Preparing};
-use crate::{BoxError, Error, Priority, Verdict};
+use crate::{BoxError, Error, Verdict};
 
-type Classifier = dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync;
-type KeyFn = dyn Fn(&RequestHead<'_>) -> Option<String> + Send + Sync;
-type PriorityFn = dyn Fn(&RequestHead<'_>) -> Option<Priority> + Send + Sync;
+pub(crate) type ClassifyFn = dyn Fn(&Outcome<'_>) -> Verdict + Send + Sync;
+pub(crate) type KeyFn = dyn Fn(&RequestHead<'_>) -> Option<String> + Send + Sync;
 type RetryHook = dyn Fn(BeforeRetry) -> Preparing<Request<Body>> + Send + Sync;
-type ProblemHook = dyn Fn(&mut Problem<'_>) + Send + Sync;
 
+/// A client's hooks.
 #[derive(Clone, Default)]
 pub(crate) struct Hooks {
-    pub(super) classify: Option<Arc<Classifier>>,
+    pub(super) classify: Option<Arc<ClassifyFn>>,
     pub(super) key: Option<Arc<KeyFn>>,
     pub(super) quota: Option<Arc<KeyFn>>,
-    pub(super) identity: Option<Arc<KeyFn>>,
-    pub(super) priority: Option<Arc<PriorityFn>>,
     before_retry: Option<Arc<RetryHook>>,
-    pub(super) problem: Option<Arc<ProblemHook>>,
     pub(super) fallback: Option<HttpFallback>,
     /// The first that names an origin is used there.
     pub(crate) credentials: Vec<Credential>,
@@ -65,47 +60,30 @@ impl Hooks {
     }
 }
 
+/// Each of these returns a value with the hook, and leaves every other value as it is.
 impl Http {
-    pub(crate) fn add_credential(&self, credential: &Credential) {
-        self.update(|rules| rules.hooks.credentials.insert(0, credential.clone()));
+    pub(crate) fn with_credential(&self, credential: Credential) -> Self {
+        self.with_hooks(move |hooks| hooks.credentials.insert(0, credential.clone()))
     }
 
-    pub(crate) fn set_fallback(&self, fallback: &HttpFallback) {
-        self.update(|rules| rules.hooks.fallback = Some(fallback.clone()));
+    pub(crate) fn with_fallback(&self, fallback: HttpFallback) -> Self {
+        self.with_hooks(move |hooks| hooks.fallback = Some(fallback.clone()))
     }
 
-    pub(crate) fn set_classifier(&self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) {
-        let classify: Arc<Classifier> = Arc::new(classify);
-        self.update(|rules| rules.hooks.classify = Some(Arc::clone(&classify)));
+    pub(crate) fn with_classifier(&self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) -> Self {
+        let classify: Arc<ClassifyFn> = Arc::new(classify);
+        self.with_hooks(move |hooks| hooks.classify = Some(Arc::clone(&classify)))
     }
 
-    pub(crate) fn set_key_fn(&self, key: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) {
-        let key: Arc<KeyFn> = Arc::new(key);
-        self.update(|rules| rules.hooks.key = Some(Arc::clone(&key)));
+    pub(crate) fn with_key_fn(&self, key: Arc<KeyFn>) -> Self {
+        self.with_hooks(move |hooks| hooks.key = Some(Arc::clone(&key)))
     }
 
-    pub(crate) fn set_quota_fn(&self, quota: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) {
-        let quota: Arc<KeyFn> = Arc::new(quota);
-        self.update(|rules| rules.hooks.quota = Some(Arc::clone(&quota)));
+    pub(crate) fn with_quota_fn(&self, quota: Arc<KeyFn>) -> Self {
+        self.with_hooks(move |hooks| hooks.quota = Some(Arc::clone(&quota)))
     }
 
-    pub(crate) fn set_identity_fn(
-        &self,
-        identity: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static,
-    ) {
-        let identity: Arc<KeyFn> = Arc::new(identity);
-        self.update(|rules| rules.hooks.identity = Some(Arc::clone(&identity)));
-    }
-
-    pub(crate) fn set_priority_fn(
-        &self,
-        priority: impl Fn(&RequestHead<'_>) -> Option<Priority> + Send + Sync + 'static,
-    ) {
-        let priority: Arc<PriorityFn> = Arc::new(priority);
-        self.update(|rules| rules.hooks.priority = Some(Arc::clone(&priority)));
-    }
-
-    pub(crate) fn set_before_retry<F>(&self, hook: impl Fn(BeforeRetry) -> F + Send + Sync + 'static)
+    pub(crate) fn with_before_retry<F>(&self, hook: impl Fn(BeforeRetry) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<BeforeRetry, BoxError>> + Send + 'static,
     {
@@ -113,12 +91,7 @@ impl Http {
             let changed = hook(retry);
             Box::pin(async { Ok(changed.await?.request) })
         });
-        self.update(|rules| rules.hooks.before_retry = Some(Arc::clone(&hook)));
-    }
-
-    pub(crate) fn set_problem_hook(&self, hook: impl Fn(&mut Problem<'_>) + Send + Sync + 'static) {
-        let hook: Arc<ProblemHook> = Arc::new(hook);
-        self.update(|rules| rules.hooks.problem = Some(Arc::clone(&hook)));
+        self.with_hooks(move |hooks| hooks.before_retry = Some(Arc::clone(&hook)))
     }
 }
 

@@ -5,6 +5,8 @@ use std::hash::{Hash, Hasher};
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 use smallvec::SmallVec;
 
+use super::hooks::KeyFn;
+use super::server::ServerRules;
 use super::{CallOptions, RequestHead, Rules, Target, grpc};
 use crate::digest;
 use crate::middleware::macros::opaque_debug;
@@ -132,26 +134,26 @@ fn is_canonical(port: &str) -> bool {
     port == ":0" || (matches!(port.as_bytes().get(1), Some(b'1'..=b'9')) && port[1..].parse::<u16>().is_ok())
 }
 
-impl Rules {
-    #[inline(always)]
-    fn chosen_key<B>(&self, request: &Request<B>) -> Option<Key> {
-        let from_hook = || self.hooks.key.as_ref()?(&RequestHead::of(request)).map(|key| Key::new(&key));
-        CallOptions::of(request).key.as_deref().map(Key::new).or_else(from_hook)
-    }
+/// The key that the caller or else the user's `hook` has chosen for `request`.
+#[inline]
+fn chosen_key<B>(request: &Request<B>, hook: Option<&KeyFn>) -> Option<Key> {
+    let from_hook = || hook?(&RequestHead::of(request)).map(|key| Key::new(&key));
+    CallOptions::of(request).key.as_deref().map(Key::new).or_else(from_hook)
+}
 
-    /// A client's key: the one that the user chose, or the origin.
-    #[inline(always)]
-    pub(crate) fn origin_key<B>(&self, request: &Request<B>, target: Target<'_>) -> Key {
-        self.chosen_key(request).unwrap_or_else(|| target.origin())
-    }
-
+impl ServerRules {
     /// A server's key: the one that the user chose, the method and matched path, or the gRPC method.
     #[inline]
     pub(crate) fn route_key<B>(&self, request: &Request<B>) -> Key {
-        match self.chosen_key(request) {
-            Some(key) => key,
-            None => route(request),
-        }
+        chosen_key(request, self.hooks.key.as_deref()).unwrap_or_else(|| route(request))
+    }
+}
+
+impl Rules {
+    /// A client's key: the one that the user chose, or the origin.
+    #[inline(always)]
+    pub(crate) fn origin_key<B>(&self, request: &Request<B>, target: Target<'_>) -> Key {
+        chosen_key(request, self.hooks.key.as_deref()).unwrap_or_else(|| target.origin())
     }
 
     /// Whose quota a request to `origin` with `headers` draws on.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use http::{Request, Response};
 use tower_layer::Layer;
 
+use super::config::HttpRetrySettings;
+use super::server::ServerRules;
 use super::{
     BeforeRetry, Body, ByCaller, CallerLimitConfig, CallerLimitSettings, Exchange, Hold, Http, HttpBreakerConfig,
     HttpBulkheadConfig, HttpBulkheadSettings, HttpChaosConfig, HttpFallback, HttpRetryAfterConfig, HttpRetryConfig,
-    Outcome, TimeoutConfig, TotalLimit, UntilBodyEnds,
+    Live, Outcome, TimeoutConfig, TotalLimit, UntilBodyEnds,
 };
 use crate::event::Reporter;
 use crate::middleware::macros::reporting_methods;
@@ -19,13 +21,17 @@ use crate::{
     RateLimitLayer, RetryAfterLayer, RetryLayer, TimeoutLayer, Verdict,
 };
 
+/// The argument makes a layer with the same state and another `Http`.
 macro_rules! classify_with {
-    () => {
+    (|$layer:ident, $http:ident| $rebuild:expr) => {
         /// Replaces the built-in verdicts with those of `classify`, which is shown each result and its built-in verdict.
+        ///
+        /// Other clones of the layer keep their verdicts, and all go on sharing their state.
         #[must_use]
         pub fn classify_with(self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) -> Self {
-            self.classifier().set_classifier(classify);
-            self
+            let $http = self.classifier().with_classifier(classify);
+            let $layer = self;
+            $rebuild
         }
     };
 }
@@ -37,7 +43,7 @@ impl RetryLayer<Http, Http> {
     ///
     /// It takes requests with any body, and calls the inner service with a [`Body`](crate::Body).
     pub fn for_http(config: impl Into<HttpRetryConfig>) -> Result<Self, ConfigError> {
-        let settings = config.into().checked()?;
+        let settings = checked_for_layer(config.into())?;
         let base = Arc::new(settings.base.clone());
         let http = Http::new(Reporter::default(), |rules| rules.retry = settings);
         Ok(Self::assemble(base, http.clone(), http, Reporter::default()))
@@ -45,13 +51,13 @@ impl RetryLayer<Http, Http> {
 
     /// Like the handle's `set_config`, with the HTTP keys too.
     pub fn set_http_config(&self, config: HttpRetryConfig) -> Result<(), ConfigError> {
-        let settings = config.checked()?;
+        let settings = checked_for_layer(config)?;
         self.classifier().update(|rules| rules.retry = settings.clone());
         self.handle().apply(Arc::new(settings.base));
         Ok(())
     }
 
-    classify_with!();
+    classify_with!(|layer, http| layer.with_strategies(http.clone(), http));
 
     /// Lets `hook` change each request before it is sent again. If the hook fails, the call ends with its error.
     #[must_use]
@@ -59,9 +65,23 @@ impl RetryLayer<Http, Http> {
     where
         F: Future<Output = Result<BeforeRetry, BoxError>> + Send + 'static,
     {
-        self.classifier().set_before_retry(hook);
-        self
+        let http = self.classifier().with_before_retry(hook);
+        self.with_strategies(http.clone(), http)
     }
+}
+
+/// A retry layer returns the inner service's response as it is, so it cannot obey the keys that act on its body.
+fn checked_for_layer(config: HttpRetryConfig) -> Result<HttpRetrySettings, ConfigError> {
+    const ONLY_FOR_POLICIES: &str = "is obeyed only by a client policy; use ClientLayer, or leave it out";
+
+    let settings = config.checked()?;
+    if settings.buffer_response.is_some() {
+        return Err(ConfigError::at("buffer_response", ONLY_FOR_POLICIES));
+    }
+    if settings.resume {
+        return Err(ConfigError::at("resume", ONLY_FOR_POLICIES));
+    }
+    Ok(settings)
 }
 
 impl RetryAfterLayer<Http, Http> {
@@ -81,7 +101,7 @@ impl RetryAfterLayer<Http, Http> {
         Ok(())
     }
 
-    classify_with!();
+    classify_with!(|layer, http| layer.with_strategies(http.clone(), http));
 }
 
 impl CircuitBreakerLayer<Http, UntilBodyEnds> {
@@ -103,7 +123,7 @@ impl CircuitBreakerLayer<Http, UntilBodyEnds> {
         Ok(())
     }
 
-    classify_with!();
+    classify_with!(|layer, http| layer.with_classifier(http));
 }
 
 impl BulkheadLayer<UntilBodyEnds> {
@@ -135,7 +155,7 @@ impl RateLimitLayer<ByCaller> {
     pub fn per_caller(config: impl Into<CallerLimitConfig>) -> Result<Self, ConfigError> {
         let mut config = config.into();
         config.complete();
-        Ok(Self::with_settings(&config.checked()?, Http::new(Reporter::default(), |_| {})))
+        Ok(Self::with_settings(&config.checked()?, ServerRules::live(Reporter::default())))
     }
 
     /// Like the handle's `set_config`, with the HTTP keys too.
@@ -144,9 +164,9 @@ impl RateLimitLayer<ByCaller> {
         config.checked().map(|settings| self.apply(&settings))
     }
 
-    pub(crate) fn with_settings(settings: &CallerLimitSettings, http: Http) -> Self {
-        let reporter = http.rules().reporter.clone();
-        let layer = Self::assemble(&settings.base, ByCaller(http), reporter);
+    pub(crate) fn with_settings(settings: &CallerLimitSettings, rules: Live<ServerRules>) -> Self {
+        let reporter = rules.current().reporter.clone();
+        let layer = Self::assemble(&settings.base, ByCaller(rules), reporter);
         layer.apply(settings);
         layer
     }
@@ -168,7 +188,7 @@ impl HedgeLayer<Http, Http> {
         Ok(Self::assemble(config.checked()?, http.clone(), http))
     }
 
-    classify_with!();
+    classify_with!(|layer, http| layer.with_strategies(http.clone(), http));
 }
 
 impl FallbackLayer<Request<Body>, Response<Body>, Http, Http> {
@@ -178,7 +198,7 @@ impl FallbackLayer<Request<Body>, Response<Body>, Http, Http> {
         Self::assemble(fallback, http.clone(), http)
     }
 
-    classify_with!();
+    classify_with!(|layer, http| layer.with_strategies(http.clone(), http));
 }
 
 impl ChaosLayer<Http> {

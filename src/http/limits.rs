@@ -5,8 +5,10 @@ use std::time::Duration;
 use http::{HeaderMap, Request};
 
 use super::body::{BodyLimits, Upload};
+use super::config::TimeoutSettings;
 use super::{Body, CallOptions, Http, Rules, SlowAttempt, grpc, hints};
 use crate::context::deadline::Limit;
+use crate::event::Reporter;
 use crate::time::Time;
 use crate::timeout::Limits;
 
@@ -17,23 +19,23 @@ const SLOWEST_UPLOAD: u64 = 128 << 10;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CallDeadline(pub(crate) Time);
 
-impl Rules {
+impl TimeoutSettings {
     /// The caller's choice if it made one, or else the policy's.
     #[inline]
     fn limit(&self, chosen: Option<Duration>, configured: Option<Duration>, setting: &'static str) -> Limit {
-        let configured = configured.filter(|_| self.timeout.enabled).unwrap_or(Duration::MAX);
+        let configured = configured.filter(|_| self.enabled).unwrap_or(Duration::MAX);
         Limit { duration: chosen.unwrap_or(configured), setting, excused: chosen.is_some() }
     }
 
     #[inline]
-    fn total(&self, options: &CallOptions) -> Limit {
-        self.limit(options.total, Some(self.timeout.total), "timeout.total")
+    fn total_for(&self, options: &CallOptions) -> Limit {
+        self.limit(options.total, Some(self.total), "timeout.total")
     }
 
     /// `timeout.total`, or less if the request's headers ask for less.
     #[inline]
     pub(crate) fn total_limit<B>(&self, request: &Request<B>) -> Limit {
-        let total = self.total(CallOptions::of(request));
+        let total = self.total_for(CallOptions::of(request));
         match self.asked_limit(request.headers()) {
             #[cfg(feature = "any-store")]
             Some(_) if request.extensions().get::<super::idempotency::OutlivesCaller>().is_some() => total,
@@ -45,7 +47,7 @@ impl Rules {
     /// The shortest limit that a request's headers ask for.
     #[inline(always)]
     pub(crate) fn asked_limit(&self, headers: &HeaderMap) -> Option<Limit> {
-        if self.timeout.deadline_header.is_none() && !grpc::has_timeout(headers) {
+        if self.deadline_header.is_none() && !grpc::has_timeout(headers) {
             return None;
         }
         self.read_asked_limit(headers)
@@ -53,16 +55,27 @@ impl Rules {
 
     fn read_asked_limit(&self, headers: &HeaderMap) -> Option<Limit> {
         let asked = |duration, setting| Limit { duration, setting, excused: true };
-        let header = self.timeout.deadline_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
+        let header = self.deadline_header.as_ref().and_then(|name| headers.get(name)?.to_str().ok());
         let by_header = header.and_then(hints::milliseconds).map(|limit| asked(limit, "timeout.deadline_header"));
         let by_grpc = grpc::timeout(headers).map(|limit| asked(limit, "grpc-timeout"));
         by_header.into_iter().chain(by_grpc).min_by_key(|limit| limit.duration)
     }
 
+    /// The limits on a body, if it has any.
+    #[inline]
+    pub(crate) fn body_limits(&self, options: &CallOptions, reporter: &Reporter) -> Option<Box<BodyLimits>> {
+        let idle = self.limit(options.body_idle, self.body_idle, "timeout.body_idle");
+        let total = self.limit(options.body_total, self.body_total, "timeout.body_total");
+        let has_limit = idle.duration.min(total.duration) != Duration::MAX;
+        has_limit.then(|| Box::new(BodyLimits { idle, total, reporter: reporter.clone() }))
+    }
+}
+
+impl Rules {
     /// A client's total limit. A default gives way to a longer limit that the caller gave the request as its `own`.
     #[inline(always)]
     pub(crate) fn client_limit(&self, options: &CallOptions, own: Option<Duration>) -> Limit {
-        let total = self.total(options);
+        let total = self.timeout.total_for(options);
         match own {
             Some(duration) if self.stretches(options) && duration > total.duration => {
                 Limit { duration, excused: true, ..total }
@@ -113,8 +126,8 @@ impl Rules {
     }
 
     fn choose_attempt_limit(&self, options: &CallOptions, is_resendable: bool) -> Limit {
-        let total = self.total(options);
-        let limit = self.limit(options.attempt, self.attempt_timeout, "timeout.attempt");
+        let total = self.timeout.total_for(options);
+        let limit = self.timeout.limit(options.attempt, self.attempt_timeout, "timeout.attempt");
         // A caller who lifts the total for a long poll means the attempt too.
         if options.attempt.is_some() || total.duration <= self.timeout.total {
             return limit;
@@ -122,24 +135,6 @@ impl Rules {
         let share = (total.duration / 3).max(self.attempt_timeout.unwrap_or_default());
         let duration = if is_resendable && total.duration != Duration::MAX { share } else { Duration::MAX };
         Limit { duration, setting: limit.setting, ..total }
-    }
-
-    #[inline(always)]
-    pub(crate) fn may_limit_body(&self, options: &CallOptions) -> bool {
-        let written = [options.body_idle, options.body_total, self.timeout.body_idle, self.timeout.body_total];
-        written.iter().any(Option::is_some)
-    }
-
-    #[inline(always)]
-    pub(crate) fn body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
-        if self.may_limit_body(options) { self.written_body_limits(options) } else { None }
-    }
-
-    fn written_body_limits(&self, options: &CallOptions) -> Option<Box<BodyLimits>> {
-        let idle = self.limit(options.body_idle, self.timeout.body_idle, "timeout.body_idle");
-        let total = self.limit(options.body_total, self.timeout.body_total, "timeout.body_total");
-        (idle.duration.min(total.duration) != Duration::MAX)
-            .then(|| Box::new(BodyLimits { idle, total, reporter: self.reporter.clone() }))
     }
 }
 
@@ -150,6 +145,6 @@ pub struct TotalLimit(pub(crate) Http);
 impl<B> Limits<Request<B>> for TotalLimit {
     #[inline]
     fn limit(&self, request: &Request<B>) -> Limit {
-        self.0.rules().total_limit(request)
+        self.0.rules().timeout.total_limit(request)
     }
 }

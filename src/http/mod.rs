@@ -51,7 +51,7 @@ pub(crate) mod grpc;
 pub(crate) mod head;
 mod hedge;
 mod hints;
-mod hooks;
+pub(crate) mod hooks;
 #[cfg(feature = "any-store")]
 pub(crate) mod idempotency;
 /// Without a store, the section is still read, so that its error can name the missing feature.
@@ -65,6 +65,7 @@ mod incoming;
 pub(crate) mod key;
 mod layers;
 mod limits;
+mod live;
 mod options;
 mod origin_url;
 mod quota;
@@ -81,7 +82,7 @@ mod transport;
 pub(crate) use self::body::forward_size;
 pub use self::body::{Body, FromBody, UntilBodyEnds};
 pub(crate) use self::body::{Guards, Probe, Upload};
-pub(crate) use self::classify::{Note, RequestFacts, ResponseHead};
+pub(crate) use self::classify::{Classifier, Note, RequestFacts, ResponseHead};
 pub use self::config::{
     CallerLimitConfig, Hold, HttpBreakerConfig, HttpBulkheadConfig, HttpChaosConfig, HttpDeadLetterConfig,
     HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys, SlowAttempt, TimeoutConfig, Vendor,
@@ -103,6 +104,7 @@ pub use self::idempotency::{Idempotency, IdempotencyLayer, KeyStore};
 pub(crate) use self::incoming::Incoming;
 pub use self::layers::HttpTimeoutLayer;
 pub(crate) use self::limits::{CallDeadline, TotalLimit};
+pub(crate) use self::live::Live;
 pub use self::options::CallOptions;
 pub(crate) use self::origin_url::{HostText, OriginText, OriginUrl};
 pub(crate) use self::quota::{Quotas, Throttle};

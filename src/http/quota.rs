@@ -3,7 +3,7 @@
 use http::Request;
 
 use super::key::Tenant;
-use super::{Http, QuotaScope, RequestHead, ResponseHead, Rules, Target, hints};
+use super::{Classifier, Http, QuotaScope, RequestHead, ResponseHead, Rules, Target, hints};
 use crate::middleware::macros::opaque_debug;
 use crate::pause::{Quota, QuotaId, QuotaKey};
 use crate::verdict::PauseReach;
@@ -70,7 +70,9 @@ impl Rules {
         }
         hints::scope(self.retry_after.vendor, request.method(), target.path())
     }
+}
 
+impl Classifier<'_> {
     /// Whether the wait that `response` asks for is for all of a credential's quotas.
     pub(super) fn pauses_all_quotas(&self, response: ResponseHead<'_>) -> bool {
         hints::is_global(response.status.as_u16(), response.headers, self.retry_after.vendor)

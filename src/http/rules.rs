@@ -1,19 +1,18 @@
-//! The live settings and hooks that the HTTP strategies read.
+//! The settings and hooks that a client loads once for each call.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::Guard;
 use http::{HeaderName, HeaderValue, Request};
 
 use super::config::{
     HttpDeadLetterSettings, HttpRetryAfterSettings, HttpRetrySettings, NOT_RUN_BY_DEFAULT, TimeoutSettings,
 };
 use super::hooks::Hooks;
-use super::server::{PriorityConfig, PrioritySettings};
 use super::{
-    CallOptions, Caller, Endpoints, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys,
-    SlowAttempt, Target, TimeoutConfig,
+    CallOptions, Classifier, Endpoints, HttpDeadLetterConfig, HttpRetryAfterConfig, HttpRetryConfig, IdempotencyKeys,
+    Live, SlowAttempt, Target, TimeoutConfig,
 };
 use crate::event::Reporter;
 use crate::middleware::macros::opaque_debug;
@@ -28,13 +27,11 @@ struct LocalKeys;
 
 /// The strategy that gives a generic layer its knowledge of HTTP. The `for_http` constructors supply it.
 #[derive(Clone)]
-pub struct Http(Arc<ArcSwap<Rules>>);
+pub struct Http(pub(crate) Live<Rules>);
 
 opaque_debug!(Http);
 
-/// Aligned, so that no field shares a cache line with the count of its `Arc`, which every call changes.
 #[derive(Clone)]
-#[repr(align(64))]
 pub(crate) struct Rules {
     pub(crate) retry: HttpRetrySettings,
     pub(crate) retry_after: HttpRetryAfterSettings,
@@ -56,9 +53,6 @@ pub(crate) struct Rules {
     pub(crate) dead_letter: HttpDeadLetterSettings,
     pub(crate) fallback_enabled: bool,
     pub(crate) chaos_status: Option<u16>,
-    pub(crate) limit_by: Caller,
-    pub(crate) trusted_hops: u32,
-    pub(crate) priority: PrioritySettings,
     pub(crate) hooks: Hooks,
     pub(crate) reporter: Reporter,
 }
@@ -82,38 +76,61 @@ impl Http {
             dead_letter: HttpDeadLetterConfig::default().resolve(),
             fallback_enabled: true,
             chaos_status: None,
-            limit_by: Caller::All,
-            trusted_hops: 1,
-            priority: PriorityConfig::default().resolve(),
             hooks: Hooks::default(),
             reporter,
         };
         change(&mut rules);
-        Self(Arc::new(ArcSwap::from_pointee(rules)))
+        Self(Live::new(rules))
     }
 
     #[inline]
     pub(crate) fn rules(&self) -> Guard<Arc<Rules>> {
-        self.0.load()
+        self.0.current()
     }
 
     /// The rules, to keep across an `await`.
     #[inline]
     pub(crate) fn load(&self) -> Arc<Rules> {
-        self.0.load_full()
+        self.0.load()
     }
 
-    /// `change` may run more than once, if another change comes between.
-    pub(crate) fn update(&self, change: impl Fn(&mut Rules)) {
-        self.0.rcu(|rules| {
-            let mut rules = Rules::clone(rules);
-            change(&mut rules);
-            rules
-        });
+    /// Changes the rules of every value that shares them.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Rules)) {
+        self.0.update(change);
+    }
+
+    /// The same rules, with a `change` to the hooks that no other value gets.
+    pub(crate) fn with_hooks(&self, change: impl Fn(&mut Hooks) + Send + Sync + 'static) -> Self {
+        Self(self.0.with(move |rules| change(&mut rules.hooks)))
+    }
+}
+
+impl HttpRetrySettings {
+    /// Whether running `request` twice does no more than running it once. `listed` says whether its path is one of
+    /// `repeatable_paths`.
+    #[inline]
+    pub(super) fn is_repeatable<B>(&self, request: &Request<B>, listed: bool) -> bool {
+        by_options_or(request, || request.method().is_idempotent() || listed || self.has_idempotency_key(request))
+    }
+
+    /// Whether `request` has a key that the peer is taken to honour.
+    pub(super) fn has_idempotency_key<B>(&self, request: &Request<B>) -> bool {
+        self.idempotency_key != IdempotencyKeys::Ignore
+            && request.headers().get(&self.idempotency_header).is_some_and(|key| !key.is_empty())
     }
 }
 
 impl Rules {
+    #[inline]
+    pub(crate) fn classifier(&self) -> Classifier<'_> {
+        Classifier {
+            retry: &self.retry,
+            retry_after: &self.retry_after,
+            failure_statuses: self.failure_statuses.as_deref(),
+            hook: self.hooks.classify.as_deref(),
+        }
+    }
+
     /// Whether running `request` twice does no more than running it once.
     pub(crate) fn is_repeatable<B>(&self, request: &Request<B>) -> bool {
         self.is_repeatable_if(request, self.is_repeatable_path(Target::Uri(request.uri())))
@@ -122,10 +139,10 @@ impl Rules {
     /// The same, where `listed` says whether its path is one of `repeatable_paths`.
     #[inline]
     pub(super) fn is_repeatable_if<B>(&self, request: &Request<B>, listed: bool) -> bool {
-        let method = request.method();
-        let is_repeatable_write =
-            || self.repeats_writes && (method.is_idempotent() || self.has_idempotency_key(request));
-        by_options_or(request, || method.is_safe() || listed || is_repeatable_write())
+        if self.repeats_writes {
+            return self.retry.is_repeatable(request, listed);
+        }
+        by_options_or(request, || request.method().is_safe() || listed)
     }
 
     /// Whether it may run again at another of the policy's endpoints, which may never have heard of its key.
@@ -155,12 +172,6 @@ impl Rules {
             Some(prefix) => target.path().starts_with(prefix),
             None => target.path() == pattern,
         })
-    }
-
-    /// Whether `request` has a key that the peer is taken to honour.
-    pub(super) fn has_idempotency_key<B>(&self, request: &Request<B>) -> bool {
-        self.retry.idempotency_key != IdempotencyKeys::Ignore
-            && request.headers().get(&self.retry.idempotency_header).is_some_and(|key| !key.is_empty())
     }
 
     /// Takes on whatever makes `entered`, the policy that a call came from, more careful about resending than the default.

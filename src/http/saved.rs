@@ -68,7 +68,7 @@ impl SavedRequest {
         let recorded_length = if too_large || is_sent_once { 0 } else { rules.retry.max_replay_body };
         Self {
             repeatable: rules.is_repeatable_if(&request, listed),
-            keyed: !request.method().is_safe() && rules.has_idempotency_key(&request),
+            keyed: !request.method().is_safe() && rules.retry.has_idempotency_key(&request),
             too_large,
             no_retry,
             one_attempt: rules.one_attempt,

@@ -43,6 +43,11 @@ impl<C, Q> RetryAfterLayer<C, Q> {
 
     reporting_methods!();
 
+    /// A layer with the same state, and these in place of its own.
+    pub(crate) fn with_strategies(&self, classifier: C, quota: Q) -> Self {
+        Self { shared: Arc::new(Shared { pauses: Arc::clone(&self.shared.pauses), classifier, quota }) }
+    }
+
     pub(crate) fn classifier(&self) -> &C {
         &self.shared.classifier
     }

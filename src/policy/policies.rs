@@ -78,6 +78,33 @@ impl Policies {
         found.map_err(|error| self.in_file(error))
     }
 
+    /// Gives the client policy `name` the hooks that `add` sets on its layer.
+    ///
+    /// A hook that is set on a layer belongs to that value alone. These reach every layer of the policy, whenever it was
+    /// made, and so its redrives and the rules that name it.
+    ///
+    /// ```
+    /// # fn example(policies: seawall::Policies, token: seawall::Credential) -> Result<(), seawall::ConfigError> {
+    /// policies.set_client_hooks("payments", |layer| layer.credential(token))?;
+    /// # Ok(()) }
+    /// ```
+    pub fn set_client_hooks(
+        &self,
+        name: &str,
+        add: impl FnOnce(ClientLayer) -> ClientLayer,
+    ) -> Result<(), ConfigError> {
+        self.client(name).map(|layer| layer.adopt_hooks(&add(layer.clone())))
+    }
+
+    /// Like [`set_client_hooks`](Self::set_client_hooks), for the server policy `name`.
+    pub fn set_server_hooks(
+        &self,
+        name: &str,
+        add: impl FnOnce(ServerLayer) -> ServerLayer,
+    ) -> Result<(), ConfigError> {
+        self.server(name).map(|layer| layer.adopt_hooks(&add(layer.clone())))
+    }
+
     /// The store that the settings name, to read its dead letters or to give a layer of your own a queue in it.
     #[cfg(feature = "any-store")]
     pub fn store(&self) -> Option<crate::Store> {

@@ -14,6 +14,10 @@ pub(super) trait Preset: Clone {
 
     fn refresh(&self);
 
+    /// Gives every value of this policy the hooks that `other` has been given.
+    #[cfg(feature = "config")]
+    fn adopt_hooks(&self, other: &Self);
+
     /// Whether a clone of it, or a service made from it, exists.
     fn is_shared(&self) -> bool;
 

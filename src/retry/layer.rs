@@ -79,6 +79,11 @@ impl<C, R> RetryLayer<C, R> {
 
     reporting_methods!();
 
+    /// A layer with the same state, and these in place of its own.
+    pub(crate) fn with_strategies(&self, classifier: C, replay: R) -> Self {
+        Self { shared: Arc::new(Shared { state: Arc::clone(&self.shared.state), classifier, replay }) }
+    }
+
     pub(crate) fn classifier(&self) -> &C {
         &self.shared.classifier
     }

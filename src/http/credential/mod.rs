@@ -107,6 +107,10 @@ impl Credential {
         &self.header
     }
 
+    pub(crate) fn origins(&self) -> impl Iterator<Item = &Key> {
+        self.origins.iter().map(OriginUrl::key)
+    }
+
     pub(crate) fn is_for(&self, origin: &Key) -> bool {
         self.origins.iter().any(|named| named.key() == origin)
     }

@@ -42,7 +42,7 @@ impl DeadLetterLayer<Http, Http> {
         Ok(())
     }
 
-    crate::http::layers::classify_with!();
+    crate::http::layers::classify_with!(|layer, http| layer.with_strategies(http.clone(), http));
 }
 
 impl<B> Pack<Request<B>> for Http

@@ -10,7 +10,8 @@ use super::{IdempotencyConfig, IdempotencySettings, KeyStore, OncePerKey};
 use crate::bulkhead::BulkheadSettings;
 use crate::event::{EventKind, Reporter};
 use crate::http::server::Rejection;
-use crate::http::{ErrorResponse, ErrorResponseLayer, Http};
+use crate::http::server::ServerRules;
+use crate::http::{ErrorResponse, ErrorResponseLayer, Live};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::settings::Section;
 use crate::{ConfigError, Error, ErrorKind, StoreError};
@@ -59,7 +60,7 @@ pub type Idempotency<S> = ErrorResponse<OncePerKey<S>>;
 impl IdempotencyLayer {
     /// A layer that keeps its keys in `keys`.
     pub fn new(keys: KeyStore, config: IdempotencyConfig) -> Result<Self, ConfigError> {
-        Ok(Self(OncePerKeyLayer::new(keys, config.checked()?, Http::new(Reporter::default(), |_| {}))))
+        Ok(Self(OncePerKeyLayer::new(keys, config.checked()?, ServerRules::live(Reporter::default()))))
     }
 
     /// Replaces the settings of this layer and of the services made from it, for requests that come from now on.
@@ -78,7 +79,7 @@ impl<S> Layer<S> for IdempotencyLayer {
     type Service = Idempotency<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        (ErrorResponseLayer::with_rules(self.0.0.http.clone()), &self.0).layer(inner)
+        (ErrorResponseLayer::with_rules(self.0.0.rules.clone()), &self.0).layer(inner)
     }
 }
 
@@ -92,15 +93,15 @@ pub(super) struct Shared {
     pub(super) keys: KeyStore,
     pub(super) settings: ArcSwap<IdempotencySettings>,
     pub(super) memory: ArcSwap<BodyMemory>,
-    pub(super) http: Http,
+    pub(super) rules: Live<ServerRules>,
     reporter: Reporter,
 }
 
 impl OncePerKeyLayer {
-    pub(crate) fn new(keys: KeyStore, settings: IdempotencySettings, http: Http) -> Self {
-        let reporter = http.rules().reporter.clone();
+    pub(crate) fn new(keys: KeyStore, settings: IdempotencySettings, rules: Live<ServerRules>) -> Self {
+        let reporter = rules.current().reporter.clone();
         let memory = ArcSwap::from_pointee(BodyMemory::new(&settings, None));
-        Self(Arc::new(Shared { keys, settings: ArcSwap::from_pointee(settings), memory, http, reporter }))
+        Self(Arc::new(Shared { keys, settings: ArcSwap::from_pointee(settings), memory, rules, reporter }))
     }
 
     /// `bulkhead` is the one that keyed requests go through next, if it is known.
@@ -134,7 +135,7 @@ impl Shared {
 
     /// How long a body may take to arrive.
     pub(super) fn body_timeout(&self) -> Duration {
-        let timeout = &self.http.rules().timeout;
+        let timeout = &self.rules.current().timeout;
         if timeout.enabled { timeout.total } else { Duration::MAX }
     }
 

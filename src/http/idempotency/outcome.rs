@@ -14,12 +14,14 @@ use crate::Error;
 use crate::context::call;
 use crate::http::body::{Buffering, is_event_stream};
 use crate::http::head::Head;
+use crate::http::server::ServerRules;
 use crate::http::server::{forbid_retry, render};
 use crate::http::{Body, ResponseHead, grpc, secret_headers};
 
 /// Ends the claim as `result` demands, and returns what the first caller gets.
 pub(super) async fn record(
     shared: &Shared,
+    rules: &ServerRules,
     guard: ClaimGuard,
     result: Result<Response<Body>, Error>,
     is_grpc: bool,
@@ -32,7 +34,7 @@ pub(super) async fn record(
         guard.end(Ending::Free, shared).await;
         return result;
     }
-    let mut response = render(&shared.http.load(), result, is_grpc);
+    let mut response = render(rules, result, is_grpc);
     if may_run_again && asks_for_another_try(&response, &settings) {
         guard.end(Ending::Free, shared).await;
         return Ok(response);

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use http::{Request, Response, StatusCode, Uri};
@@ -17,6 +18,7 @@ use crate::context::scope::Scope;
 use crate::context::{call, deadline};
 use crate::drain::Work;
 use crate::event::EventKind;
+use crate::http::server::ServerRules;
 use crate::http::{Body, FromBody, grpc};
 use crate::time::Time;
 use crate::{Error, ErrorKind};
@@ -31,6 +33,7 @@ impl Keyed {
     /// The caller's deadline ends only the wait. If it cut the handler short, the work would be left half done.
     pub(crate) async fn run_once<B, F>(
         self,
+        rules: Arc<ServerRules>,
         mut request: Request<B>,
         first_run: impl FnOnce(Request<B>) -> F + Send + 'static,
     ) -> Result<Response<Body>, Error>
@@ -40,18 +43,19 @@ impl Keyed {
     {
         let reporter = self.shared.reporter().clone();
         let now = Time::now();
-        let asked = self.shared.http.rules().asked_limit(request.headers());
+        let asked = rules.timeout.asked_limit(request.headers());
         let deadline = deadline::current().limited_if(asked, now);
         if now >= deadline.at {
             return Err(reporter.note_timeout(deadline.error().unsent()));
         }
         request.extensions_mut().insert(OutlivesCaller);
-        let result = Scope::new(deadline, now).run(self.claim_and_run(request, first_run)).await;
+        let result = Scope::new(deadline, now).run(self.claim_and_run(rules, request, first_run)).await;
         result.map_err(|error| reporter.note_timeout(error))
     }
 
     async fn claim_and_run<B, F>(
         self,
+        rules: Arc<ServerRules>,
         request: Request<B>,
         first_run: impl FnOnce(Request<B>) -> F + Send + 'static,
     ) -> Result<Response<Body>, Error>
@@ -93,9 +97,9 @@ impl Keyed {
                 }
             };
             match catch_panic(async { first_run(request).await }).await {
-                Ok(result) => record(&shared, guard, result, is_grpc).await,
+                Ok(result) => record(&shared, &rules, guard, result, is_grpc).await,
                 Err(panic) => {
-                    _ = record(&shared, guard, Err(Error::new("the handler panicked")), is_grpc).await;
+                    _ = record(&shared, &rules, guard, Err(Error::new("the handler panicked")), is_grpc).await;
                     resume_unwind(panic)
                 }
             }

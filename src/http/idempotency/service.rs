@@ -43,7 +43,7 @@ where
             Ok(Some(keyed)) => {
                 let inner = self.inner.clone();
                 let first_run = async move |request| Ok(Dispatch::owned(inner, request).await?.map(Body::new));
-                ResponseFuture::Keyed { run: Box::pin(keyed.run_once(request, first_run)) }
+                ResponseFuture::Keyed { run: Box::pin(keyed.run_once(self.layer.0.rules.load(), request, first_run)) }
             }
         }
     }

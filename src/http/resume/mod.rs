@@ -93,7 +93,10 @@ impl Download {
             head: SavedHead::of(request),
             client: Arc::clone(client),
             stalled_after: (!has_idle_limit).then_some(STALLED_AFTER),
-            body_total: rules.body_limits(options).map_or(Duration::MAX, |limits| limits.total.duration),
+            body_total: rules
+                .timeout
+                .body_limits(options, &rules.reporter)
+                .map_or(Duration::MAX, |limits| limits.total.duration),
             count: Arc::clone(count),
             reporter: rules.reporter.for_key(key.as_str()),
         }))))

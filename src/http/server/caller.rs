@@ -9,7 +9,8 @@ use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, StatusCode};
 use super::problem::Rejection;
 use crate::event::{EventKind, Reporter};
 use crate::http::config::Header;
-use crate::http::{Http, RequestHead, Rules, secret_headers};
+use crate::http::server::ServerRules;
+use crate::http::{Live, RequestHead, secret_headers};
 use crate::middleware::macros::opaque_debug;
 use crate::rate_limit::Callers;
 use crate::settings::codec::Codec;
@@ -30,7 +31,7 @@ impl Identity {
     }
 }
 
-impl Rules {
+impl ServerRules {
     /// Gives `request` the identity that the user's function finds for it, if there is one.
     #[inline]
     pub(crate) fn identify<B>(&self, request: &mut Request<B>) {
@@ -183,11 +184,11 @@ fn split_from_the_end(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]>
 
 /// Tells callers apart as `rate_limit.by` says. `RateLimitLayer::per_caller` supplies it.
 #[derive(Clone, Debug)]
-pub struct ByCaller(pub(crate) Http);
+pub struct ByCaller(pub(crate) Live<ServerRules>);
 
 impl<B> Callers<Request<B>> for ByCaller {
     fn caller(&self, request: &Request<B>) -> Result<u64, Error> {
-        let rules = self.0.rules();
+        let rules = self.0.current();
         let caller = rules.limit_by.behind_proxies(rules.trusted_hops, request, "rate_limit.by", &rules.reporter)?;
         Ok(digest::of_bytes(&caller))
     }

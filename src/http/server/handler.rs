@@ -4,17 +4,18 @@ use std::mem;
 
 use http::{Request, Response};
 
-use crate::http::{Body, CallOptions, FromBody, Rules, Upload};
+use crate::http::server::ServerRules;
+use crate::http::{Body, CallOptions, FromBody, Upload};
 use crate::{BoxError, Error, ErrorKind};
 
 /// Puts the body limits on `request`, and lets a breaker see whether the caller stalled it.
 #[inline]
-pub(crate) fn watch_request_body<B: FromBody>(rules: &Rules, request: &mut Request<B>) {
+pub(crate) fn watch_request_body<B: FromBody>(rules: &ServerRules, request: &mut Request<B>) {
     if request.body().is_end_stream() {
         return;
     }
     let mut body = Body::new(mem::replace(request.body_mut(), B::from_body(Body::empty())));
-    if let Some(limits) = rules.body_limits(CallOptions::of(request)) {
+    if let Some(limits) = rules.timeout.body_limits(CallOptions::of(request), &rules.reporter) {
         body = limits.apply(body);
     }
     Upload::watch(&mut body, request.extensions_mut());

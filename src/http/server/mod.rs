@@ -7,6 +7,7 @@ mod priority;
 mod problem;
 mod respond;
 mod responder;
+mod rules;
 
 pub(crate) use self::advice::forbid_retry;
 pub(crate) use self::caller::CallerWord;
@@ -18,3 +19,4 @@ pub use self::problem::Problem;
 pub(crate) use self::problem::{NeverRan, Rejection};
 pub use self::respond::{ErrorResponse, ErrorResponseFuture, ErrorResponseLayer};
 pub(crate) use self::responder::{Responder, SMALL_BODY, render};
+pub(crate) use self::rules::{ServerHooks, ServerRules};

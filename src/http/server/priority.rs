@@ -5,7 +5,8 @@ use std::hash::Hasher;
 use http::{HeaderName, Method, Request};
 
 use crate::http::config::{Header, PathPattern};
-use crate::http::{RequestHead, Rules, grpc};
+use crate::http::server::ServerRules;
+use crate::http::{RequestHead, grpc};
 use crate::settings::codec::{CheckedText, ListOf, Words};
 use crate::settings::{ConfigError, Value, section};
 use crate::{Priority, digest};
@@ -44,7 +45,7 @@ impl PrioritySettings {
     }
 }
 
-impl Rules {
+impl ServerRules {
     #[inline]
     pub(crate) fn has_priorities(&self) -> bool {
         let PrioritySettings { critical, sheddable, header } = &self.priority;

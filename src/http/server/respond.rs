@@ -12,7 +12,8 @@ use tower_service::Service;
 use super::{Problem, Responder};
 use crate::context::call::Call;
 use crate::event::Reporter;
-use crate::http::{Body, Http, request_id};
+use crate::http::server::ServerRules;
+use crate::http::{Body, Live, request_id};
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{BoxError, Error};
@@ -39,24 +40,23 @@ use crate::{BoxError, Error};
 /// for proof that the handler never ran. A handler that is not axum's must wrap such an error in a type of its own.
 #[derive(Clone, Debug)]
 pub struct ErrorResponseLayer {
-    http: Http,
+    rules: Live<ServerRules>,
 }
 
 impl ErrorResponseLayer {
     /// A layer with the built-in responses.
     pub fn new() -> Self {
-        Self::with_rules(Http::new(Reporter::default(), |_| {}))
+        Self::with_rules(ServerRules::live(Reporter::default()))
     }
 
-    pub(crate) fn with_rules(http: Http) -> Self {
-        Self { http }
+    pub(crate) fn with_rules(rules: Live<ServerRules>) -> Self {
+        Self { rules }
     }
 
     /// Lets `hook` change each error response, and see the error behind it. It is not called for gRPC requests.
     #[must_use]
     pub fn error_response(self, hook: impl Fn(&mut Problem<'_>) + Send + Sync + 'static) -> Self {
-        self.http.set_problem_hook(hook);
-        self
+        Self { rules: self.rules.with_problem_hook(hook) }
     }
 }
 
@@ -70,7 +70,7 @@ impl<S> Layer<S> for ErrorResponseLayer {
     type Service = ErrorResponse<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        ErrorResponse { inner, http: self.http.clone() }
+        ErrorResponse { inner, rules: self.rules.clone() }
     }
 }
 
@@ -80,7 +80,7 @@ impl<S> Layer<S> for ErrorResponseLayer {
 #[derive(Clone, Debug)]
 pub struct ErrorResponse<S> {
     inner: S,
-    pub(crate) http: Http,
+    pub(crate) rules: Live<ServerRules>,
 }
 
 impl<S> ErrorResponse<S> {
@@ -105,9 +105,9 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let mut call = Call::inbound(request_id(request.headers()));
-        let responder = Some(Responder::new(&self.http.rules(), &request));
+        let responder = Some(Responder::new(&self.rules.current(), &request));
         let inner = call.enter(|| Dispatch::shared(&mut self.inner, request));
-        ErrorResponseFuture { inner, call, http: self.http.clone(), responder }
+        ErrorResponseFuture { inner, call, rules: self.rules.clone(), responder }
     }
 }
 
@@ -120,7 +120,7 @@ pin_project! {
         #[pin]
         inner: Dispatch<S, Request<B>>,
         call: Call,
-        http: Http,
+        rules: Live<ServerRules>,
         responder: Option<Responder>,
     }
 }
@@ -142,7 +142,7 @@ where
         this.call.enter(|| {
             let result = ready!(this.inner.poll(cx)).map(|response| response.map(Body::new));
             let responder = this.responder.take().expect(POLLED_AGAIN);
-            Poll::Ready(Ok(responder.respond(&this.http.rules(), result)))
+            Poll::Ready(Ok(responder.respond(&this.rules.current(), result)))
         })
     }
 }

@@ -7,7 +7,8 @@ use http_body::Body as _;
 use super::advice::{advise, pass_wait_on};
 use super::problem::{self, NeverRan, Problem, Returned};
 use crate::event::{CallMeter, EventKind};
-use crate::http::{Body, Guards, ResponseHead, Rules, grpc};
+use crate::http::server::ServerRules;
+use crate::http::{Body, Guards, ResponseHead, grpc};
 use crate::{Cause, Error, ErrorKind};
 
 /// A request body of up to this many bytes takes no more memory than its connection does anyway.
@@ -30,7 +31,7 @@ struct Rendered {
 
 impl Responder {
     /// Reports that the call has started.
-    pub(crate) fn new<B>(rules: &Rules, request: &Request<B>) -> Self {
+    pub(crate) fn new<B>(rules: &ServerRules, request: &Request<B>) -> Self {
         Self {
             is_grpc: grpc::is_grpc(request.headers()),
             is_idempotent: request.method().is_idempotent(),
@@ -40,7 +41,7 @@ impl Responder {
     }
 
     /// Turns the result of the current call into its response, and reports that the call has ended.
-    pub(crate) fn respond(self, rules: &Rules, result: Result<Response<Body>, Error>) -> Response<Body> {
+    pub(crate) fn respond(self, rules: &ServerRules, result: Result<Response<Body>, Error>) -> Response<Body> {
         let mut response = render(rules, result, self.is_grpc);
         let error = response.extensions_mut().remove::<Rendered>();
         if rules.reporter.hears_finished() {
@@ -67,7 +68,7 @@ impl Responder {
 }
 
 /// The response for `result`, as the user's hook has left it. A response that is rendered again stays as it is.
-pub(crate) fn render(rules: &Rules, result: Result<Response<Body>, Error>, is_grpc: bool) -> Response<Body> {
+pub(crate) fn render(rules: &ServerRules, result: Result<Response<Body>, Error>, is_grpc: bool) -> Response<Body> {
     let mut response = result.unwrap_or_else(|error| problem::response(error, is_grpc));
     if ResponseHead::of(&response).reports_error() && response.extensions().get::<Rendered>().is_none() {
         pass_wait_on(&mut response);

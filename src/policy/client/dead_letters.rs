@@ -4,10 +4,11 @@ use http::{Request, Response};
 use tower_service::Service;
 
 use super::ClientLayer;
+use super::router::Router;
 use crate::dead_letter::{Enqueue, Redrive, Withdraw};
-use crate::http::Target;
+use crate::http::{Http, Target};
 use crate::policy::config::NO_STORE;
-use crate::{Body, BoxError, ConfigError, StoreError, StoreErrorKind};
+use crate::{Body, BoxError, ConfigError, DeadLetterLayer, StoreError, StoreErrorKind};
 
 impl ClientLayer {
     /// Stores `request` in this policy's queue without sending it. A [redrive](Self::redrive) delivers it.
@@ -33,9 +34,9 @@ impl ClientLayer {
         B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
         if let Some(rule) = self.router.linked.first_match(request.method(), Target::Uri(request.uri())) {
-            rule.rules(self.policy.http.load()).mark_local_keys(&mut request);
+            rule.rules(self.router.http.load()).mark_local_keys(&mut request);
         }
-        match &self.policy.dead_letter {
+        match self.router.queue() {
             Some(dead_letter) => dead_letter.enqueue(request),
             None => Enqueue::failed(no_store()),
         }
@@ -50,16 +51,23 @@ impl ClientLayer {
         S: Service<Request<Body>, Response = Response<R>, Future: Send> + Clone + Send + Sync + 'static,
         S::Error: Into<BoxError> + 'static,
     {
-        let dead_letter = self.policy.dead_letter.as_ref().ok_or_else(|| ConfigError::at("dead_letter", NO_STORE))?;
+        let dead_letter = self.router.queue().ok_or_else(|| ConfigError::at("dead_letter", NO_STORE))?;
         Ok(dead_letter.redrive(client))
     }
 
     /// Removes the record `id` from this policy's queue, if it has certainly never run.
     pub fn withdraw(&self, id: &str) -> Withdraw {
-        match &self.policy.dead_letter {
+        match self.router.queue() {
             Some(dead_letter) => dead_letter.withdraw(id),
             None => Withdraw::failed(no_store()),
         }
+    }
+}
+
+impl Router {
+    /// The policy's queue, with the hooks of this value. `None` if there is no store.
+    pub(super) fn queue(&self) -> Option<DeadLetterLayer<Http, Http>> {
+        self.policy.dead_letter.as_ref().map(|queue| queue.with_strategies(self.http.clone(), self.http.clone()))
     }
 }
 

@@ -8,7 +8,7 @@ use super::origin::OriginSettings;
 use super::policy::ClientPolicy;
 use super::router::Router;
 use crate::event::Reporter;
-use crate::http::{BeforeRetry, EndpointList, HttpFallback, Outcome, RequestHead};
+use crate::http::{BeforeRetry, EndpointList, Http, HttpFallback, Outcome, RequestHead};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::policy::config::PolicyConfig;
 use crate::policy::preset::{Preset, Storage};
@@ -37,7 +37,8 @@ use crate::{BoxError, ConfigError, Control, Credential, Error, Verdict};
 /// A request is sent again only when that is [safe](crate::http#what-a-result-means). When retrying stops, the caller
 /// gets the last real response or error, and [`Attempts`](crate::Attempts) says why.
 ///
-/// Clones are the same policy: they share state, settings, hooks and listeners.
+/// Clones are the same policy: they share state, settings and listeners. A hook, such as a [credential](Self::credential),
+/// belongs to the value that its method returns. `Policies::set_client_hooks` gives one to a whole named policy.
 #[derive(Clone)]
 pub struct ClientLayer {
     pub(super) policy: Arc<ClientPolicy>,
@@ -72,8 +73,7 @@ impl ClientLayer {
     /// ```
     #[must_use]
     pub fn classify_with(self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) -> Self {
-        self.policy.http.set_classifier(classify);
-        self
+        self.with_hook(|http| http.with_classifier(classify))
     }
 
     /// Keeps state by what `key` returns instead of by origin. For `None`, it falls back to the origin.
@@ -81,8 +81,7 @@ impl ClientLayer {
     /// Keys appear in events and snapshots, so they must not be secrets.
     #[must_use]
     pub fn key_by(self, key: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
-        self.policy.http.set_key_fn(key);
-        self
+        self.with_hook(|http| http.with_key_fn(Arc::new(key)))
     }
 
     /// Names the quota that each request draws on, for a peer that has several. A wait that the peer asks for then
@@ -94,8 +93,7 @@ impl ClientLayer {
     /// ```
     #[must_use]
     pub fn quota_by(self, quota: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
-        self.policy.http.set_quota_fn(quota);
-        self
+        self.with_hook(|http| http.with_quota_fn(Arc::new(quota)))
     }
 
     /// Lets `hook` change each request after its back-off, before it is sent again. If the hook fails, the call ends
@@ -115,25 +113,23 @@ impl ClientLayer {
     where
         F: Future<Output = Result<BeforeRetry, BoxError>> + Send + 'static,
     {
-        self.policy.http.set_before_retry(hook);
-        self
+        self.with_hook(|http| http.with_before_retry(hook))
     }
 
     /// Sends `credential`'s token with each request to its origins, and renews it when one of them answers 401.
     ///
-    /// A redrive through this policy gets the token too. If two credentials name one origin, the later is used.
+    /// A redrive through a client with this layer gets the token too. If two credentials name one origin, the later is used.
     #[must_use]
     pub fn credential(self, credential: Credential) -> Self {
-        self.policy.http.add_credential(&credential);
-        self
+        self.policy.unshared_tokens.add(&credential);
+        self.with_hook(|http| http.with_credential(credential))
     }
 
     /// Answers with `fallback` when a call finally fails with an error, 408, 429 or 5xx.
     /// [`is_fallback`](crate::http::is_fallback) tells its answers apart, and they carry the call's receipt.
     #[must_use]
     pub fn fallback(self, fallback: HttpFallback) -> Self {
-        self.policy.http.set_fallback(&fallback);
-        self
+        self.with_hook(|http| http.with_fallback(fallback))
     }
 
     /// Replaces the settings. Breaker states and timers, budgets, pauses, permits, hooks and listeners all stay.
@@ -168,11 +164,11 @@ impl ClientLayer {
         let origins = self.policy.origins.table.layers().into_iter();
         ClientSnapshot {
             origins: origins.map(|(key, origin)| (key.as_str().to_owned(), origin.snapshot())).collect(),
-            fallback: self.policy.http.rules().fallback().is_some(),
+            fallback: self.router.http.rules().fallback().is_some(),
             chaos: self.policy.chaos.is_enabled(),
             endpoints: self.policy.endpoints.snapshot(),
             rules: self.router.linked.snapshot(),
-            credentials: self.policy.http.rules().hooks.credentials.iter().map(Credential::snapshot).collect(),
+            credentials: self.router.http.rules().hooks.credentials.iter().map(Credential::snapshot).collect(),
             download_resumes: self.policy.download_resumes.load(Ordering::Relaxed),
         }
     }
@@ -188,6 +184,11 @@ impl ClientLayer {
     /// It fails only if the key is new and `max_origins` others all have calls in flight.
     pub fn control_key(&self, key: &str, control: Control) -> Result<(), Error> {
         self.policy.origins.control_key(key, control)
+    }
+
+    fn with_hook(self, add: impl FnOnce(&Http) -> Http) -> Self {
+        let http = add(&self.router.http);
+        self.with_router(|router| Router { http, ..router })
     }
 
     /// The same policy, with a `change` that other clones do not get.
@@ -209,8 +210,14 @@ impl Preset for ClientLayer {
 
     fn from_completed(config: &ClientConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
         let policy = Arc::new(ClientPolicy::new(config.resolve(), reporter, storage));
-        let router =
-            Router { policy: Arc::clone(&policy), linked: Arc::default(), resume_client: None, redirects: None };
+        let router = Router {
+            policy: Arc::clone(&policy),
+            http: policy.http.clone(),
+
+            linked: Arc::default(),
+            resume_client: None,
+            redirects: None,
+        };
         Self { policy, router: Arc::new(router) }
     }
 
@@ -220,6 +227,11 @@ impl Preset for ClientLayer {
 
     fn refresh(&self) {
         self.policy.refresh();
+    }
+
+    #[cfg(feature = "config")]
+    fn adopt_hooks(&self, other: &Self) {
+        self.router.http.0.adopt(&other.router.http.0);
     }
 
     fn is_shared(&self) -> bool {

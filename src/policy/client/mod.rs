@@ -17,7 +17,9 @@ mod resume;
 mod router;
 mod service;
 mod span;
+mod suspects;
 mod transport;
+mod unshared_tokens;
 
 #[cfg(feature = "grpc")]
 pub use self::grpc::{GrpcClient, GrpcFuture};

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::suspects::Suspects;
 use crate::breaker::{Breaker, BreakerHandle, BreakerSettings, Order};
 use crate::budget::{Budget, BudgetSettings};
 use crate::event::Reporter;
@@ -51,6 +52,7 @@ pub(in crate::policy) struct Origin {
     pub(super) successes: Successes,
     pub(super) lines: Lines,
     pub(super) breaker: Arc<Breaker>,
+    pub(super) suspects: Suspects,
     pub(super) bulkhead: BulkheadLayer<UntilBodyEnds>,
     /// This and the rate limit are made when they are first switched on, so that most origins do without.
     hedger: OnceLock<Arc<Hedger>>,
@@ -69,6 +71,7 @@ impl PerKey for Origin {
             bulkhead: BulkheadLayer::with_settings(&settings.bulkhead, reporter.clone()),
             successes: Successes::new(),
             lines: Lines::new(),
+            suspects: Suspects::new(),
             hedger: OnceLock::new(),
             limiter: OnceLock::new(),
             reporter,

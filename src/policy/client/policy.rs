@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::origin::{Origin, OriginSettings};
+use super::unshared_tokens::UnsharedTokens;
 use crate::chaos::ErrorsOnly;
 use crate::event::Reporter;
 use crate::http::{Endpoints, Http, OriginUrl, Rules};
@@ -24,6 +25,7 @@ pub(super) struct ClientPolicy {
     #[cfg(feature = "any-store")]
     pub(super) dead_letter: Option<crate::DeadLetterLayer<Http, Http>>,
     pub(super) chaos: ChaosLayer,
+    pub(super) unshared_tokens: UnsharedTokens,
     pub(super) reporter: Reporter,
 }
 
@@ -42,6 +44,7 @@ impl ClientPolicy {
             chaos: ChaosLayer::assemble(&ChaosConfig::default().resolve(), ErrorsOnly, reporter.clone()),
             endpoints: Endpoints::new(reporter.clone()),
             download_resumes: Arc::default(),
+            unshared_tokens: UnsharedTokens::default(),
             http,
             #[cfg(feature = "any-store")]
             dead_letter,

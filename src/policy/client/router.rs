@@ -8,7 +8,7 @@ use http::Method;
 
 use super::policy::ClientPolicy;
 use super::redirects::Redirects;
-use crate::http::{ResumeClient, Rules, Target};
+use crate::http::{Http, ResumeClient, Rules, Target};
 use crate::policy::RuleSnapshot;
 use crate::policy::rule::{Matcher, authority_of};
 use crate::sync::Mutex;
@@ -19,6 +19,8 @@ use crate::sync::Mutex;
 #[derive(Clone)]
 pub(super) struct Router {
     pub(super) policy: Arc<ClientPolicy>,
+    /// The policy's rules, with the hooks of this value.
+    pub(super) http: Http,
     pub(super) linked: Arc<LinkedRules>,
     /// Clients that share a policy each have their own.
     pub(super) resume_client: Option<ResumeClient>,

@@ -11,8 +11,9 @@ use crate::breaker::{Admitted, Breaker};
 use crate::bulkhead::overload::Visit;
 use crate::bulkhead::{Entrance, Permit};
 use crate::context::deadline::{self, Deadline};
+use crate::http::Note;
+use crate::http::server::ServerRules;
 use crate::http::server::route_hash;
-use crate::http::{Note, Rules};
 use crate::keyed::Entry;
 use crate::time::Time;
 use crate::time::clock::CallClock;
@@ -46,7 +47,7 @@ impl Counted {
     /// Asks the breaker of `route` to let `request` through. It yields `None` if the breaker does not want the result.
     fn by<B>(
         route: &Route,
-        rules: &Rules,
+        rules: &ServerRules,
         request: &Request<B>,
         deadline: &Deadline,
     ) -> Result<Option<Box<Self>>, Error> {
@@ -54,15 +55,20 @@ impl Counted {
         if !breaker.is_counted() {
             return Ok(None);
         }
-        Ok(Some(Box::new(Self { breaker, note: rules.note(request), waited_before: deadline.waited() })))
+        Ok(Some(Box::new(Self { breaker, note: rules.classifier().note(request), waited_before: deadline.waited() })))
     }
 }
 
 impl Admission {
     /// Starts the time limit and asks the breaker.
-    pub(super) fn new<B>(policy: &ServerPolicy, rules: &Rules, request: &Request<B>, now: Time) -> Result<Self, Error> {
+    pub(super) fn new<B>(
+        policy: &ServerPolicy,
+        rules: &ServerRules,
+        request: &Request<B>,
+        now: Time,
+    ) -> Result<Self, Error> {
         // The limit covers the wait in the queue. It starts inside idempotency, so it bounds a handler whose client has left.
-        let clock = CallClock::new(now, deadline::current().limited(rules.total_limit(request), now));
+        let clock = CallClock::new(now, deadline::current().limited(rules.timeout.total_limit(request), now));
         if now >= clock.deadline.at {
             return Err(policy.reporter.note_timeout(clock.deadline.error().unsent()));
         }

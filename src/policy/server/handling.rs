@@ -13,8 +13,9 @@ use crate::bulkhead::overload::Visit;
 use crate::bulkhead::{Observer, Permit};
 use crate::classify::judge_with;
 use crate::context::scope::Scope;
+use crate::http::server::ServerRules;
 use crate::http::server::from_handler;
-use crate::http::{Guards, Note, ResponseHead, Rules};
+use crate::http::{Guards, Note, ResponseHead};
 use crate::middleware::dispatch::Dispatch;
 use crate::time::Time;
 use crate::{Body, BoxError, Error, Verdict};
@@ -65,7 +66,12 @@ impl Running {
     }
 
     /// Runs the handler under the request's time limit.
-    pub(super) async fn run<B>(mut self, rules: &Rules, handler: impl Handler<B>, request: Request<B>) -> Handled {
+    pub(super) async fn run<B>(
+        mut self,
+        rules: &ServerRules,
+        handler: impl Handler<B>,
+        request: Request<B>,
+    ) -> Handled {
         let handling = async {
             let mut called = pin!(Dispatch::owned(handler, request));
             poll_fn(|cx| {
@@ -80,7 +86,7 @@ impl Running {
     }
 
     /// Tells the protection from overload, the route and the bulkhead how the handler ended.
-    fn finish(mut self, rules: &Rules, mut result: Handled) -> Handled {
+    fn finish(mut self, rules: &ServerRules, mut result: Handled) -> Handled {
         let is_answered = result.as_ref().is_ok_and(|response| !ResponseHead::of(response).reports_error());
         if let Some(visit) = self.watchers.visit.take() {
             self.end_visit(*visit, &result, is_answered);
@@ -117,7 +123,7 @@ impl Running {
         }
     }
 
-    fn count(&self, counted: Counted, rules: &Rules, result: &Handled, is_streaming: bool) -> Option<Recorded> {
+    fn count(&self, counted: Counted, rules: &ServerRules, result: &Handled, is_streaming: bool) -> Option<Recorded> {
         let Counted { mut breaker, note, waited_before } = counted;
         let now = Time::now();
         let verdict = self.note(rules, &note, result, now);
@@ -127,7 +133,7 @@ impl Running {
     }
 
     /// Classifies `result`, and has the route report it.
-    fn note(&self, rules: &Rules, note: &Note, result: &Handled, now: Time) -> Verdict {
+    fn note(&self, rules: &ServerRules, note: &Note, result: &Handled, now: Time) -> Verdict {
         let verdict = classify(rules, note, result, || self.scope.deadline.has_passed_excused(now));
         self.watchers.route.layer.note_result(&verdict, result, now);
         verdict
@@ -135,11 +141,11 @@ impl Running {
 }
 
 pub(super) fn classify(
-    rules: &Rules,
+    rules: &ServerRules,
     note: &Note,
     result: &Handled,
     deadline_is_excused: impl FnOnce() -> bool,
 ) -> Verdict {
-    let classify = || rules.classify(note, result.as_ref().map(ResponseHead::of));
+    let classify = || rules.classifier().classify(note, result.as_ref().map(ResponseHead::of));
     judge_with(classify, result.as_ref().err(), deadline_is_excused)
 }

@@ -6,7 +6,8 @@ use super::Server;
 use super::policy::ServerPolicy;
 use super::route::RouteSettings;
 use crate::event::Reporter;
-use crate::http::{HttpFallback, Outcome, Problem, RequestHead};
+use crate::http::server::{ServerHooks, ServerRules};
+use crate::http::{HttpFallback, Live, Outcome, Problem, RequestHead};
 use crate::middleware::macros::{opaque_debug, reporting_methods};
 use crate::policy::config::PolicyConfig;
 use crate::policy::keys::PerKey;
@@ -33,10 +34,13 @@ use crate::{ConfigError, Control, Error, ErrorKind, Priority, Verdict};
 /// A client call made inside a handler inherits the time left. If that call uses up its retries, the handler's 5xx
 /// tells the caller not to retry in turn.
 ///
-/// Clones are the same policy: they share state, settings, hooks and listeners.
+/// Clones are the same policy: they share state, settings and listeners. A hook belongs to the value that its method
+/// returns. `Policies::set_server_hooks` gives one to a whole named policy.
 #[derive(Clone)]
 pub struct ServerLayer {
     policy: Arc<ServerPolicy>,
+    /// The policy's, with the hooks of this value.
+    rules: Live<ServerRules>,
 }
 
 opaque_debug!(ServerLayer);
@@ -53,8 +57,8 @@ impl ServerLayer {
     /// verdict.
     #[must_use]
     pub fn classify_with(self, classify: impl Fn(&Outcome<'_>) -> Verdict + Send + Sync + 'static) -> Self {
-        self.policy.http.set_classifier(classify);
-        self
+        let classify = Arc::new(classify);
+        self.with_hooks(move |hooks| hooks.classify = Some(classify.clone()))
     }
 
     /// Keeps a breaker for each value that `key` returns instead of for each route. For `None`, it falls back to the
@@ -63,8 +67,8 @@ impl ServerLayer {
     /// Keys appear in events and snapshots, so they must not be secrets.
     #[must_use]
     pub fn key_by(self, key: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
-        self.policy.http.set_key_fn(key);
-        self
+        let key = Arc::new(key);
+        self.with_hooks(move |hooks| hooks.key = Some(key.clone()))
     }
 
     /// Tells callers apart by what `identity` returns, wherever `rate_limit.by` or `idempotency.caller` is `"identity"`.
@@ -83,8 +87,8 @@ impl ServerLayer {
     /// ```
     #[must_use]
     pub fn identity_by(self, identity: impl Fn(&RequestHead<'_>) -> Option<String> + Send + Sync + 'static) -> Self {
-        self.policy.http.set_identity_fn(identity);
-        self
+        let identity = Arc::new(identity);
+        self.with_hooks(move |hooks| hooks.identity = Some(identity.clone()))
     }
 
     /// Gives each request the priority that `priority` returns. For `None`, the `priority` settings decide.
@@ -97,16 +101,15 @@ impl ServerLayer {
     /// ```
     #[must_use]
     pub fn priority_by(self, priority: impl Fn(&RequestHead<'_>) -> Option<Priority> + Send + Sync + 'static) -> Self {
-        self.policy.http.set_priority_fn(priority);
-        self.policy.refresh();
-        self
+        self.policy.expect_priorities();
+        let priority = Arc::new(priority);
+        self.with_hooks(move |hooks| hooks.priority = Some(priority.clone()))
     }
 
     /// Lets `hook` change each error response, and see the error behind it. It is not called for gRPC requests.
     #[must_use]
     pub fn error_response(self, hook: impl Fn(&mut Problem<'_>) + Send + Sync + 'static) -> Self {
-        self.policy.http.set_problem_hook(hook);
-        self
+        Self { rules: self.rules.with_problem_hook(hook), ..self }
     }
 
     /// Answers with `fallback` instead of a 5xx: when the handler fails or times out, or the request is shed. Refusals by
@@ -123,8 +126,7 @@ impl ServerLayer {
                 None => !failed.verdict().is_permanent() && !matches!(failed.status(), Some(400..500)),
             });
         }
-        self.policy.http.set_fallback(&fallback);
-        self
+        self.with_hooks(move |hooks| hooks.fallback = Some(fallback.clone()))
     }
 
     /// Replaces the settings. Breaker states and timers, permits, hooks and listeners all stay.
@@ -136,7 +138,7 @@ impl ServerLayer {
 
     /// The state of the bulkhead and of each route's breaker now.
     pub fn snapshot(&self) -> ServerSnapshot {
-        let ServerPolicy { http, rate_limit, routes, bulkhead, overload, .. } = &*self.policy;
+        let ServerPolicy { rate_limit, routes, bulkhead, overload, .. } = &*self.policy;
         let routes = routes.table.layers().into_iter();
         let breakers = routes.map(|(key, route)| (key.as_str().to_owned(), route.breaker().snapshot()));
         ServerSnapshot {
@@ -144,7 +146,7 @@ impl ServerLayer {
             overload: overload.snapshot(),
             breakers: breakers.collect(),
             rate_limit: rate_limit.is_enabled().then(|| rate_limit.handle().snapshot()),
-            fallback: http.rules().fallback().is_some(),
+            fallback: self.rules.current().fallback().is_some(),
         }
     }
 
@@ -166,6 +168,10 @@ impl ServerLayer {
     pub(crate) fn keeps_idempotency_keys(&self) -> bool {
         self.policy.idempotency.as_ref().is_some_and(|idempotency| idempotency.is_enabled())
     }
+
+    fn with_hooks(self, change: impl Fn(&mut ServerHooks) + Send + Sync + 'static) -> Self {
+        Self { rules: self.rules.with(move |rules| change(&mut rules.hooks)), ..self }
+    }
 }
 
 impl Preset for ServerLayer {
@@ -173,7 +179,8 @@ impl Preset for ServerLayer {
     type Config = ServerConfig;
 
     fn from_completed(config: &ServerConfig, reporter: Reporter, storage: Option<Storage>) -> Self {
-        Self { policy: Arc::new(ServerPolicy::new(config.resolve(), reporter, storage)) }
+        let policy = Arc::new(ServerPolicy::new(config.resolve(), reporter, storage));
+        Self { rules: policy.rules.clone(), policy }
     }
 
     fn stage(&self, config: &ServerConfig) {
@@ -182,6 +189,11 @@ impl Preset for ServerLayer {
 
     fn refresh(&self) {
         self.policy.refresh();
+    }
+
+    #[cfg(feature = "config")]
+    fn adopt_hooks(&self, other: &Self) {
+        self.rules.adopt(&other.rules);
     }
 
     fn is_shared(&self) -> bool {
@@ -214,6 +226,6 @@ impl<S> Layer<S> for ServerLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> Server<S> {
-        Server { inner, policy: Arc::clone(&self.policy) }
+        Server { inner, policy: Arc::clone(&self.policy), rules: self.rules.clone() }
     }
 }

@@ -11,8 +11,9 @@ use super::handling::{Handled, Handler, Running, classify};
 use super::policy::ServerPolicy;
 use crate::context::call::Call;
 use crate::context::deadline;
+use crate::http::server::ServerRules;
 use crate::http::server::{Responder, watch_request_body};
-use crate::http::{FromBody, Rules, fallback, request_id};
+use crate::http::{FromBody, fallback, request_id};
 use crate::rate_limit::Callers;
 use crate::time::Time;
 use crate::time::clock::CallClock;
@@ -21,18 +22,18 @@ use crate::{Body, Error};
 /// Serves one request. Whatever goes wrong, the caller gets a response.
 pub(super) async fn serve<B: FromBody>(
     policy: Arc<ServerPolicy>,
+    rules: Arc<ServerRules>,
     handler: impl Handler<B>,
     mut request: Request<B>,
 ) -> Response<Body> {
     let call = Call::inbound(request_id(request.headers()));
     let mut now = call.started;
     let steps = async move {
-        let rules = policy.http.load();
         let responder = Responder::new(&rules, &request);
         watch_request_body(&rules, &mut request);
         rules.identify(&mut request);
         let standby = rules.fallback().and_then(|_| rules.standby(&request));
-        let standby = standby.map(|standby| Box::new((standby, rules.note(&request))));
+        let standby = standby.map(|standby| Box::new((standby, rules.classifier().note(&request))));
 
         let mut result = async {
             // First, so that a flood reaches neither the store nor the queue.
@@ -46,9 +47,9 @@ pub(super) async fn serve<B: FromBody>(
                 && let Some(keyed) = idempotency.key_of(&request)?
             {
                 let policy = Arc::clone(&policy);
-                let rules = Arc::clone(&rules);
-                let first_run = async move |request| handle(&policy, &rules, handler, request, Time::now()).await;
-                return Box::pin(keyed.run_once(request, first_run)).await;
+                let kept_rules = Arc::clone(&rules);
+                let first_run = async move |request| handle(&policy, &kept_rules, handler, request, Time::now()).await;
+                return Box::pin(keyed.run_once(Arc::clone(&rules), request, first_run)).await;
             }
             handle(&policy, &rules, handler, request, now).await
         }
@@ -58,7 +59,7 @@ pub(super) async fn serve<B: FromBody>(
         if let Some(standby) = standby {
             let (standby, note) = *standby;
             let verdict = classify(&rules, &note, &result, || false);
-            result = Box::pin(fallback::stand_in(&rules, standby, result, verdict)).await;
+            result = Box::pin(fallback::stand_in(rules.fallback(), &rules.reporter, standby, result, verdict)).await;
         }
         responder.respond(&rules, result)
     };
@@ -75,7 +76,7 @@ async fn wait_for_turn(policy: &ServerPolicy, caller: u64, now: Time) -> Result<
 /// Waits until the handler may run, and runs it. A request with an idempotency key does this in a task of its own.
 async fn handle<B>(
     policy: &ServerPolicy,
-    rules: &Rules,
+    rules: &ServerRules,
     handler: impl Handler<B>,
     request: Request<B>,
     now: Time,

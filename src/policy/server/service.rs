@@ -10,7 +10,8 @@ use tower_service::Service;
 
 use super::pipeline::serve;
 use super::policy::ServerPolicy;
-use crate::http::FromBody;
+use crate::http::server::ServerRules;
+use crate::http::{FromBody, Live};
 use crate::middleware::BoxFuture;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::{Body, BoxError};
@@ -22,6 +23,7 @@ use crate::{Body, BoxError};
 pub struct Server<S> {
     pub(super) inner: S,
     pub(super) policy: Arc<ServerPolicy>,
+    pub(super) rules: Live<ServerRules>,
 }
 
 opaque_debug!(Server<S>);
@@ -47,7 +49,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> ServerFuture {
-        ServerFuture(Box::pin(serve(Arc::clone(&self.policy), self.inner.clone(), request)))
+        ServerFuture(Box::pin(serve(Arc::clone(&self.policy), self.rules.load(), self.inner.clone(), request)))
     }
 }
 

@@ -26,7 +26,7 @@ async fn no_route_shows_a_credential_a_password_a_path_or_a_query() {
     let fail = async || (http::StatusCode::INTERNAL_SERVER_ERROR, [("set-cookie", "SECRET")], "SECRET");
     let server = serve(Router::new().route("/users/{id}", get(fail)).route_layer(policies.server("b").unwrap())).await;
     let (_port, refusing) = closed_port();
-    for via in [HYPER, Via { reqwest: true, h2: false }] {
+    for via in [HYPER, Via { reqwest: true, h2: false, stack: false }] {
         let client = via.with(policies.client("a").unwrap());
         for (method, origin) in [(Method::GET, &server), (Method::PUT, &refusing)] {
             let url = format!("{}/users/SECRET?key=SECRET", origin.replace("://", "://SECRET:SECRET@"));

@@ -94,7 +94,9 @@ async fn a_fault_that_stops_no_call_at_a_breaker_is_named_too() {
     for expected in ["200", "rate_limited"] {
         assert_eq!(call(&policies, "paced", "http://paced.test", 200).await, expected);
     }
-    _ = policies.client("prices").unwrap().fallback(Fallback::response(http::Response::new("about 10")));
+    policies
+        .set_client_hooks("prices", |layer| layer.fallback(Fallback::response(http::Response::new("about 10"))))
+        .unwrap();
     assert_eq!(call(&policies, "prices", "http://prices.test", 429).await, "200");
     call(&policies, "trial", "http://trial.test", 500).await;
     let pay = get(http::StatusCode::INTERNAL_SERVER_ERROR);

@@ -91,7 +91,7 @@ async fn no_call_is_lost_when_a_token_expires() {
 #[tokio::test]
 async fn a_post_is_not_resent_after_a_redirect() {
     let api = Api::start().await;
-    let client = api.caller(Via { reqwest: true, h2: false }, "");
+    let client = api.caller(Via { reqwest: true, h2: false, stack: false }, "");
     client.get(&api.url("/")).await.unwrap();
     api.expire();
     let response = client.post(&api.url("/moved")).await.unwrap();

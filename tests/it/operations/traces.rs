@@ -56,7 +56,7 @@ fn current_span_id() -> SpanId {
 
 #[tokio::test]
 async fn each_attempt_is_a_client_span_with_the_conventional_fields_and_no_path() {
-    for via in [HYPER, Via { reqwest: true, h2: false }] {
+    for via in [HYPER, Via { reqwest: true, h2: false, stack: false }] {
         let server = upstream(|n, _| match n {
             0 => status(503),
             1 => Act::Reset,

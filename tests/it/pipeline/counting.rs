@@ -63,6 +63,24 @@ async fn the_503s_of_a_first_burst_count_after_all_if_no_success_comes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn errors_that_may_follow_a_redirect_shut_only_their_route_unless_the_origin_fails_too() {
+    for (first, other_route) in [(Reply::RESET, Some(200)), (reply(500), None)] {
+        let settings = "retry.max_attempts = 1";
+        let mut client = Scripted::new(settings, move |arrival| match arrival.number {
+            0 => first,
+            _ if arrival.path == "/download" => Reply::RESET,
+            _ => reply(200),
+        });
+        client.layer = client.layer.follows_redirects(true);
+        for _ in 0..10 {
+            client.get("http://a/download").await;
+        }
+        assert_eq!(client.send(get("http://a/download")).await.unwrap_err().kind(), ErrorKind::BreakerOpen);
+        assert_eq!(client.get("http://a/other").await, other_route);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failure_that_is_not_retried_has_an_event_unless_its_timeout_has_one() {
     for (answer, failures) in [(reply(507), 1), (Reply::HANG, 0)] {
         let client = Scripted::new("", move |_| answer);

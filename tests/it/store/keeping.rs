@@ -22,7 +22,7 @@ on_both_stores!(
 );
 
 async fn a_failure_is_stored_before_the_caller_hears_with_each_attempt(db: Db) {
-    for (via, write_ahead) in [(HYPER, true), (Via { reqwest: true, h2: false }, false)] {
+    for (via, write_ahead) in [(HYPER, true), (Via { reqwest: true, h2: false, stack: false }, false)] {
         let server = upstream(|n, _| if n == 2 { Act::Reset } else { status([503, 429][n]) }).await;
         let (toml, events) = (format!("retry.max_attempts = 3\ndead_letter.write_ahead = {write_ahead}"), Log::new());
         let client = via.with(db.caller(via, &toml).await.layer.on_event(events.listener()));
@@ -141,7 +141,7 @@ async fn a_call_in_flight_has_a_leased_record_that_outlives_it(db: Db) {
 }
 
 async fn a_fallback_carries_the_receipt_and_never_passes_for_a_delivery(db: Db) {
-    let (server, via) = (upstream(|_, _| status(503)).await, Via { reqwest: true, h2: false });
+    let (server, via) = (upstream(|_, _| status(503)).await, Via { reqwest: true, h2: false, stack: false });
     let layer = db.caller(via, "").await.layer.fallback(Fallback::response(Response::new("later")));
     let result = via.with(layer.clone()).send(keyed(&server.url, "a")).await;
     assert!(receipt(&result).unwrap().is_ok() && result.unwrap().status() == 200);

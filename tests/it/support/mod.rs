@@ -2,6 +2,7 @@
 
 mod caller;
 mod process;
+mod stack;
 mod telemetry;
 mod upstream;
 

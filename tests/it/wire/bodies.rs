@@ -12,7 +12,7 @@ async fn cut_once() -> Upstream {
 
 #[tokio::test]
 async fn a_body_that_is_cut_is_an_error_and_one_breaker_failure() {
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let (server, client) = (cut_once().await, via.caller(""));
         let response = client.get(&server.url).await.unwrap();
         assert_eq!(client.tally(), (1, 0));
@@ -66,7 +66,7 @@ async fn a_body_above_the_buffer_still_arrives_whole() {
 #[tokio::test(start_paused = true)]
 async fn a_trickle_passes_the_idle_limit_and_not_the_total() {
     pace_the_clock();
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let server = upstream(|_, seen| answer(200, &[], trickle(7, secs(seen.path[1..].parse().unwrap())))).await;
         let read = async |toml: &str, gap: u8, took: u64| {
             let client = via.caller(toml);

@@ -23,10 +23,10 @@ use super::transport::{crypto, self_signed_server};
 use crate::support::*;
 
 const CLIENTS: [Via; 4] = [
-    Via { reqwest: false, h2: false },
-    Via { reqwest: false, h2: true },
-    Via { reqwest: true, h2: false },
-    Via { reqwest: true, h2: true },
+    Via { reqwest: false, h2: false, stack: false },
+    Via { reqwest: false, h2: true, stack: false },
+    Via { reqwest: true, h2: false, stack: false },
+    Via { reqwest: true, h2: true, stack: false },
 ];
 
 /// A client policy, and all that an engineer on call can see of it.
@@ -216,7 +216,7 @@ async fn an_answer_that_is_not_http() {
     let url = answering(b"220 mail.invalid ESMTP ready\r\n\r\n").await;
     for reqwest in [false, true] {
         let watched = Watched::new("");
-        let error = watched.fail(Via { reqwest, h2: false }, &url).await;
+        let error = watched.fail(Via { reqwest, h2: false, stack: false }, &url).await;
         watched.assert_all_name(error, &url, Cause::Protocol);
     }
 }

@@ -17,7 +17,7 @@ fn keyed_post(url: &str) -> http::Request<seawall::Body> {
 
 #[tokio::test]
 async fn a_conditional_write_whose_answer_is_lost_gets_its_first_failure_and_not_the_412() {
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let lost = upstream(|n, _| if n == 0 { Act::Reset } else { status(412) }).await;
         let failed = via.caller("").send(create(&lost.url)).await.unwrap_err();
         assert_eq!((failed.attempts.count(), failed.attempts.stop_reason()), (2, Some(StopReason::NotRepeatable)));
@@ -50,7 +50,7 @@ async fn a_retry_layer_does_not_return_that_412_either() {
 #[tokio::test(start_paused = true)]
 async fn a_keyed_post_that_is_still_running_is_asked_for_until_it_ends() {
     pace_the_clock();
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let start = Instant::now();
         let still_running = move |n, _: &Seen| match n {
             0 => Act::Stall,

@@ -61,7 +61,7 @@ async fn every_known_header_gives_its_wait() {
 #[tokio::test(start_paused = true)]
 async fn a_github_403_with_a_hint_is_a_throttle() {
     pace_the_clock();
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let script = |n, _: &Seen| if n == 0 { answer(403, &[("retry-after", "1")], "") } else { status(201) };
         let (server, client) = (upstream(script).await, via.caller("retry_after.vendor = 'github'"));
         let other = async {

@@ -42,7 +42,7 @@ async fn a_post_that_redirects_to_a_throttle_or_a_dead_host_is_not_resent() {
             _ => answer(303, &[("location", &next)], ""),
         })
         .await;
-        let result = Via { reqwest: true, h2: false }.caller("").post(&server.url).await;
+        let result = Via { reqwest: true, h2: false, stack: false }.caller("").post(&server.url).await;
         let made = result.map_or_else(|failed| failed.attempts, |response| attempts(&response));
         assert_eq!(made.stop_reason(), Some(StopReason::NotRepeatable));
         assert_eq!(server.seen.all().iter().filter(|seen| seen.method == "POST").count(), 1);

@@ -161,7 +161,8 @@ async fn nor_does_it_leave_under_a_policy_that_a_rule_names() {
     let location = other.url.clone();
     let named = upstream(move |_, _| redirect(302, &location)).await;
     let policies = policies("client.a.rule = [{ use = 'b' }]\n[client.b]");
-    _ = policies.client("b").unwrap().credential(Credential::header("x-api-key", [&named.url], secret).unwrap());
+    let key = Credential::header("x-api-key", [&named.url], secret).unwrap();
+    policies.set_client_hooks("b", |layer| layer.credential(key)).unwrap();
     let client = policies.client("a").unwrap().reqwest(bare_reqwest()).unwrap();
     assert_eq!(client.get(&named.url).send().await.unwrap().status(), 302);
     assert!(has_header(&named, "x-api-key"));

@@ -22,7 +22,7 @@ fn in_chunks(bytes: &Bytes) -> Body {
 
 #[tokio::test]
 async fn a_body_up_to_the_limit_is_resent_exactly_and_a_larger_one_is_sent_once() {
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         for (size, streams) in [10 << 10, LIMIT, LIMIT + 1].into_iter().flat_map(|size| [(size, false), (size, true)]) {
             let bytes: Bytes = (0..size).map(|index| (index % 251) as u8).collect();
             let server = upstream(|n, _| status(if n == 0 { 503 } else { 200 })).await;
@@ -79,7 +79,7 @@ async fn a_huge_upload_is_sent_once_whole_and_not_kept() {
     })
     .await;
 
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let body = streamed(gibibyte().map(|chunk| Ok(Frame::data(chunk?))));
         let response = via.caller("timeout.total = 'off'").send(request(Method::PUT, &url, body)).await.unwrap();
         assert_eq!(attempts(&response).stop_reason(), Some(StopReason::NotReplayable));
@@ -99,7 +99,7 @@ async fn a_huge_upload_is_sent_once_whole_and_not_kept() {
 #[tokio::test(start_paused = true)]
 async fn a_body_that_the_first_attempt_still_holds_is_sent_whole_by_the_second() {
     pace_the_clock();
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let (heads, received) = (Log::new(), Log::new());
         let log = received.clone();
         let url = raw_upstream(move |request| {
@@ -135,13 +135,17 @@ async fn recorded_trailers_are_sent_again() {
     let server = upstream(|n, _| status(if n == 0 { 503 } else { 200 })).await;
     let trailers = HeaderMap::from_iter([("x-sum".parse().unwrap(), "42".parse().unwrap())]);
     let body = streamed(stream::iter([Frame::data("one".into()), Frame::trailers(trailers.clone())]).map(Ok));
-    Via { reqwest: false, h2: true }.caller("").send(request(Method::PUT, &server.url, body)).await.unwrap();
+    Via { reqwest: false, h2: true, stack: false }
+        .caller("")
+        .send(request(Method::PUT, &server.url, body))
+        .await
+        .unwrap();
     assert_eq!(Vec::from_iter(server.seen.all().into_iter().map(|seen| seen.trailers)), vec![Some(trailers); 2]);
 }
 
 #[tokio::test]
 async fn a_request_body_that_fails_is_not_resent_short() {
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let (server, client) = (upstream(|_, _| status(200)).await, via.caller(""));
         let failed = client.send(request(Method::PUT, &server.url, cut_short())).await.unwrap_err();
         assert_eq!((failed.attempts.count(), server.seen.len(), client.tally()), (1, 0, (0, 0)), "{via:?}");

@@ -26,7 +26,7 @@ async fn each_status_is_retried_and_counted_as_the_table_says() {
         (505, 1, 1, Some(false)),
         (507, 1, 1, Some(true)),
     ];
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         for (code, gets, posts, failure) in table {
             let (server, client) = (upstream(move |_, _| status(code)).await, via.caller(""));
             let (get, post) = (client.get(&server.url).await.unwrap(), client.post(&server.url).await.unwrap());
@@ -44,7 +44,7 @@ async fn each_status_is_retried_and_counted_as_the_table_says() {
 #[tokio::test(start_paused = true)]
 async fn a_post_that_the_server_has_committed_is_seen_once() {
     pace_the_clock();
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let acts: [fn() -> Act; 4] = [|| Act::Stall, || Act::Reset, || status(500), || status(503)];
         for act in acts {
             let server = upstream(move |_, _| act()).await;
@@ -66,7 +66,7 @@ async fn the_servers_advice_overrides_the_table() {
         (Method::GET, 429, "stripe-should-retry", "false", 1, StopReason::Declined),
         (Method::POST, 503, "x-should-retry", "maybe", 1, StopReason::NotRepeatable),
     ];
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         for (method, code, name, value, count, reason) in cases.clone() {
             let server = upstream(move |_, _| answer(code, &[(name, value)], "")).await;
             let made = attempts(&via.caller("").send(request(method, &server.url, "")).await.unwrap());
@@ -92,7 +92,7 @@ async fn the_listed_statuses_replace_the_defaults() {
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_does_not_fit_returns_the_response_at_once() {
     pace_the_clock();
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let server = upstream(|_, _| answer(503, &[("retry-after", "30")], "busy")).await;
         let start = Instant::now();
         let response = via.caller("timeout.total = '10s'").get(&server.url).await.unwrap();
@@ -108,7 +108,7 @@ async fn a_wait_that_does_not_fit_returns_the_response_at_once() {
 #[tokio::test(start_paused = true)]
 async fn a_429_pauses_its_own_credential_and_no_other() {
     pace_the_clock();
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let server = upstream(|n, _| if n == 0 { answer(429, &[("retry-after", "2")], "") } else { status(200) }).await;
         let client = via.caller("retry.max_attempts = 1");
         let call = async |token| {
@@ -149,7 +149,7 @@ async fn a_failing_host_leaves_a_healthy_one_alone() {
 async fn thousands_of_sends_succeed_with_their_bodies_read_afterwards() {
     let server = upstream(|_, _| answer(200, &[], "hello")).await;
     for (reqwest, h2) in [(false, false), (false, true), (true, false), (true, true)] {
-        let client = Via { reqwest, h2 }.caller("bulkhead.max_concurrent = 100\ntimeout.total = '5m'");
+        let client = Via { reqwest, h2, stack: false }.caller("bulkhead.max_concurrent = 100\ntimeout.total = '5m'");
         for response in join_all((0..3000).map(|_| client.get(&server.url))).await {
             assert_eq!(text(response.unwrap()).await.unwrap(), "hello");
         }

@@ -24,7 +24,7 @@ async fn a_refused_post_is_retried_unless_the_client_hides_its_redirects() {
     }
     assert_eq!(HYPER.with(layer.follows_redirects(true)).post(&url).await.unwrap_err().attempts.count(), 1);
 
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let client = via.caller("");
         assert_eq!(client.post(&url).await.unwrap_err().attempts.count(), 3);
         assert_eq!(client.tally(), (1, 1));
@@ -55,7 +55,7 @@ async fn a_get_is_retried_when_the_task_of_its_connection_is_dropped() {
 
 #[tokio::test]
 async fn a_get_is_retried_after_a_reset() {
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let server = upstream(|n, _| if n == 0 { Act::Reset } else { status(200) }).await;
         let client = via.caller("retry.base_delay = '20ms'\nretry.jitter = 'none'");
         assert_eq!(client.get(&server.url).await.unwrap().status(), 200);
@@ -67,7 +67,7 @@ async fn a_get_is_retried_after_a_reset() {
 #[tokio::test]
 async fn a_post_is_resent_after_a_refused_stream_and_after_no_other_reset() {
     for reqwest in [false, true] {
-        let client = Via { reqwest, h2: true }.caller("");
+        let client = Via { reqwest, h2: true, stack: false }.caller("");
         for reason in [Reason::REFUSED_STREAM, Reason::INTERNAL_ERROR, Reason::CANCEL, Reason::ENHANCE_YOUR_CALM] {
             let server = upstream(move |n, _| if n == 0 { Act::ResetStream(reason) } else { status(201) }).await;
             let resent = reason == Reason::REFUSED_STREAM;
@@ -102,11 +102,11 @@ async fn going_away(last_stream: u8, behind: &str) -> String {
 async fn after_a_goaway_a_post_is_resent_only_if_the_server_has_not_processed_it() {
     for last_stream in [0, 1] {
         for (via, body, is_proven) in [
-            (Via { reqwest: false, h2: true }, "an order", true),
-            (Via { reqwest: false, h2: true }, "", true),
-            (Via { reqwest: true, h2: true }, "", true),
+            (Via { reqwest: false, h2: true, stack: false }, "an order", true),
+            (Via { reqwest: false, h2: true, stack: false }, "", true),
+            (Via { reqwest: true, h2: true, stack: false }, "", true),
             // Only a body that reqwest holds as bytes can follow a 307, and it does not show whether it was taken.
-            (Via { reqwest: true, h2: true }, "an order", false),
+            (Via { reqwest: true, h2: true, stack: false }, "an order", false),
         ] {
             let server = upstream(|_, _| status(201)).await;
             let client = via.caller("retry.base_delay = '50ms'");
@@ -127,7 +127,7 @@ async fn after_a_goaway_a_post_is_resent_only_if_the_server_has_not_processed_it
 #[tokio::test]
 async fn so_is_a_post_of_bytes_through_reqwest_once_its_redirects_are_off() {
     let server = upstream(|_, _| status(201)).await;
-    let client = Via { reqwest: true, h2: true }.with(client_layer("").follows_redirects(false));
+    let client = Via { reqwest: true, h2: true, stack: false }.with(client_layer("").follows_redirects(false));
     assert_eq!(client.post(&going_away(0, &server.url).await).await.unwrap().status(), 201);
     client.post(&going_away(1, &server.url).await).await.unwrap_err();
     assert_eq!(server.bodies(), ["an order"]);
@@ -171,7 +171,7 @@ async fn a_refusal_that_comes_after_the_response_has_begun_proves_nothing() {
         })
         .await;
         let settings = "retry = { buffer_response = '1KiB', base_delay = '1ms' }";
-        Via { reqwest, h2: true }.caller(settings).post(&server.url).await.unwrap_err();
+        Via { reqwest, h2: true, stack: false }.caller(settings).post(&server.url).await.unwrap_err();
         assert_eq!(server.seen.len(), 1);
     }
 }
@@ -245,7 +245,7 @@ pub async fn self_signed_server() -> (String, Log<()>) {
 #[tokio::test]
 async fn an_untrusted_certificate_is_not_retried() {
     let (url, accepted) = self_signed_server().await;
-    let through_reqwest = Via { reqwest: true, h2: false }.caller("");
+    let through_reqwest = Via { reqwest: true, h2: false, stack: false }.caller("");
     assert_eq!(through_reqwest.get(&url).await.unwrap_err().attempts.count(), 1);
     assert_eq!(through_reqwest.tally(), (1, 1));
 
@@ -261,7 +261,7 @@ async fn an_untrusted_certificate_is_not_retried() {
 #[tokio::test]
 async fn a_failed_handshake_is_retried_even_for_a_post() {
     let plain = upstream(|_, _| status(200)).await;
-    let client = Via { reqwest: true, h2: false }.caller("");
+    let client = Via { reqwest: true, h2: false, stack: false }.caller("");
     let made = client.post(&plain.url.replace("http:", "https:")).await.unwrap_err().attempts;
     assert_eq!((made.count(), made.stop_reason()), (3, Some(StopReason::MaxAttempts)));
 }
@@ -272,6 +272,6 @@ async fn the_callers_own_faults_are_neither_retried_nor_counted() {
     assert_eq!((relative.get("/no-host").await.unwrap_err().attempts.count(), relative.tally()), (1, (0, 0)));
 
     let server = upstream(|_, _| answer(302, &[("location", "/again")], "")).await;
-    let looping = Via { reqwest: true, h2: false }.caller("");
+    let looping = Via { reqwest: true, h2: false, stack: false }.caller("");
     assert_eq!((looping.get(&server.url).await.unwrap_err().attempts.count(), looping.tally()), (1, (0, 0)));
 }

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_delete_that_its_retry_no_longer_finds_ends_with_its_first_failure() {
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         for gone in [404, 410] {
             let server = upstream(move |n, _| if n == 0 { answer(502, &[], "lost") } else { status(gone) }).await;
             let response = via.caller("").send(request(Method::DELETE, &server.url, "")).await.unwrap();
@@ -52,7 +52,7 @@ async fn a_rule_never_makes_resending_less_safe() {
 
 #[tokio::test]
 async fn a_success_that_spends_a_quota_pauses_its_own_route_only() {
-    each_client(async |via| {
+    each_client_and_stack(async |via| {
         let spent = [("ratelimit-remaining", "0"), ("ratelimit-reset", "900")];
         let server = upstream(move |_, seen| answer(200, if seen.path == "/login" { &spent } else { &[] }, "")).await;
         let client = via.caller("");

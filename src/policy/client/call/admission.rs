@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use crate::breaker::{Admitted, Breaker};
 use crate::bulkhead::{Entrance, Observer, Permit};
+use crate::policy::client::origin::Origin;
 use crate::rate_limit::Limiter;
 use crate::throttling::Turn;
 use crate::time::Time;
@@ -42,7 +43,7 @@ impl Attempt<'_> {
             }
 
             // Before the queues, so that a refusal is quick and uses no turn of the rate limit.
-            let mut breaker = Admitted::by(&&self.origin().breaker, &clock.deadline)?;
+            let mut breaker = self.ask_breaker(clock)?;
             let admitted_at = clock.now;
 
             // Before the bulkhead, so that a call which waits for its turn holds no permit.
@@ -98,7 +99,7 @@ impl Attempt<'_> {
                 self.give_back(turn, clock.now);
                 continue;
             }
-            match Admitted::by(&&self.origin().breaker, &clock.deadline) {
+            match self.ask_breaker(clock) {
                 Ok(breaker) => return Ok(self.admission(breaker, permit, turn, clock.now)),
                 // Another call has taken the last probe slot, or the breaker is ramping up.
                 Err(_) if self.has_patience_for_breaker(clock) => {
@@ -120,6 +121,15 @@ impl Attempt<'_> {
     ) -> Admission<'a> {
         let observer = Observer::start(&self.origin().bulkhead.permits);
         Admission { breaker, permit, observer, turn, at }
+    }
+
+    #[inline]
+    fn ask_breaker(&self, clock: &CallClock) -> Result<Admitted<&Arc<Breaker>>, Error> {
+        let Origin { breaker, suspects, .. } = self.origin();
+        if suspects.exist() && suspects.exclude(self.route(), clock.now) && breaker.has_tripped() {
+            return Ok(Admitted::uncounted(breaker));
+        }
+        Admitted::by(&breaker, &clock.deadline)
     }
 
     async fn wait_out_pause(&self, clock: &mut CallClock) -> Result<(), Error> {

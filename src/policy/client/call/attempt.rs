@@ -147,7 +147,8 @@ impl<'a> Attempt<'a> {
         }
 
         let request = Some((self.request().head().method(), target));
-        let classify = || self.call.rules.classify_answer(request, &facts, result.as_ref().map(Incoming::head));
+        let classify =
+            || self.call.rules.classifier().classify_answer(request, &facts, result.as_ref().map(Incoming::head));
         let verdict = judge_with(classify, result.as_ref().err(), || clock.deadline.has_passed_excused(clock.now));
         span::finish(span, &result, &verdict);
         if let Some(side_effect) = side_effect {

@@ -10,6 +10,7 @@ use super::failover::Failover;
 use super::{ClientCall, Outcome};
 use crate::context::scope::Scope;
 use crate::http::{Credential, Generation, Guards, InFlight, is_renewing};
+use crate::policy::client::router::Router;
 use crate::retry::History;
 use crate::throttling::Turn;
 use crate::time::clock::CallClock;
@@ -37,6 +38,19 @@ impl<'a> ClientCall<'a> {
         };
         let credential = credentials.iter().find(is_named)?;
         (!request.headers().contains_key(credential.header_name()) && !is_renewing(credential)).then_some(credential)
+    }
+
+    #[inline]
+    pub(super) fn warn_of_missed_token<B>(&self, router: &Router, request: &Request<B>) {
+        for policy in [&*router.policy, self.policy] {
+            if !policy.unshared_tokens.exist() {
+                continue;
+            }
+            let origin = self.library.target(request.uri()).origin();
+            if !self.rules.hooks.credentials.iter().any(|credential| credential.is_for(&origin)) {
+                policy.unshared_tokens.warn_if_missed(&origin, request.headers(), &policy.reporter);
+            }
+        }
     }
 
     /// The wait is on this side, so the peer is not blamed for it.

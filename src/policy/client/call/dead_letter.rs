@@ -15,22 +15,22 @@ use crate::policy::client::transport::Transport;
 use crate::time::Time;
 use crate::{Body, DeadLetterLayer};
 
-impl<'a> ClientCall<'a> {
+impl ClientCall<'_> {
     /// The queue of the policy that the call entered comes first, since that is the one which the program redrives.
     #[inline]
-    pub(super) fn dead_letter(&self, router: &'a Router, method: &Method) -> Option<&'a DeadLetterLayer<Http, Http>> {
+    pub(super) fn dead_letter(&self, router: &Router, method: &Method) -> Option<DeadLetterLayer<Http, Http>> {
         if !self.rules.dead_letter.base.enabled {
             // Nothing is kept, but a PUT or DELETE must not be undone by a record that was enqueued.
-            return if is_overwrite(method) { router.policy.dead_letter.as_ref() } else { None };
+            return if is_overwrite(method) { router.queue() } else { None };
         }
-        let has_own_queue = router.policy.http.rules().dead_letter.base.enabled;
-        if has_own_queue { router.policy.dead_letter.as_ref() } else { self.policy.dead_letter.as_ref() }
+        let has_own_queue = router.http.rules().dead_letter.base.enabled;
+        if has_own_queue { router.queue() } else { self.policy.dead_letter.clone() }
     }
 
     /// Sends the request, and stores it if that fails. The time limit starts once the record is written ahead.
     pub(super) async fn send_or_keep(
         &self,
-        dead_letter: &DeadLetterLayer<Http, Http>,
+        dead_letter: DeadLetterLayer<Http, Http>,
         transport: &impl Transport,
         mut request: Request<Body>,
     ) -> Outcome {
@@ -39,7 +39,7 @@ impl<'a> ClientCall<'a> {
         }
         self.rules.mark_local_keys(&mut request);
         let now = Time::now();
-        let deadline = deadline::current().limited(self.rules.total_limit(&request), now);
+        let deadline = deadline::current().limited(self.rules.timeout.total_limit(&request), now);
         let (request, mut recorded) = match dead_letter.start(request, deadline.at.since(now)) {
             Start::Skipped(request) => return self.send(transport, request, now).await,
             Start::Opening(opening) => opening.await,

@@ -70,8 +70,8 @@ pub(super) async fn run(
     let library = transport.library();
     let rule = router.linked.first_match(request.method(), library.target(request.uri()));
     let (policy, rules) = match &rule {
-        None => (&*router.policy, router.policy.http.load()),
-        Some(rule) => (&*rule.policy, rule.rules(router.policy.http.load())),
+        None => (&*router.policy, router.http.load()),
+        Some(rule) => (&*rule.policy, rule.rules(router.http.load())),
     };
     grpc::fix_deadline(&mut request);
     if rules.reads_uri() {
@@ -87,6 +87,7 @@ pub(super) async fn run(
         counted_at: AtomicUsize::default(),
     };
 
+    call.warn_of_missed_token(router, &request);
     let standby = rules.fallback().and_then(|_| rules.standby(&request)).map(Box::new);
     let download = match call.download(router, &request) {
         Ok(download) => download,
@@ -123,7 +124,8 @@ impl<'a> ClientCall<'a> {
     }
 
     async fn fall_back(&self, standby: Standby<Request<Body>>, Outcome { result, verdict }: Outcome) -> Outcome {
-        let answer = fallback::stand_in(self.rules, standby, result.map(Incoming::into_http), verdict).await;
+        let failure = result.map(Incoming::into_http);
+        let answer = fallback::stand_in(self.rules.fallback(), &self.rules.reporter, standby, failure, verdict).await;
         Outcome { result: answer.map(Incoming::from), verdict }
     }
 
@@ -163,7 +165,7 @@ impl<'a> ClientCall<'a> {
 
     /// Classifies an error that arose on this side, outside any attempt.
     fn failed(&self, error: Error) -> Outcome {
-        let classify = || self.rules.classify(&Note::NONE, Err(&error));
+        let classify = || self.rules.classifier().classify(&Note::NONE, Err(&error));
         let verdict = judge_with(classify, Some(&error), || false);
         Outcome { result: Err(error), verdict }
     }

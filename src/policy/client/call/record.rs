@@ -36,6 +36,7 @@ impl Attempt<'_> {
         } else {
             still_unanswered = self.slower_requests(now.since(admission.at));
             throttled = self.note_failure(outcome, still_unanswered, now);
+            self.place_blame(outcome, now);
         }
         if outcome.verdict.pause().is_some() {
             origin.pauses.obey_verdict(&self.quotas(), &outcome.verdict);
@@ -92,6 +93,18 @@ impl Attempt<'_> {
             }
         }
         Some(Throttled::Certainly)
+    }
+
+    fn place_blame(&self, Outcome { result, verdict }: &Outcome, now: Time) {
+        if verdict.health() != Health::Failure {
+            return;
+        }
+        match result {
+            Err(error) if error.observed().redirected == Some(Redirected::Maybe) => {
+                self.origin().suspects.add(self.route(), now)
+            }
+            _ => self.origin().suspects.blame_origin(now),
+        }
     }
 
     fn tell_line(&self, admission: &Admission<'_>, verdict: &Verdict, throttled: Option<Throttled>, now: Time) {

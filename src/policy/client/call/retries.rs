@@ -91,7 +91,7 @@ impl ClientCall<'_> {
     #[inline]
     fn start_clock(&self, request: &Request<Body>, now: Time) -> CallClock {
         // Somebody else stops waiting at a deadline that is inherited or that came in a header, so it never moves.
-        let asked = self.rules.asked_limit(request.headers());
+        let asked = self.rules.timeout.asked_limit(request.headers());
         let fixed = deadline::current().inherited(now).limited_if(asked, now);
 
         let own = self.library.own_timeout.or(asked.map(|asked| asked.duration));
