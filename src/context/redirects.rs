@@ -49,6 +49,8 @@ pub(crate) struct RedirectLog {
     /// It is of use only if the request itself arrives.
     pub(crate) must_keep_request: bool,
     pub(crate) redirected: Redirected,
+    /// The hook beside a policy of the user's has been called. Until then, its silence proves nothing.
+    pub(crate) has_seen_a_hop: bool,
     /// A redirect that has arrived, and that a policy of the user's may or may not follow.
     pub(crate) undecided: Option<UndecidedRedirect>,
 }

@@ -71,6 +71,7 @@ impl Redirects {
             must_stay_at_origin,
             must_keep_request: is_redriven,
             redirected: Redirected::No,
+            has_seen_a_hop: false,
             undecided: None,
         })
     }
@@ -78,14 +79,15 @@ impl Redirects {
     /// Notes on the `result` of a request to `requested` whether a redirect came before it.
     #[inline]
     pub(super) fn mark(self, log: &RedirectLog, requested: Target<'_>, result: &mut Result<Incoming, Error>) {
+        let seen = if self == Self::Observed && !log.has_seen_a_hop { Self::Unseen } else { self };
         match result {
             Ok(response) => {
-                let redirected = self.of_response(log, requested, response);
+                let redirected = seen.of_response(log, requested, response);
                 if redirected != Redirected::No {
                     response.extensions_mut().insert(redirected);
                 }
             }
-            Err(error) => error.observed_mut().redirected = self.of_error(log),
+            Err(error) => error.observed_mut().redirected = seen.of_error(log),
         }
     }
 

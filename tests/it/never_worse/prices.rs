@@ -30,7 +30,8 @@ async fn calls_are_lost_only_to_a_stated_price_and_no_post_runs_twice() {
 
 fn explains(price: Price, kind: ErrorKind, took: Duration) -> bool {
     match price {
-        Price::TimeLimit => kind == ErrorKind::Timeout && took >= secs(30),
+        // A call whose time runs out in the queue is refused.
+        Price::TimeLimit => matches!(kind, ErrorKind::Timeout | ErrorKind::BulkheadFull) && took >= secs(30),
         Price::OpenBreaker => kind == ErrorKind::BreakerOpen,
         Price::AskedWait => kind == ErrorKind::Paused,
         // Without a library, a POST is not resent either.

@@ -61,7 +61,8 @@ async fn a_post_that_the_server_has_committed_is_seen_once() {
 async fn the_servers_advice_overrides_the_table() {
     let cases = [
         (Method::POST, 503, "x-should-retry", "true", 3, StopReason::MaxAttempts),
-        (Method::POST, 409, "stripe-should-retry", "True", 3, StopReason::MaxAttempts),
+        (Method::PUT, 409, "stripe-should-retry", "True", 3, StopReason::MaxAttempts),
+        (Method::POST, 409, "stripe-should-retry", "True", 1, StopReason::NotRepeatable),
         (Method::GET, 503, "x-should-retry", "false", 1, StopReason::Declined),
         (Method::GET, 429, "stripe-should-retry", "false", 1, StopReason::Declined),
         (Method::POST, 503, "x-should-retry", "maybe", 1, StopReason::NotRepeatable),

@@ -62,14 +62,14 @@ async fn a_fallback_answers_for_a_503_and_not_for_a_404() {
 #[tokio::test]
 async fn chaos_answers_with_its_status_in_place_of_the_peer() {
     let server = upstream(|_, _| status(200)).await;
-    let chaos = HttpChaosConfig::from(ChaosConfig::default().enabled(true).failure_rate(1.0)).status(418);
+    let chaos = HttpChaosConfig::from(ChaosConfig::default().enabled(true).error_rate(1.0)).status(418);
     let response = ChaosLayer::for_http(chaos).unwrap().layer(hyper()).oneshot(get(&server.url)).await.unwrap();
     assert_eq!((response.status().as_u16(), server.seen.len()), (418, 0));
 }
 
 #[tokio::test]
 async fn a_limit_for_each_caller_answers_429_to_the_one_who_is_over_it() {
-    let config = CallerLimitConfig::from(RateLimitConfig::default().rate(Rate::per_minute(1)));
+    let config = CallerLimitConfig::from(RateLimitConfig::default().rate(Rate::new(1, secs(60))));
     let limit = RateLimitLayer::per_caller(config).unwrap();
     let app = axum::Router::new().route("/", axum::routing::get(async || "hello"));
     let url = serve(app.layer((ErrorResponseLayer::new(), limit))).await;

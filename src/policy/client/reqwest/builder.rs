@@ -69,9 +69,10 @@ fn follow_and_log(attempt: redirect::Attempt<'_>) -> redirect::Action {
 
 /// A retry policy that never retries. reqwest shows it the result of each hop, unless the request's body is a stream.
 fn observe_hops() -> retry::Builder {
-    retry::never().classify_fn(|hop| {
+    retry::for_host(AnyHost).no_budget().classify_fn(|hop| {
         let origin = || digest::of(&Key::origin(hop.uri()));
         redirects::with(|log| {
+            log.has_seen_a_hop = true;
             // There is a further hop, so the redirect before it was followed.
             if let Some(redirect) = log.undecided.take() {
                 log.redirected = log.redirected.and_hop(redirect.status, redirect.origin != origin());
@@ -82,4 +83,12 @@ fn observe_hops() -> retry::Builder {
         });
         hop.success()
     })
+}
+
+struct AnyHost;
+
+impl PartialEq<&str> for AnyHost {
+    fn eq(&self, _: &&str) -> bool {
+        true
+    }
 }
