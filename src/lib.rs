@@ -145,7 +145,7 @@ pub use self::hedge::{HedgeConfig, HedgeLayer};
 #[cfg(feature = "http")]
 pub use self::http::{Body, CallOptions, Credential, IdempotencyConfig};
 pub use self::keyed::KeyedLayer;
-pub use self::middleware::attach::UntilResponse;
+pub(crate) use self::middleware::attach::UntilResponse;
 pub use self::pause::{RetryAfterConfig, RetryAfterLayer};
 #[cfg(feature = "reqwest")]
 pub use self::policy::AttemptsHandle;

@@ -34,7 +34,7 @@ where
     type Error = Error;
     type Future = ResponseFuture<S, C, A, Req>;
 
-    #[inline(always)]
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         // While open, the inner service is left alone: readying it could take a permit that no call will use.
         if !self.layer.shared.breaker.is_refusing() {
@@ -44,7 +44,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
         let breaker = &shared.breaker;

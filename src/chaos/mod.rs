@@ -26,6 +26,7 @@ mod service;
 pub(crate) use self::config::ChaosSettings;
 pub use self::config::{ChaosConfig, ChaosLatencyConfig, ChaosStage};
 pub use self::future::ResponseFuture;
-pub use self::layer::{ChaosHandle, ChaosLayer, ErrorsOnly};
+pub(crate) use self::layer::ErrorsOnly;
+pub use self::layer::{ChaosHandle, ChaosLayer};
 pub(crate) use self::layer::{Fault, InjectResponse};
 pub use self::service::Chaos;

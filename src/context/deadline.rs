@@ -187,7 +187,7 @@ pub(crate) fn book_wait(wait: Duration) {
 ///
 /// A timeout polls once more after its timer fires. Layers use that poll to record the timeout as a result, where
 /// they would otherwise only be dropped.
-#[inline(always)]
+#[inline]
 pub(crate) fn cut_short<T>(poll: Poll<Result<T, Error>>) -> Poll<Result<T, Error>> {
     // Taken apart, so that a small response is not moved with all the room that an error would need.
     match poll {

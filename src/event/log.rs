@@ -52,7 +52,7 @@ enum Flood {
 const FLOODS: usize = Flood::Closed as usize + 1;
 
 /// Inlined, so that a caller which knows the kind is left with one comparison.
-#[inline(always)]
+#[inline]
 fn level(kind: &EventKind) -> (Level, Option<Flood>) {
     match kind {
         EventKind::Finished { .. } => (Level::TRACE, None),
@@ -99,7 +99,7 @@ fn level(kind: &EventKind) -> (Level, Option<Flood>) {
 }
 
 /// Whether any subscriber or logger could want this event.
-#[inline(always)]
+#[inline]
 pub(super) fn is_heard(kind: &EventKind) -> bool {
     let level = level(kind).0;
     level <= tracing::level_filters::LevelFilter::current() || is_heard_by_logger(level)

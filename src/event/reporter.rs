@@ -153,7 +153,7 @@ impl Reporter {
     }
 
     /// Whether anything would take note of such an event.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_heard(&self, kind: &EventKind) -> bool {
         is_metered_or_logged(kind) || (self.is_distinct() && self.has_listener(kind))
     }
@@ -165,7 +165,7 @@ impl Reporter {
     }
 
     /// What `sample` makes must own nothing. It is not dropped, since that would cost more than the answer.
-    #[inline(always)]
+    #[inline]
     fn hears_any_like(&self, sample: impl Fn() -> EventKind) -> bool {
         let sample = || ManuallyDrop::new(sample());
         is_metered_or_logged(&sample()) || (self.is_distinct() && self.has_listener(&sample()))
@@ -190,7 +190,7 @@ impl Reporter {
     }
 
     /// The event is made only if something would take note of it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn report_refusal(
         &self,
         reason: ErrorKind,
@@ -316,7 +316,7 @@ impl Reporter {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn is_metered_or_logged(kind: &EventKind) -> bool {
     // A `CallMeter` counts the end of a call.
     let is_metered = meter::ENABLED && !matches!(kind, EventKind::Finished { .. });

@@ -29,6 +29,7 @@ mod service;
 pub use self::answer::{Failed, Fallback};
 pub use self::config::FallbackConfig;
 pub use self::future::ResponseFuture;
-pub use self::layer::{Answer, FallbackHandle, FallbackLayer, Labelled};
+pub(crate) use self::layer::Labelled;
+pub use self::layer::{Answer, FallbackHandle, FallbackLayer};
 pub(crate) use self::layer::{Standby, Substitute};
 pub use self::service::WithFallback;

@@ -2,11 +2,11 @@
 
 use http::{Response, StatusCode};
 
-use super::{Body, Http, Rules};
+use super::{Body, ClientRules, Http};
 use crate::BoxError;
 use crate::chaos::InjectResponse;
 
-impl Rules {
+impl ClientRules {
     /// `None` if an injected failure is to be an error.
     pub(crate) fn injected_response(&self) -> Option<Response<Body>> {
         let mut response = Response::new(Body::from("a failure injected by chaos"));

@@ -10,7 +10,7 @@ use tower_service::Service;
 use super::body::{BodyLimits, Buffering, Shortfall, body_failure, is_event_stream};
 use super::resume::SentTo;
 use super::server::NeverRan;
-use super::{Body, CallDeadline, CallOptions, Http, Incoming, ResponseHead, Rules, grpc};
+use super::{Body, CallDeadline, CallOptions, ClientRules, Http, Incoming, ResponseHead, grpc};
 use crate::context::deadline;
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
 use crate::middleware::macros::opaque_debug;
@@ -27,8 +27,8 @@ pub(crate) struct Exchanged {
 
 impl Exchanged {
     /// Writes the time left before `deadline` into `request`.
-    #[inline(always)]
-    pub(crate) fn prepare<B>(rules: &Rules, request: &mut Request<B>, deadline: Time) -> Self {
+    #[inline]
+    pub(crate) fn prepare<B>(rules: &ClientRules, request: &mut Request<B>, deadline: Time) -> Self {
         if let Some(name) = &rules.timeout.deadline_header
             && deadline != Time::NEVER
         {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 
 use super::dead_letter::{is_redriven, receipt, set_receipt};
-use super::{Body, Http, Rules, SavedHead};
+use super::{Body, ClientRules, Http, SavedHead};
 use crate::event::{EventKind, Reporter};
 use crate::fallback::{Standby, Substitute};
 use crate::receipt::Stored;
@@ -34,7 +34,7 @@ impl HttpFallback {
     }
 }
 
-impl Rules {
+impl ClientRules {
     /// The preset's fallback, if it has one that is switched on.
     #[inline]
     pub(crate) fn fallback(&self) -> Option<&HttpFallback> {

@@ -26,13 +26,13 @@ pub(super) const INTERNAL: u16 = 13;
 pub(crate) const UNAVAILABLE: u16 = 14;
 const DATA_LOSS: u16 = 15;
 
-#[inline(always)]
+#[inline]
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     rare_header(headers, "content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// The status of a call that failed, from its headers or trailers.
-#[inline(always)]
+#[inline]
 pub(crate) fn failure(headers: &HeaderMap) -> Option<u16> {
     rare_header(headers, STATUS).and_then(read_failure)
 }
@@ -64,7 +64,7 @@ pub(super) fn verdict(status: u16, headers: &HeaderMap, pauses: bool) -> Verdict
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn has_timeout(headers: &HeaderMap) -> bool {
     rare_header(headers, TIMEOUT).is_some()
 }
@@ -98,7 +98,7 @@ pub(crate) fn deadline(headers: &HeaderMap) -> Time {
 /// Fixes the call's deadline, if the caller set a timeout or is serving a request that has one.
 ///
 /// A client's own limits end at the response head, so they are never sent: a server would cut a long stream short at them.
-#[inline(always)]
+#[inline]
 pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
     if is_grpc(request.headers()) {
         let at = deadline(request.headers());
@@ -109,7 +109,7 @@ pub(crate) fn fix_deadline<B>(request: &mut Request<B>) {
 }
 
 /// Writes what is left of that deadline into an attempt, and returns the deadline.
-#[inline(always)]
+#[inline]
 pub(super) fn write_timeout<B>(request: &mut Request<B>) -> Option<CallDeadline> {
     let &CallDeadline(at) = request.extensions().get()?;
     request.headers_mut().insert(TIMEOUT, timeout_until(at));

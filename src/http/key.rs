@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::hooks::KeyFn;
 use super::server::ServerRules;
-use super::{CallOptions, RequestHead, Rules, Target, grpc};
+use super::{CallOptions, ClientRules, RequestHead, Target, grpc};
 use crate::digest;
 use crate::middleware::macros::opaque_debug;
 use crate::text::truncated;
@@ -67,7 +67,7 @@ impl Key {
     }
 
     /// Quicker than pushing each part, which matters since every call makes a key.
-    #[inline(always)]
+    #[inline]
     fn joined<const N: usize>(parts: [&str; N]) -> Self {
         let length = parts.iter().map(|part| part.len()).sum();
         if length > INLINE_LENGTH {
@@ -104,7 +104,7 @@ impl Hash for Key {
 }
 
 /// Whether `authority` is plainly written as an origin has it, as nearly all are.
-#[inline(always)]
+#[inline]
 fn needs_no_rewriting(authority: &str, default_port: &str) -> bool {
     let digits = authority.bytes().rev().take_while(u8::is_ascii_digit).count();
     let (host, port) = match authority.as_bytes()[..authority.len() - digits] {
@@ -149,9 +149,9 @@ impl ServerRules {
     }
 }
 
-impl Rules {
+impl ClientRules {
     /// A client's key: the one that the user chose, or the origin.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn origin_key<B>(&self, request: &Request<B>, target: Target<'_>) -> Key {
         chosen_key(request, self.hooks.key.as_deref()).unwrap_or_else(|| target.origin())
     }

@@ -6,7 +6,7 @@ use http::{HeaderMap, Request};
 
 use super::body::{BodyLimits, Upload};
 use super::config::TimeoutSettings;
-use super::{Body, CallOptions, Http, Rules, SlowAttempt, grpc, hints};
+use super::{Body, CallOptions, ClientRules, Http, SlowAttempt, grpc, hints};
 use crate::context::deadline::Limit;
 use crate::event::Reporter;
 use crate::time::Time;
@@ -45,7 +45,7 @@ impl TimeoutSettings {
     }
 
     /// The shortest limit that a request's headers ask for.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn asked_limit(&self, headers: &HeaderMap) -> Option<Limit> {
         if self.deadline_header.is_none() && !grpc::has_timeout(headers) {
             return None;
@@ -71,9 +71,9 @@ impl TimeoutSettings {
     }
 }
 
-impl Rules {
+impl ClientRules {
     /// A client's total limit. A default gives way to a longer limit that the caller gave the request as its `own`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn client_limit(&self, options: &CallOptions, own: Option<Duration>) -> Limit {
         let total = self.timeout.total_for(options);
         match own {
@@ -109,7 +109,7 @@ impl Rules {
     }
 
     /// How long an attempt runs before a second is sent beside it, if it may be hedged.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn backup_delay(&self, options: &CallOptions, own: Option<Duration>) -> Option<Duration> {
         if self.slow_attempt != SlowAttempt::Hedge || self.attempt_timeout.is_some() || options.attempt.is_some() {
             return None;
@@ -119,7 +119,7 @@ impl Rules {
     }
 
     /// The limit for one attempt, if it has one of its own. `is_resendable` says whether another could follow it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn attempt_limit(&self, options: &CallOptions, is_resendable: impl FnOnce() -> bool) -> Option<Limit> {
         let has_limit = options.attempt.is_some() || self.attempt_timeout.is_some();
         has_limit.then(|| self.choose_attempt_limit(options, is_resendable()))

@@ -109,9 +109,9 @@ pub use self::options::CallOptions;
 pub(crate) use self::origin_url::{HostText, OriginText, OriginUrl};
 pub(crate) use self::quota::{Quotas, Throttle};
 pub(crate) use self::resume::{Download, ResumeClient};
+pub(crate) use self::rules::ClientRules;
 pub use self::rules::Http;
 use self::rules::IDEMPOTENCY_KEY;
-pub(crate) use self::rules::Rules;
 pub(crate) use self::saved::{SavedHead, SavedRequest};
 pub use self::server::{
     ByCaller, Caller, ErrorResponse, ErrorResponseFuture, ErrorResponseLayer, Identity, PriorityConfig, Problem,
@@ -126,7 +126,7 @@ use std::sync::Arc;
 const MAX_REQUEST_ID: usize = 128;
 
 /// The request's `x-request-id`, if it is short and printable.
-#[inline(always)]
+#[inline]
 pub(crate) fn request_id(headers: &http::HeaderMap) -> Option<Arc<str>> {
     rare_header(headers, "x-request-id").and_then(read_request_id)
 }
@@ -138,7 +138,7 @@ fn read_request_id(id: &http::HeaderValue) -> Option<Arc<str>> {
 /// A header that every message is asked for, and few have. Looking through the names is quicker than hashing one.
 ///
 /// `name` must be in lower case.
-#[inline(always)]
+#[inline]
 fn rare_header<'a>(headers: &'a http::HeaderMap, name: &str) -> Option<&'a http::HeaderValue> {
     for present in headers.keys() {
         if present.as_str() == name {

@@ -3,7 +3,7 @@
 use http::Request;
 
 use super::key::Tenant;
-use super::{Classifier, Http, QuotaScope, RequestHead, ResponseHead, Rules, Target, hints};
+use super::{Classifier, ClientRules, Http, QuotaScope, RequestHead, ResponseHead, Target, hints};
 use crate::middleware::macros::opaque_debug;
 use crate::pause::{Quota, QuotaId, QuotaKey};
 use crate::verdict::PauseReach;
@@ -48,7 +48,7 @@ impl<B> Quota<Request<B>> for Http {
     }
 }
 
-impl Rules {
+impl ClientRules {
     pub(crate) fn throttle(&self, verdict: &Verdict) -> Option<Throttle> {
         let status = verdict.status.filter(|_| self.throttling.enabled && !verdict.is_permanent())?;
         let is_listed = self.throttling.statuses.contains(&status);

@@ -27,12 +27,12 @@ struct LocalKeys;
 
 /// The strategy that gives a generic layer its knowledge of HTTP. The `for_http` constructors supply it.
 #[derive(Clone)]
-pub struct Http(pub(crate) Live<Rules>);
+pub struct Http(pub(crate) Live<ClientRules>);
 
 opaque_debug!(Http);
 
 #[derive(Clone)]
-pub(crate) struct Rules {
+pub(crate) struct ClientRules {
     pub(crate) retry: HttpRetrySettings,
     pub(crate) retry_after: HttpRetryAfterSettings,
     pub(crate) failure_statuses: Option<Vec<u16>>,
@@ -59,8 +59,8 @@ pub(crate) struct Rules {
 
 impl Http {
     /// The default rules, with `change` applied.
-    pub(crate) fn new(reporter: Reporter, change: impl FnOnce(&mut Rules)) -> Self {
-        let mut rules = Rules {
+    pub(crate) fn new(reporter: Reporter, change: impl FnOnce(&mut ClientRules)) -> Self {
+        let mut rules = ClientRules {
             retry: HttpRetryConfig::default().resolve(),
             retry_after: HttpRetryAfterConfig::default().resolve(),
             failure_statuses: None,
@@ -84,18 +84,18 @@ impl Http {
     }
 
     #[inline]
-    pub(crate) fn rules(&self) -> Guard<Arc<Rules>> {
+    pub(crate) fn rules(&self) -> Guard<Arc<ClientRules>> {
         self.0.current()
     }
 
     /// The rules, to keep across an `await`.
     #[inline]
-    pub(crate) fn load(&self) -> Arc<Rules> {
+    pub(crate) fn load(&self) -> Arc<ClientRules> {
         self.0.load()
     }
 
     /// Changes the rules of every value that shares them.
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Rules)) {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut ClientRules)) {
         self.0.update(change);
     }
 
@@ -120,7 +120,7 @@ impl HttpRetrySettings {
     }
 }
 
-impl Rules {
+impl ClientRules {
     #[inline]
     pub(crate) fn classifier(&self) -> Classifier<'_> {
         Classifier {

@@ -8,7 +8,7 @@ use http::{Method, Request};
 use http_body::Body as _;
 
 use super::body::{Recording, watch_upload};
-use super::{Body, CallOptions, Rules};
+use super::{Body, CallOptions, ClientRules};
 use crate::middleware::replay::{Echo, Resend};
 use crate::{StopReason, Verdict};
 
@@ -58,7 +58,7 @@ pub(crate) enum SavedBody {
 impl SavedRequest {
     /// `listed` says whether the request's path is one of `repeatable_paths`.
     #[inline]
-    pub(crate) fn new(rules: &Rules, mut request: Request<Body>, listed: bool) -> Self {
+    pub(crate) fn new(rules: &ClientRules, mut request: Request<Body>, listed: bool) -> Self {
         rules.add_idempotency_key(&mut request);
         watch_upload(&mut request);
         let too_large = known_length(&request) > rules.retry.max_replay_body as u64;

@@ -30,6 +30,7 @@ pub use self::config::RateLimitConfig;
 pub(crate) use self::config::RateLimitSettings;
 pub use self::future::ResponseFuture;
 pub(crate) use self::layer::Callers;
-pub use self::layer::{OneCaller, RateLimitHandle, RateLimitLayer, RateLimitSnapshot};
+pub(crate) use self::layer::OneCaller;
+pub use self::layer::{RateLimitHandle, RateLimitLayer, RateLimitSnapshot};
 pub(crate) use self::limiter::Limiter;
 pub use self::service::RateLimit;

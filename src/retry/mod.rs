@@ -41,4 +41,5 @@ pub use self::layer::{RetryHandle, RetryLayer};
 pub use self::service::Retry;
 pub(crate) use self::state::{History, NextAttempt, Retrier};
 pub use crate::budget::BudgetConfig;
-pub use crate::middleware::replay::{CloneRequest, CopyWith};
+pub(crate) use crate::middleware::replay::CloneRequest;
+pub use crate::middleware::replay::CopyWith;

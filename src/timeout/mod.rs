@@ -22,6 +22,7 @@ mod layer;
 mod service;
 
 pub use self::future::ResponseFuture;
+pub(crate) use self::layer::FixedLimit;
 pub(crate) use self::layer::Limits;
-pub use self::layer::{FixedLimit, TimeoutHandle, TimeoutLayer};
+pub use self::layer::{TimeoutHandle, TimeoutLayer};
 pub use self::service::Timeout;

@@ -52,6 +52,10 @@ fn main() {
         eprintln!("run this with --release");
         std::process::exit(2);
     }
+    // With `RUST_LOG=myapp=debug`, this shows what a program pays that logs for another crate.
+    if let Ok(filter) = tracing_subscriber::EnvFilter::try_from_default_env() {
+        tracing_subscriber::fmt().with_env_filter(filter).init();
+    }
     let started = Instant::now();
 
     // The load threads poll their own futures; this runtime only serves timers.

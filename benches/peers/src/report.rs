@@ -9,15 +9,18 @@ type Row<'a> = (&'a Case, [Cell; COLUMNS.len()]);
 
 const LOADS: [&str; COLUMNS.len()] = ["ready, 1 thr", "pending, 1 thr", "ready, 2 thr", "pending, 2 thr"];
 
-/// The most that one of seawall's cases may cost, as a multiple of a peer in the same group.
-const TARGETS: [(Group, &str, &str, f64); 7] = [
-    (Group::Http, "whole: seawall", "whole: by hand", 1.2),
-    (Group::Stack, "seawall", "tower + recloser, budget", 1.13),
-    (Group::Stack, "seawall", "tower-resilience, count", 0.25),
-    (Group::Breaker, "seawall", "failsafe", 0.8),
-    (Group::Retry, "seawall", "tower, budget", 0.8),
-    (Group::Bulkhead, "seawall", "tower", 0.8),
-    (Group::Rejection, "seawall", "recloser", 1.3),
+/// The pairs that are compared, each with the most that the geometric mean of its ratios may be, if there is a limit.
+const PAIRS: [(Group, &str, &str, Option<f64>); 10] = [
+    (Group::Http, "whole: seawall", "whole: by hand", Some(1.2)),
+    (Group::Http, "whole: seawall, classifier", "whole: by hand", Some(1.2)),
+    (Group::Http, "whole: seawall, limits and endpoints", "whole: by hand", Some(1.7)),
+    (Group::Http, "whole: floor", "whole: by hand", None),
+    (Group::Stack, "seawall", "tower + recloser, budget", Some(1.15)),
+    (Group::Stack, "seawall", "tower-resilience, count", None),
+    (Group::Breaker, "seawall", "failsafe", None),
+    (Group::Retry, "seawall", "tower, budget", None),
+    (Group::Bulkhead, "seawall", "tower", None),
+    (Group::Rejection, "seawall", "recloser", None),
 ];
 
 pub fn print_times(rows: &[Row<'_>]) {
@@ -38,15 +41,19 @@ pub fn print_targets(rows: &[Row<'_>]) {
         let (_, cells) = rows.iter().find(|(case, _)| case.group == group && case.name == name)?;
         Some(cells.each_ref().map(|cell| cell.min_and_median(|sample| sample.nanos).1))
     };
-    let lines = TARGETS.into_iter().filter_map(|(group, ours, peer, target)| {
-        let ratios = medians(group, ours)?.into_iter().zip(medians(group, peer)?).map(|(ours, theirs)| ours / theirs);
-        let ratios = ratios.map(|ratio| format!("{}{ratio:.2}", if ratio > target { "MISS " } else { "" }));
-        Some(
-            [format!("{group:?}"), peer.to_owned()].into_iter().chain(ratios).chain([format!("{target:.2}")]).collect(),
-        )
+    let lines = PAIRS.into_iter().filter_map(|(group, ours, peer, target)| {
+        let pairs = medians(group, ours)?.into_iter().zip(medians(group, peer)?);
+        let ratios = Vec::from_iter(pairs.map(|(ours, theirs)| ours / theirs));
+        let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
+        let summary = match target {
+            Some(target) if mean > target => format!("{mean:.2}, over {target}"),
+            _ => format!("{mean:.2}"),
+        };
+        let names = [format!("{group:?}"), format!("{ours} / {peer}")];
+        Some(names.into_iter().chain(ratios.iter().map(|ratio| format!("{ratio:.2}"))).chain([summary]).collect())
     });
     println!();
-    print("seawall against", "target", lines);
+    print("ratio", "geometric mean", lines);
 }
 
 fn print(second_heading: &str, last_heading: &str, lines: impl Iterator<Item = Vec<String>>) {

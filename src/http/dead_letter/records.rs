@@ -17,7 +17,7 @@ use crate::http::body::{Buffering, Shortfall};
 use crate::http::head::{Head, overwritten_url};
 use crate::http::key::Key;
 use crate::http::secret_headers::looks_secret;
-use crate::http::{Body, CallOptions, Http, HttpDeadLetterConfig, Outcome, Rules, Target, grpc};
+use crate::http::{Body, CallOptions, ClientRules, Http, HttpDeadLetterConfig, Outcome, Target, grpc};
 use crate::receipt::Stored;
 use crate::settings::Section;
 use crate::{BoxError, ConfigError, DeadLetterLayer, Error, StoreError, Verdict};
@@ -84,7 +84,7 @@ where
     }
 }
 
-fn copy(rules: Arc<Rules>, mut request: Request<Body>, settings: &DeadLetterSettings) -> Packing<Request<Body>> {
+fn copy(rules: Arc<ClientRules>, mut request: Request<Body>, settings: &DeadLetterSettings) -> Packing<Request<Body>> {
     rules.add_idempotency_key(&mut request);
     request.extensions_mut().insert(Kept);
     let DeadLetterSettings { max_body, store_timeout, ordered, .. } = *settings;
@@ -129,7 +129,7 @@ fn is_conversation(headers: &HeaderMap) -> bool {
     headers.contains_key(UPGRADE) || grpc::is_grpc(headers)
 }
 
-impl Rules {
+impl ClientRules {
     fn keeps(&self, request: &Request<Body>) -> bool {
         self.dead_letter.methods.contains(request.method())
             && !is_conversation(request.headers())

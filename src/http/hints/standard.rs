@@ -40,7 +40,7 @@ fn date_or_seconds(value: &str, headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// The time until each quota with nothing left renews, by any draft of the IETF's `RateLimit` fields.
-#[inline(always)]
+#[inline]
 pub(super) fn spent_quota(headers: &HeaderMap) -> Option<Duration> {
     let has_fields = headers.keys().any(|name| matches!(name.as_str(), RATE_LIMIT | REMAINING));
     if has_fields { read_spent_quota(headers) } else { None }

@@ -14,7 +14,7 @@ use http_body::Body as _;
 use self::body::Resuming;
 use self::representation::Representation;
 use super::body::{BodyLimits, Guards};
-use super::{Body, CallDeadline, CallOptions, Incoming, Rules, SavedHead};
+use super::{Body, CallDeadline, CallOptions, ClientRules, Incoming, SavedHead};
 use crate::Error;
 use crate::context::deadline::Limit;
 use crate::event::Reporter;
@@ -38,7 +38,7 @@ pub(super) struct SentTo(Arc<str>);
 
 impl SentTo {
     /// `None` unless the policy resumes downloads.
-    pub(super) fn of<B>(request: &Request<B>, rules: &Rules) -> Option<Self> {
+    pub(super) fn of<B>(request: &Request<B>, rules: &ClientRules) -> Option<Self> {
         rules.retry.resume.then(|| Self(request.uri().to_string().into()))
     }
 }
@@ -71,7 +71,7 @@ impl Download {
     /// `None` if `request` is not one to resume. `count` is raised for each time that it is.
     pub(crate) fn of(
         request: &Request<Body>,
-        rules: &Rules,
+        rules: &ClientRules,
         client: Option<&ResumeClient>,
         count: &Arc<AtomicU64>,
     ) -> Result<Option<Self>, Error> {

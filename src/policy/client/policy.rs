@@ -7,7 +7,7 @@ use super::origin::{Origin, OriginSettings};
 use super::unshared_tokens::UnsharedTokens;
 use crate::chaos::ErrorsOnly;
 use crate::event::Reporter;
-use crate::http::{Endpoints, Http, OriginUrl, Rules};
+use crate::http::{ClientRules, Endpoints, Http, OriginUrl};
 use crate::policy::config::ClientSettings;
 use crate::policy::keys::Keys;
 use crate::policy::preset::Storage;
@@ -89,7 +89,7 @@ impl ClientPolicy {
     }
 }
 
-fn write_rules(settings: &ClientSettings, rules: &mut Rules) {
+fn write_rules(settings: &ClientSettings, rules: &mut ClientRules) {
     let timeout = settings.timeout.resolve();
     rules.timeout = timeout.base;
     rules.attempt_timeout = timeout.attempt;

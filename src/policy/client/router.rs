@@ -8,7 +8,7 @@ use http::Method;
 
 use super::policy::ClientPolicy;
 use super::redirects::Redirects;
-use crate::http::{Http, ResumeClient, Rules, Target};
+use crate::http::{ClientRules, Http, ResumeClient, Target};
 use crate::policy::RuleSnapshot;
 use crate::policy::rule::{Matcher, authority_of};
 use crate::sync::Mutex;
@@ -46,8 +46,8 @@ pub(super) struct LinkedRule {
 
 /// The result of merging two policies' rules, which holds until either changes.
 struct Merged {
-    from: [Arc<Rules>; 2],
-    rules: Arc<Rules>,
+    from: [Arc<ClientRules>; 2],
+    rules: Arc<ClientRules>,
 }
 
 #[cfg(feature = "config")]
@@ -98,7 +98,7 @@ impl LinkedRules {
 
 impl LinkedRule {
     /// The rules for a call that entered a policy with the rules `entered`.
-    pub(super) fn rules(&self, entered: Arc<Rules>) -> Arc<Rules> {
+    pub(super) fn rules(&self, entered: Arc<ClientRules>) -> Arc<ClientRules> {
         let from = [self.policy.http.load(), entered];
         let mut merged = self.merged.lock();
         let is_current = |merged: &Merged| merged.from.iter().zip(&from).all(|(then, now)| Arc::ptr_eq(then, now));
@@ -113,7 +113,7 @@ impl LinkedRule {
 
 /// A rule changes a request's limits. It must not lose the request its token, its replicas or its dead letter, nor
 /// make resending it less safe.
-fn merge(used: &Rules, entered: &Rules) -> Rules {
+fn merge(used: &ClientRules, entered: &ClientRules) -> ClientRules {
     let mut rules = used.clone();
     rules.hooks.inherit(&entered.hooks);
     rules.keep_caution_of(entered);

@@ -1,4 +1,4 @@
-//! Built without its metrics feature, and with no listener or `tracing` subscriber.
+//! Built without its metrics feature, and with no listener.
 
 use seawall::breaker::Window;
 use seawall::{

@@ -11,7 +11,9 @@ use super::record::Throttled;
 use super::{ClientCall, Outcome};
 use crate::balance::{Answer, Choice, Wanted};
 use crate::http::key::Key;
-use crate::http::{Addressed, Endpoints, InFlight, OriginUrl, QuotaScope, Rules, SavedRequest, Target, may_hedge};
+use crate::http::{
+    Addressed, ClientRules, Endpoints, InFlight, OriginUrl, QuotaScope, SavedRequest, Target, may_hedge,
+};
 use crate::retry::History;
 use crate::sync::Mutex;
 use crate::time::Time;
@@ -33,7 +35,7 @@ pub(super) struct Failover {
 impl Failover {
     /// `None` if `request` is not for the policy's endpoints.
     #[inline]
-    pub(super) fn of(rules: &Rules, request: &Request<Body>) -> Option<Box<Self>> {
+    pub(super) fn of(rules: &ClientRules, request: &Request<Body>) -> Option<Box<Self>> {
         let endpoints = rules.endpoints.as_ref()?;
         let addressed = endpoints.addressed_by(request.uri())?;
         let target = Target::Uri(request.uri());

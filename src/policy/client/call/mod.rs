@@ -40,7 +40,7 @@ use crate::classify::judge_with;
 use crate::context::call;
 use crate::event::{CallMeter, EventKind};
 use crate::fallback::Standby;
-use crate::http::{Download, Incoming, Note, Rules, fallback, grpc};
+use crate::http::{ClientRules, Download, Incoming, Note, fallback, grpc};
 use crate::retry::Judged;
 use crate::time::Time;
 use crate::{Attempts, Body, CallOptions, Error, Priority};
@@ -52,7 +52,7 @@ type Outcome = Judged<Incoming>;
 struct ClientCall<'a> {
     policy: &'a ClientPolicy,
     /// Loaded once, so that a reload never changes a call half-way.
-    rules: &'a Rules,
+    rules: &'a ClientRules,
     library: Library<'a>,
     priority: Priority,
     spans: AttemptSpans,
