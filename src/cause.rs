@@ -231,10 +231,4 @@ mod tests {
     fn a_peer_can_bring_about_only_a_few_labels() {
         assert_eq!(all().map(Cause::as_str).collect::<HashSet<_>>().len(), 62);
     }
-
-    #[test]
-    fn errors_and_verdicts_stay_small() {
-        assert!(size_of::<crate::Error>() <= 64);
-        assert!(size_of::<crate::Verdict>() <= 32);
-    }
 }

@@ -232,7 +232,7 @@ fn of_failed_response(rules: &Classifier<'_>, response: ResponseHead<'_>) -> Ver
     let (verdict, says_not_run) = match grpc::failure(headers).filter(|_| status == StatusCode::OK) {
         Some(status) => (grpc::verdict(status, headers, rules.retry_after.pause_on.contains(&429)), false),
         None if status.as_u16() < 400 => return Verdict::success(),
-        None => of_status(rules, status.as_u16(), headers),
+        None => of_status(rules, response),
     };
     let advice = should_retry(headers);
     let (mut verdict, says_not_run) = match advice {
@@ -247,8 +247,12 @@ fn of_failed_response(rules: &Classifier<'_>, response: ResponseHead<'_>) -> Ver
 }
 
 /// Also returns whether the status says that the request had no effect.
-fn of_status(rules: &Classifier<'_>, status: u16, headers: &HeaderMap) -> (Verdict, bool) {
-    let vendor = rules.retry_after.vendor;
+fn of_status(
+    rules: &Classifier<'_>,
+    ResponseHead { status, headers, extensions }: ResponseHead<'_>,
+) -> (Verdict, bool) {
+    let status = status.as_u16();
+    let vendor = rules.retry_after.vendor.or_else(|| extensions.get().copied());
     let hint = hints::after_failure(status, headers, vendor);
     let status = if status == 403 && vendor == Some(Vendor::GitHub) && hint.is_some() { 429 } else { status };
 

@@ -126,8 +126,7 @@ impl<'a> Outcome<'a> {
     pub fn uri(&self) -> &Uri {
         match self.target {
             Target::Uri(uri) => uri,
-            #[cfg(feature = "reqwest")]
-            Target::Url(_) => self.parsed_url.get_or_init(|| self.target.to_uri().unwrap_or_default()),
+            _ => self.parsed_url.get_or_init(|| self.target.to_uri().unwrap_or_default()),
         }
     }
 

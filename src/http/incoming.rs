@@ -13,7 +13,8 @@ const ERROR_BODY: usize = 64 << 10;
 const ERROR_BODY_TIME: Duration = Duration::from_millis(100);
 
 pub(crate) struct Incoming {
-    response: Form,
+    /// Boxed, since a response is large and each step of a call returns it to the one before.
+    response: Box<Form>,
     /// They go into the body only when the response leaves the preset, so one that is retried is never rebuilt.
     pub(crate) guards: Guards,
 }
@@ -27,14 +28,14 @@ enum Form {
 impl From<Response<Body>> for Incoming {
     #[inline]
     fn from(response: Response<Body>) -> Self {
-        Self { response: Form::Http(response), guards: Guards::default() }
+        Self { response: Box::new(Form::Http(response)), guards: Guards::default() }
     }
 }
 
 impl Incoming {
     #[inline]
     pub(crate) fn head(&self) -> ResponseHead<'_> {
-        match &self.response {
+        match &*self.response {
             Form::Http(response) => ResponseHead::of(response),
             #[cfg(feature = "reqwest")]
             Form::Reqwest(response) => with_reqwest::head_of(response),
@@ -43,7 +44,7 @@ impl Incoming {
 
     #[inline]
     pub(crate) fn extensions_mut(&mut self) -> &mut Extensions {
-        match &mut self.response {
+        match &mut *self.response {
             Form::Http(response) => response.extensions_mut(),
             #[cfg(feature = "reqwest")]
             Form::Reqwest(response) => response.extensions_mut(),
@@ -53,7 +54,7 @@ impl Incoming {
     /// Whether some of its body is still to come from the peer.
     #[inline]
     pub(crate) fn is_streaming(&self) -> bool {
-        match &self.response {
+        match &*self.response {
             Form::Http(response) => response.body().in_memory().is_none(),
             #[cfg(feature = "reqwest")]
             Form::Reqwest(response) => response.content_length() != Some(0),
@@ -62,7 +63,7 @@ impl Incoming {
 
     /// The URL that it came from after any redirects, if its client library says.
     pub(crate) fn final_url(&self) -> Option<&str> {
-        match &self.response {
+        match &*self.response {
             #[cfg(not(feature = "reqwest"))]
             Form::Http(_) => None,
             #[cfg(feature = "reqwest")]
@@ -90,7 +91,7 @@ impl Incoming {
     #[inline]
     #[cfg_attr(not(feature = "reqwest"), expect(clippy::infallible_destructuring_match))]
     pub(crate) fn into_http(self) -> Response<Body> {
-        let mut response = match self.response {
+        let mut response = match *self.response {
             Form::Http(response) => response,
             #[cfg(feature = "reqwest")]
             Form::Reqwest(response) => with_reqwest::to_http(response),
@@ -116,7 +117,7 @@ mod with_reqwest {
     impl From<reqwest::Response> for Incoming {
         #[inline]
         fn from(response: reqwest::Response) -> Self {
-            Self { response: Form::Reqwest(response), guards: Guards::default() }
+            Self { response: Box::new(Form::Reqwest(response)), guards: Guards::default() }
         }
     }
 
@@ -124,7 +125,7 @@ mod with_reqwest {
         /// `requested` is the request's URL. A response that was made up on this side is said to come from there.
         #[inline]
         pub(crate) fn into_reqwest(self, requested: &Url) -> reqwest::Response {
-            match self.response {
+            match *self.response {
                 Form::Reqwest(response) => self.guards.wrap_reqwest(response),
                 Form::Http(mut response) => {
                     self.guards.attach(&mut response);

@@ -6,7 +6,7 @@ use http::{HeaderMap, Request};
 
 use super::body::{BodyLimits, Upload};
 use super::config::TimeoutSettings;
-use super::{Body, CallOptions, ClientRules, Http, SlowAttempt, grpc, hints};
+use super::{Body, CallOptions, ClientRules, Http, SavedRequest, SlowAttempt, grpc, hints};
 use crate::context::deadline::Limit;
 use crate::event::Reporter;
 use crate::time::Time;
@@ -102,10 +102,10 @@ impl ClientRules {
 
     /// The upload of `request`, if its progress is to hold off the time limit.
     #[inline]
-    pub(crate) fn upload_to_follow(&self, request: &mut Request<Body>) -> Option<Upload> {
+    pub(crate) fn upload_to_follow(&self, request: &SavedRequest) -> Option<Upload> {
         // A limit that the peer has been told of can no longer move.
         let is_told = self.timeout.deadline_header.is_some();
-        if self.stretches(CallOptions::of(request)) && !is_told { Upload::follow(request) } else { None }
+        if self.stretches(CallOptions::of(request.head())) && !is_told { Upload::of_copy(request) } else { None }
     }
 
     /// How long an attempt runs before a second is sent beside it, if it may be hedged.

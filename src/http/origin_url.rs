@@ -64,24 +64,27 @@ impl OriginUrl {
         let authority = request.uri().authority().map(Authority::as_str);
         let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
         let names_virtual_host = host.is_some() && host != authority;
-        let service = authority.and_then(|authority| HeaderValue::from_str(authority.rsplit('@').next()?).ok());
+        let service = if request.method().is_safe() { None } else { authority };
+        let service = service.and_then(|authority| HeaderValue::from_str(authority.rsplit('@').next()?).ok());
         if host.is_some()
             && !names_virtual_host
             && let Ok(host) = HeaderValue::from_str(self.0.authority.as_str())
         {
             request.headers_mut().insert(HOST, host);
         }
-        if !names_virtual_host
-            && !request.method().is_safe()
-            && let Some(service) = service
-        {
+        if !names_virtual_host && let Some(service) = service {
             request.headers_mut().entry(SERVICE).or_insert(service);
         }
-        let mut parts = std::mem::take(request.uri_mut()).into_parts();
+        *request.uri_mut() = self.with_path_of(request.uri());
+    }
+
+    /// The path and query of `uri`, at this origin.
+    pub(crate) fn with_path_of(&self, uri: &Uri) -> Uri {
+        let mut parts = http::uri::Parts::default();
         parts.scheme = Some(self.0.scheme.clone());
         parts.authority = Some(self.0.authority.clone());
-        parts.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
-        *request.uri_mut() = Uri::from_parts(parts).expect("it has a scheme, an authority and a path");
+        parts.path_and_query = Some(uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/")));
+        Uri::from_parts(parts).expect("it has a scheme, an authority and a path")
     }
 }
 

@@ -1,11 +1,11 @@
 //! Which quota a request draws on, and what a response says about it.
 
-use http::Request;
+use http::{Request, Response};
 
 use super::key::Tenant;
 use super::{Classifier, ClientRules, Http, QuotaScope, RequestHead, ResponseHead, Target, hints};
 use crate::middleware::macros::opaque_debug;
-use crate::pause::{Quota, QuotaId, QuotaKey};
+use crate::pause::{MarkThrottled, Quota, QuotaId, QuotaKey};
 use crate::verdict::PauseReach;
 use crate::{Health, Verdict};
 
@@ -45,6 +45,15 @@ impl<B> Quota<Request<B>> for Http {
         let target = Target::Uri(request.uri());
         let tenant = rules.tenant(target.origin(), request.headers().iter());
         Quotas { tenant, scope: rules.quota_scope(request, target), route: target.route() }
+    }
+}
+
+/// A retry layer has no `vendor` of its own, and must know it to take GitHub's 403 for a throttle.
+impl<B> MarkThrottled<Response<B>> for Http {
+    fn mark(&self, response: &mut Response<B>) {
+        if let Some(vendor) = self.rules().retry_after.vendor {
+            response.extensions_mut().insert(vendor);
+        }
     }
 }
 

@@ -27,7 +27,10 @@ opaque_debug!(Saved);
 impl Saved {
     fn next_attempt(&mut self) -> Option<Request<Body>> {
         let mut request = self.request.copy()?;
-        self.probe = self.request.is_worth_probing().then(|| Probe::attach(request.body_mut()));
+        self.probe = self.request.is_worth_probing().then(Probe::default);
+        if let Some(probe) = self.probe.clone() {
+            probe.attach(request.body_mut());
+        }
         self.side_effect = if self.request.is_repeatable() { None } else { SideEffect::begin() };
         Some(request)
     }
@@ -45,7 +48,7 @@ where
         let rules = self.rules();
         let listed = rules.is_repeatable_path(Target::Uri(request.uri()));
         let journal = journal_of(&request);
-        let request = SavedRequest::new(&rules, request.map(Body::new), listed);
+        let request = SavedRequest::new(&rules, Box::new(request.map(Body::new)), listed);
         let mut saved = Saved { request, journal, probe: None, side_effect: None };
         (saved.next_attempt().expect("nothing has read the body"), saved)
     }

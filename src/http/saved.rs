@@ -38,7 +38,9 @@ fn copy_head<A, B>(request: &Request<A>, body: B) -> Request<B> {
 
 /// The caller's original request.
 pub(crate) struct SavedRequest {
-    request: Request<SavedBody>,
+    /// Its body is empty if that streams.
+    request: Box<Request<Body>>,
+    stream: Option<Recording>,
     repeatable: bool,
     /// It has an idempotency key that the peer is taken to honour.
     keyed: bool,
@@ -50,15 +52,10 @@ pub(crate) struct SavedRequest {
     one_attempt: bool,
 }
 
-pub(crate) enum SavedBody {
-    InMemory(Bytes),
-    Streaming(Recording),
-}
-
 impl SavedRequest {
     /// `listed` says whether the request's path is one of `repeatable_paths`.
     #[inline]
-    pub(crate) fn new(rules: &ClientRules, mut request: Request<Body>, listed: bool) -> Self {
+    pub(crate) fn new(rules: &ClientRules, mut request: Box<Request<Body>>, listed: bool) -> Self {
         rules.add_idempotency_key(&mut request);
         watch_upload(&mut request);
         let too_large = known_length(&request) > rules.retry.max_replay_body as u64;
@@ -66,31 +63,28 @@ impl SavedRequest {
         let is_sent_once = no_retry || (rules.one_attempt && rules.hooks.credentials.is_empty());
         // A stream that is not recorded can still be sent again if none of it was read.
         let recorded_length = if too_large || is_sent_once { 0 } else { rules.retry.max_replay_body };
+        let is_stream = request.body().in_memory().is_none();
+        let stream = is_stream.then(|| Recording::new(mem::take(request.body_mut()), recorded_length));
         Self {
             repeatable: rules.is_repeatable_if(&request, listed),
             keyed: !request.method().is_safe() && rules.retry.has_idempotency_key(&request),
             too_large,
             no_retry,
             one_attempt: rules.one_attempt,
-            request: request.map(|mut body| match body.in_memory() {
-                Some(bytes) => SavedBody::InMemory(bytes.clone()),
-                None => SavedBody::Streaming(Recording::new(mem::take(&mut body), recorded_length)),
-            }),
+            stream,
+            request,
         }
     }
 
     /// Its method, URI, headers and extensions.
     #[inline]
-    pub(crate) fn head(&self) -> &Request<SavedBody> {
+    pub(crate) fn head(&self) -> &Request<Body> {
         &self.request
     }
 
     #[inline]
     pub(crate) fn body_in_memory(&self) -> Option<&Bytes> {
-        match self.request.body() {
-            SavedBody::InMemory(bytes) => Some(bytes),
-            SavedBody::Streaming(_) => None,
-        }
+        if self.stream.is_some() { None } else { self.request.body().in_memory() }
     }
 
     #[inline]
@@ -113,11 +107,21 @@ impl SavedRequest {
     /// An exact copy, if one can be made. It cuts off any earlier attempt that is still reading a streaming body.
     #[inline]
     pub(crate) fn copy(&self) -> Option<Request<Body>> {
-        let body = match self.request.body() {
-            SavedBody::InMemory(bytes) => Body::from(bytes.clone()),
-            SavedBody::Streaming(recording) => recording.replay()?,
-        };
-        Some(copy_head(&self.request, body))
+        Some(self.with_body(self.copy_body()?))
+    }
+
+    /// The body of such a copy.
+    #[inline]
+    pub(crate) fn copy_body(&self) -> Option<Body> {
+        match &self.stream {
+            None => self.request.body().in_memory().cloned().map(Body::from),
+            Some(recording) => recording.replay(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn with_body(&self, body: Body) -> Request<Body> {
+        copy_head(&self.request, body)
     }
 
     /// Whether it may be retried after an attempt that ended with `verdict`.

@@ -4,6 +4,7 @@ use std::hash::Hasher;
 
 use http::Uri;
 
+use super::OriginUrl;
 use super::key::Key;
 use crate::digest;
 
@@ -11,6 +12,8 @@ use crate::digest;
 #[derive(Clone, Copy)]
 pub(crate) enum Target<'a> {
     Uri(&'a Uri),
+    /// The path and query of a URI, at an endpoint.
+    AtEndpoint(&'a Uri, &'a OriginUrl),
     #[cfg(feature = "reqwest")]
     Url(&'a reqwest::Url),
 }
@@ -20,6 +23,7 @@ impl<'a> Target<'a> {
     pub(crate) fn origin(self) -> Key {
         match self {
             Self::Uri(uri) => Key::origin(uri),
+            Self::AtEndpoint(_, endpoint) => endpoint.key().clone(),
             #[cfg(feature = "reqwest")]
             Self::Url(url) => origin_of_url(url),
         }
@@ -28,7 +32,7 @@ impl<'a> Target<'a> {
     #[inline]
     pub(crate) fn path(self) -> &'a str {
         match self {
-            Self::Uri(uri) => uri.path(),
+            Self::Uri(uri) | Self::AtEndpoint(uri, _) => uri.path(),
             #[cfg(feature = "reqwest")]
             Self::Url(url) => url.path(),
         }
@@ -38,6 +42,7 @@ impl<'a> Target<'a> {
     #[inline]
     pub(crate) fn is_url(self, url: &str) -> bool {
         match self {
+            Self::AtEndpoint(uri, endpoint) => endpoint.with_path_of(uri) == without_fragment(url),
             Self::Uri(uri) => uri == without_fragment(url),
             #[cfg(feature = "reqwest")]
             Self::Url(own) => own.as_str() == url || without_fragment(own.as_str()) == without_fragment(url),
@@ -58,6 +63,7 @@ impl<'a> Target<'a> {
     pub(crate) fn to_uri(self) -> Option<Uri> {
         match self {
             Self::Uri(uri) => Some(uri.clone()),
+            Self::AtEndpoint(uri, endpoint) => Some(endpoint.with_path_of(uri)),
             #[cfg(feature = "reqwest")]
             Self::Url(url) => url.as_str().parse().ok(),
         }

@@ -5,9 +5,9 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::Quota;
 use super::layer::Shared;
 use super::state::Waiter;
+use super::{MarkThrottled, Quota};
 use crate::classify::judge;
 use crate::context::{self, deadline};
 use crate::middleware::dispatch::{Dispatch, POLLED_AGAIN};
@@ -89,7 +89,7 @@ where
     S: Service<Req>,
     S::Error: Into<BoxError> + 'static,
     C: Classify<Req, S::Response>,
-    Q: Quota<Req>,
+    Q: Quota<Req> + MarkThrottled<S::Response>,
 {
     type Output = Result<S::Response, Error>;
 
@@ -102,11 +102,17 @@ where
             released?;
             this.sent.set(Some(Dispatch::owned(inner, request)));
         }
-        let Shared { pauses, classifier, .. } = &**this.shared;
+        let Shared { pauses, classifier, quota } = &**this.shared;
         let held_until = pauses.current(this.key).map_or(Time::PAST, |(_, pause)| pause.release_time(deadline::at()));
         let sent = this.sent.as_pin_mut().expect(POLLED_AGAIN);
-        let result = ready!(context::hold(held_until, || sent.poll(cx)));
-        pauses.obey_verdict(this.key, &judge(classifier, this.note, &result));
+        let mut result = ready!(context::hold(held_until, || sent.poll(cx)));
+        let verdict = judge(classifier, this.note, &result);
+        pauses.obey_verdict(this.key, &verdict);
+        if let Ok(response) = &mut result
+            && verdict.pause().is_some()
+        {
+            quota.mark(response);
+        }
         Poll::Ready(result)
     }
 }

@@ -82,10 +82,18 @@ pub trait Quota<Req> {
     fn key(&self, request: &Req) -> Self::Key;
 }
 
+/// Tells the layers further out what this one has found in a response that asks for a pause.
+pub trait MarkThrottled<Res> {
+    /// Called for each such response.
+    fn mark(&self, _response: &mut Res) {}
+}
+
 /// All requests share one quota. The default for services that do not speak HTTP.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct OneQuota;
+
+impl<Res> MarkThrottled<Res> for OneQuota {}
 
 impl<Req> Quota<Req> for OneQuota {
     type Key = ();

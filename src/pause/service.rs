@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::future::Held;
-use super::{OneQuota, Quota, ResponseFuture, RetryAfterLayer};
+use super::{MarkThrottled, OneQuota, Quota, ResponseFuture, RetryAfterLayer};
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
 use crate::time::Time;
@@ -27,7 +27,7 @@ where
     S: Service<Req> + Clone,
     S::Error: Into<BoxError> + 'static,
     C: Classify<Req, S::Response>,
-    Q: Quota<Req>,
+    Q: Quota<Req> + MarkThrottled<S::Response>,
 {
     type Response = S::Response;
     type Error = Error;

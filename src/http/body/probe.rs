@@ -12,18 +12,16 @@ use super::{Body, Kind, NextFrame};
 use crate::Error;
 
 /// Watches the body of one attempt.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Probe {
     was_taken: Arc<AtomicBool>,
 }
 
 impl Probe {
     /// Starts to watch `body`. It must be called in the task that sends the request.
-    pub(crate) fn attach(body: &mut Body) -> Self {
-        let was_taken = Arc::<AtomicBool>::default();
-        let probed = Probed { body: mem::take(body), unread: Some((Arc::clone(&was_taken), task::try_id())) };
+    pub(crate) fn attach(self, body: &mut Body) {
+        let probed = Probed { body: mem::take(body), unread: Some((self.was_taken, task::try_id())) };
         *body = Body(Kind::Probed(Box::new(probed)));
-        Self { was_taken }
     }
 
     /// Notes what it has seen on the error that the attempt ended with.

@@ -12,6 +12,7 @@ use http::{Extensions, Request};
 use super::{Body, Kind, NextFrame, forward_size};
 use crate::BoxError;
 use crate::context::deadline;
+use crate::http::SavedRequest;
 use crate::sync::Mutex;
 use crate::time::Time;
 
@@ -32,23 +33,20 @@ struct Progress {
 }
 
 impl Upload {
-    /// Whether `body` is in memory, and so small that its progress is not worth following.
+    /// The progress of the body of a copy of `request`, unless that is so small that it is sent at once.
     #[inline]
-    pub(crate) fn is_sent_at_once(body: &Body) -> bool {
-        body.in_memory().is_some_and(|bytes| bytes.len() <= 4 * PIECE)
+    pub(crate) fn of_copy(request: &SavedRequest) -> Option<Self> {
+        match request.body_in_memory() {
+            None => request.head().extensions().get().cloned(),
+            Some(bytes) => (bytes.len() > 4 * PIECE).then(Self::default),
+        }
     }
 
-    /// The progress of the body of `request`, unless that is so small that it is sent at once.
-    #[inline]
-    pub(crate) fn follow(request: &mut Request<Body>) -> Option<Self> {
-        let bytes = match request.body().in_memory() {
-            None => return request.extensions().get().cloned(),
-            Some(_) if Self::is_sent_at_once(request.body()) => return None,
-            Some(bytes) => bytes.clone(),
-        };
-        let upload = Self::default();
-        *request.body_mut() = Body(Kind::InPieces(Box::new(Pieces { bytes, upload: upload.clone() })));
-        Some(upload)
+    /// Has a `body` that is in memory report its progress here. One that streams does so already.
+    pub(crate) fn follow(self, body: &mut Body) {
+        if let Some(bytes) = body.in_memory().cloned() {
+            *body = Body(Kind::InPieces(Box::new(Pieces { bytes, upload: self })));
+        }
     }
 
     /// Like [`watch_upload`], for a body that has been taken out of the request with `extensions`.

@@ -5,10 +5,10 @@ use http::{HeaderName, Request, Uri};
 
 use super::ClientLayer;
 use super::router::Router;
+use crate::Error;
 use crate::context::redirects::{RedirectLog, Redirected};
 use crate::http::key::Key;
 use crate::http::{Incoming, Target, is_redriven};
-use crate::{Body, Error};
 
 /// How a client treats redirects. It is a fact about that client, so it is no setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +52,9 @@ impl Redirects {
     ///
     /// It fails if a redirect could take what we have added to another origin, and nothing could stop that.
     #[inline]
-    pub(super) fn start_log(
+    pub(super) fn start_log<B>(
         self,
-        request: &Request<Body>,
+        request: &Request<B>,
         token_header: Option<&HeaderName>,
     ) -> Result<RedirectLog, Error> {
         let is_redriven = is_redriven(request.extensions());
@@ -94,6 +94,10 @@ impl Redirects {
     fn of_response(self, log: &RedirectLog, requested: Target<'_>, response: &Incoming) -> Redirected {
         if log.redirected != Redirected::No || !matches!(self, Self::ShownByUrl | Self::Unseen) {
             return log.redirected;
+        }
+        // Only a redrive asks how a success came about.
+        if !log.must_keep_request && response.head().status.is_success() {
+            return Redirected::No;
         }
         match response.final_url() {
             Some(reached) if !requested.is_url(reached) => {

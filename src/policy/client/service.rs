@@ -1,6 +1,6 @@
 //! The client preset as a Tower service.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -13,9 +13,9 @@ use super::router::Router;
 use super::transport::{Library, Transport};
 use crate::context::call::Call;
 use crate::http::{Incoming, request_id};
-use crate::middleware::BoxFuture;
 use crate::middleware::dispatch::Dispatch;
 use crate::middleware::macros::{inner_accessors, opaque_debug};
+use crate::middleware::{BoxFuture, box_in_place};
 use crate::sync::Mutex;
 use crate::{Body, BoxError, Error};
 
@@ -55,8 +55,8 @@ where
     fn call(&mut self, request: Request<B>) -> ClientFuture {
         let router = Arc::clone(&self.router);
         let inner = Mutex::new(self.inner.clone());
-        let request = request.map(Body::new);
-        ClientFuture(Box::pin(async move {
+        let request = Box::new(request.map(Body::new));
+        ClientFuture(box_in_place(|| async move {
             let send = move |request| -> Sending {
                 let sent = Dispatch::shared(&mut *inner.lock(), request);
                 Box::pin(async { Ok(sent.await?.map(Body::new).into()) })
@@ -65,7 +65,7 @@ where
                 TowerTransport { send: &send, redirects: router.redirects.unwrap_or(Redirects::Undeclared) };
             let context = Call::outbound(request_id(request.headers()));
             let started = context.started;
-            context.run(call::run(&router, &transport, request, started)).await.map(Incoming::into_http)
+            context.run(pin!(call::run(&router, &transport, request, started))).await.map(Incoming::into_http)
         }))
     }
 }
@@ -83,8 +83,8 @@ impl Transport for TowerTransport<'_> {
         Library { shows_progress: true, may_wrap_body: true, redirects: self.redirects, own_timeout: None, url: None }
     }
 
-    fn send(&self, request: Request<Body>) -> impl Future<Output = Result<Incoming, Error>> + Send {
-        (self.send)(request)
+    fn send(&self, request: Box<Request<Body>>) -> impl Future<Output = Result<Incoming, Error>> + Send {
+        (self.send)(*request)
     }
 }
 

@@ -5,14 +5,13 @@
 use std::cell::LazyCell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use http::{Method, Request, Uri};
+use http::{Method, Uri};
 use tracing::field::Empty;
 use tracing::{Level, Span};
 
-use super::transport::Library;
 use crate::event::Reporter;
 use crate::http::{Incoming, Target};
-use crate::{Body, Cause, Error, Verdict};
+use crate::{Cause, Error, Verdict};
 
 const TARGET: &str = "seawall::attempt";
 /// Below the level of a usual log, whose subscriber would otherwise format the fields of every healthy call.
@@ -27,11 +26,11 @@ pub(super) struct AttemptSpans {
 
 impl AttemptSpans {
     #[inline]
-    pub(super) fn start(&self, reporter: &Reporter, request: &Request<Body>, library: &Library<'_>) -> Span {
+    pub(super) fn start(&self, reporter: &Reporter, method: &Method, target: Target<'_>) -> Span {
         if !tracing::span_enabled!(target: TARGET, LEVEL) {
             return Span::none();
         }
-        self.make(reporter, request.method(), library.target(request.uri()))
+        self.make(reporter, method, target)
     }
 
     #[inline(never)]

@@ -12,7 +12,7 @@ pub(super) trait Transport: Sync {
     fn library(&self) -> Library<'_>;
 
     /// Sends one request. Dropping the future cancels it.
-    fn send(&self, request: Request<Body>) -> impl Future<Output = Result<Incoming, Error>> + Send;
+    fn send(&self, request: Box<Request<Body>>) -> impl Future<Output = Result<Incoming, Error>> + Send;
 }
 
 /// What is known of the library that one call goes through.

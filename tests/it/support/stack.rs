@@ -27,15 +27,20 @@ impl Stack {
         let attempt = settings.get_mut("timeout").and_then(|timeout| timeout.as_table_mut()?.remove("attempt"));
         let attempt =
             attempt.map_or(Duration::MAX, |limit| humantime::parse_duration(limit.as_str().unwrap()).unwrap());
+        // The breaker must see a body that times out, so the limits on bodies go inside it.
+        let mut body_limits: Table = take(&mut settings, "timeout");
+        let total = body_limits.insert("total".to_owned(), "off".into());
+        let total = Table::from_iter(total.map(|total| ("total".to_owned(), total)));
         let breaker = CircuitBreakerLayer::for_http(take::<HttpBreakerConfig>(&mut settings, "breaker"));
         let breaker = breaker.unwrap();
         let service = ServiceBuilder::new()
-            .layer(TimeoutLayer::for_http(take(&mut settings, "timeout")).unwrap())
+            .layer(TimeoutLayer::for_http(total.try_into().unwrap()).unwrap())
             .layer(RetryLayer::for_http(take::<HttpRetryConfig>(&mut settings, "retry")).unwrap())
             .layer(RetryAfterLayer::for_http(take::<HttpRetryAfterConfig>(&mut settings, "retry_after")).unwrap())
             .layer(breaker.clone())
             .layer(BulkheadLayer::for_http(take::<HttpBulkheadConfig>(&mut settings, "bulkhead")).unwrap())
             .layer(TimeoutLayer::new(attempt))
+            .layer(TimeoutLayer::for_http(body_limits.try_into().unwrap()).unwrap())
             .service(client);
         assert!(settings.is_empty(), "the stack has no layer for {settings}");
         Self { service: BoxCloneSyncService::new(service), breaker: breaker.handle() }

@@ -71,7 +71,8 @@ async fn a_github_403_with_a_hint_is_a_throttle() {
         let (post, _) = tokio::join!(client.post(&server.url), other);
         assert_eq!(post.unwrap().status(), 201);
         assert!(server.seen.all()[1..].iter().all(|later| later.at - server.seen.all()[0].at >= secs(1)));
-        assert_eq!(client.tally(), (1, 0));
+        // A breaker layer inside the one that knows the vendor takes the 403 for a sign of life.
+        assert_eq!(client.tally(), (if via.stack { 2 } else { 1 }, 0));
 
         let without_vendor = via.caller("").post(&upstream(script).await.url).await.unwrap();
         assert_eq!((without_vendor.status().as_u16(), attempts(&without_vendor).count()), (403, 1));

@@ -85,7 +85,7 @@ async fn a_huge_upload_is_sent_once_whole_and_not_kept() {
         assert_eq!(attempts(&response).stop_reason(), Some(StopReason::NotReplayable));
     })
     .await;
-    assert_eq!(sizes.all(), [1 << 30; 4]);
+    assert_eq!(sizes.all(), [1 << 30; 6]);
 
     let file = reqwest::multipart::Part::stream(reqwest::Body::wrap_stream(gibibyte()));
     let upload = reqwest_client(&client_layer("timeout.total = 'off'")).put(&url);

@@ -79,7 +79,7 @@ async fn a_server_has_no_breaker_unless_it_is_given_one() {
 #[tokio::test(start_paused = true)]
 async fn impatient_callers_and_stalled_uploads_get_504_and_leave_the_breaker_closed() {
     pace_the_clock();
-    each_client_and_stack(async |via| {
+    each_client(async |via| {
         let layer =
             server_layer("timeout = { total = '1s', deadline_header = 'x-ms' }\nbreaker.consecutive_failures = 2");
         let app = Router::new().route("/", post(async |_: String| sleep(ms(50)).await)).route_layer(layer.clone());

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderValue;
+
 use super::attempt::Attempt;
 use crate::breaker::{Admitted, Breaker};
 use crate::bulkhead::{Entrance, Observer, Permit};
+use crate::http::Generation;
 use crate::policy::client::origin::Origin;
 use crate::rate_limit::Limiter;
 use crate::throttling::Turn;
@@ -25,12 +28,25 @@ pub(super) struct Admission<'a> {
     /// After the permit, which must be dropped first.
     pub(super) observer: Option<Observer>,
     pub(super) turn: Option<Turn>,
+    pub(super) token: Option<Box<(HeaderValue, Generation)>>,
     pub(super) at: Time,
 }
 
 impl Attempt<'_> {
-    /// Waits until the attempt may be sent, or refuses it.
-    pub(super) async fn admit(&self, mut turn: Option<Turn>, clock: &mut CallClock) -> Result<Admission<'_>, Error> {
+    /// Waits until the attempt may be sent and has its token, or refuses it.
+    pub(super) async fn admit(&self, turn: Option<Turn>, clock: &mut CallClock) -> Result<Admission<'_>, Error> {
+        let admitted = match self.credential {
+            None => self.pass_limits(turn, clock).await,
+            Some(credential) => Box::pin(self.admit_with_token(credential, turn, clock)).await,
+        };
+        admitted.inspect_err(|_| self.give_back(turn, clock.now))
+    }
+
+    pub(super) async fn pass_limits(
+        &self,
+        mut turn: Option<Turn>,
+        clock: &mut CallClock,
+    ) -> Result<Admission<'_>, Error> {
         if self.call.rules.batch.is_some() {
             return Box::pin(self.admit_in_batch(clock)).await;
         }
@@ -120,7 +136,7 @@ impl Attempt<'_> {
         at: Time,
     ) -> Admission<'a> {
         let observer = Observer::start(&self.origin().bulkhead.permits);
-        Admission { breaker, permit, observer, turn, at }
+        Admission { breaker, permit, observer, turn, token: None, at }
     }
 
     #[inline]

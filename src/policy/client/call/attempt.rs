@@ -3,12 +3,11 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use http::Request;
-
 use super::exchange::Exchange;
-use super::failover::{Failover, answer_of, no_endpoint};
+use super::failover::{Failover, answer_of};
 use super::record::Throttled;
 use super::{ClientCall, Outcome};
+use crate::Error;
 use crate::classify::judge_with;
 use crate::http::key::Key;
 use crate::http::{Credential, Generation, InFlight, Incoming, QuotaScope, Quotas, SavedRequest, Target};
@@ -22,7 +21,6 @@ use crate::throttling::Turn;
 use crate::time::Time;
 use crate::time::clock::CallClock;
 use crate::verdict::PauseReach;
-use crate::{Body, Error};
 
 pub(super) struct Attempt<'a> {
     pub(super) call: &'a ClientCall<'a>,
@@ -99,9 +97,10 @@ impl<'a> Attempt<'a> {
         clock: &mut CallClock,
         history: &mut History,
     ) -> Result<Ended, Error> {
-        let (mut exchange, request) = self.start(self.turn, clock).await?;
+        let admission = self.admit(self.turn, clock).await?;
+        let mut exchange = self.begin(admission, clock)?;
         let copies = self.plan_copies(history, clock.now);
-        let mut response = pin!(Some(self.exchange(transport, request)));
+        let mut response = pin!(Some(self.respond(transport, exchange.additions())));
         let ended = match exchange.wait(response.as_mut(), copies.first_due(), clock).await {
             Some(result) => self.conclude(exchange, result, clock),
             None => Box::pin(self.race(transport, (exchange, response), copies, clock, history)).await,
@@ -109,25 +108,6 @@ impl<'a> Attempt<'a> {
         self.note_latency(copies, &ended, clock.now);
         self.origin().refill_budget(&ended.outcome.verdict);
         Ok(ended)
-    }
-
-    /// Waits for admission and for the token, and makes the request to send.
-    pub(super) async fn start(
-        &self,
-        turn: Option<Turn>,
-        clock: &mut CallClock,
-    ) -> Result<(Exchange<'_>, Request<Body>), Error> {
-        let admitted = match self.credential {
-            None => self.admit(turn, clock).await.map(|admission| (admission, None)),
-            Some(credential) => Box::pin(self.admit_with_token(credential, turn, clock)).await,
-        };
-        let (admission, token) = admitted.inspect_err(|_| self.give_back(turn, clock.now))?;
-        // An endpoint that has left the list meanwhile may be another service's address by now.
-        if self.endpoint.as_ref().is_some_and(|endpoint| !endpoint.is_listed()) {
-            self.give_back(admission.turn, clock.now);
-            return Err(no_endpoint());
-        }
-        self.prepare(admission, token, clock)
     }
 
     /// Classifies the result, and tells the origin and the endpoint.
@@ -139,8 +119,8 @@ impl<'a> Attempt<'a> {
         clock: &mut CallClock,
     ) -> Ended {
         clock.now = Time::now();
-        let Exchange { admission, facts, span, token, side_effect, uri_at_endpoint, redirects, probe, .. } = exchange;
-        let target = uri_at_endpoint.as_deref().map_or_else(|| self.target(), Target::Uri);
+        let Exchange { admission, facts, span, side_effect, redirects, probe, .. } = exchange;
+        let target = self.target();
         self.call.library.redirects.mark(&redirects, target, &mut result);
         if let (Some(probe), Err(error)) = (probe, &mut result) {
             probe.report_to(error);
@@ -156,6 +136,7 @@ impl<'a> Attempt<'a> {
         }
 
         let sent = admission.at;
+        let token = admission.token.as_ref().map(|token| token.1);
         let mut outcome = Outcome { result, verdict };
         let throttled = self.record(admission, &mut outcome, clock.now);
         if let Some(endpoint) = &self.endpoint {
@@ -170,9 +151,13 @@ impl<'a> Attempt<'a> {
         self.changed.as_deref().unwrap_or(self.original)
     }
 
+    /// Where the request goes.
     #[inline]
     pub(super) fn target(&self) -> Target<'_> {
-        self.call.library.target(self.request().head().uri())
+        match &self.endpoint {
+            Some(chosen) => Target::AtEndpoint(self.request().head().uri(), chosen.endpoint()),
+            None => self.call.library.target(self.request().head().uri()),
+        }
     }
 
     #[inline]
@@ -186,9 +171,7 @@ impl<'a> Attempt<'a> {
 
     /// The quotas that the request draws on. They are worked out only when needed, which on a healthy call is never.
     pub(super) fn quotas(&self) -> Quotas {
-        let origin =
-            self.endpoint.as_ref().map_or_else(|| self.target().origin(), |chosen| chosen.endpoint().key().clone());
-        self.call.quotas(self.request(), origin, self.quota_scope)
+        self.call.quotas(self.request(), self.target().origin(), self.quota_scope)
     }
 
     pub(super) fn quota(&self) -> QuotaId {

@@ -152,8 +152,9 @@ impl Attempt<'_> {
 
     /// The steps of [`run`](Self::run), for a copy, which gets no copies of its own.
     async fn run_alone(&self, transport: &impl Transport, clock: &mut CallClock) -> Result<Ended, Error> {
-        let (mut exchange, request) = self.start(None, clock).await?;
-        let response = pin!(Some(self.exchange(transport, request)));
+        let admission = self.admit(None, clock).await?;
+        let mut exchange = self.begin(admission, clock)?;
+        let response = pin!(Some(self.respond(transport, exchange.additions())));
         let result = exchange.wait(response, Time::NEVER, clock).await.expect(NEVER_COMES);
         Ok(self.conclude(exchange, result, clock))
     }

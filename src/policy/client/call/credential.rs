@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, Request};
+use http::Request;
 
 use super::admission::Admission;
 use super::attempt::Attempt;
@@ -69,21 +69,21 @@ impl<'a> ClientCall<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    /// Like `admit`, and then takes the token. That comes last, since a token can expire in a queue.
+    /// Passes the limits, and then takes the token. That comes last, since a token can expire in a queue.
     pub(super) async fn admit_with_token(
         &self,
         credential: &Credential,
         turn: Option<Turn>,
         clock: &mut CallClock,
-    ) -> Result<(Admission<'_>, Option<(HeaderValue, Generation)>), Error> {
+    ) -> Result<Admission<'_>, Error> {
         loop {
             if credential.current().is_none() {
                 self.call.wait_for_token(credential.ready(&self.call.policy.reporter), clock).await?;
             }
-            let admission = self.admit(turn, clock).await?;
+            let admission = self.pass_limits(turn, clock).await?;
             // If a renewal began meanwhile, the permit is given back for the wait: the renewal may need it.
             if let Some(token) = credential.current() {
-                return Ok((admission, Some(token)));
+                return Ok(Admission { token: Some(Box::new(token)), ..admission });
             }
         }
     }

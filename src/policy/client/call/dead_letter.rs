@@ -41,12 +41,12 @@ impl ClientCall<'_> {
         let now = Time::now();
         let deadline = deadline::current().limited(self.rules.timeout.total_limit(&request), now);
         let (request, mut recorded) = match dead_letter.start(request, deadline.at.since(now)) {
-            Start::Skipped(request) => return self.send(transport, request, now).await,
+            Start::Skipped(request) => return self.send(transport, Box::new(request), now).await,
             Start::Opening(opening) => opening.await,
         };
         let mut outcome = match request {
             Ok(request) => {
-                let mut sending = pin!(self.send(transport, request, Time::now()));
+                let mut sending = pin!(self.send(transport, Box::new(request), Time::now()));
                 poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await
             }
             Err(refusal) => self.failed(refusal),

@@ -4,35 +4,31 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
-use http::{HeaderValue, Request, Uri};
+use http::HeaderValue;
 use tracing::Span;
 
 use super::admission::Admission;
 use super::attempt::Attempt;
+use super::failover::no_endpoint;
+use crate::Error;
 use crate::chaos::{ChaosStage, Fault};
 use crate::context::deadline;
 use crate::context::downstream::SideEffect;
 use crate::context::redirects::RedirectLog;
 use crate::context::scope::Scope;
-use crate::http::{
-    CallOptions, Exchanged, Generation, InFlight, Incoming, Probe, RequestFacts, SavedRequest, UnsafeRedirect, Upload,
-};
+use crate::http::{CallOptions, Credential, Exchanged, Incoming, Probe, RequestFacts, UnsafeRedirect, Upload};
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::policy::client::transport::Transport;
 use crate::time::Time;
 use crate::time::alarm::{Alarm, wait_until};
 use crate::time::clock::CallClock;
-use crate::{Body, Error};
 
 /// What is kept of a request while it is under way.
 pub(super) struct Exchange<'a> {
     pub(super) admission: Admission<'a>,
     pub(super) facts: RequestFacts,
     pub(super) span: Span,
-    pub(super) token: Option<Generation>,
     pub(super) side_effect: Option<SideEffect>,
-    /// Where it went, if that is an endpoint and so not where the saved request says.
-    pub(super) uri_at_endpoint: Option<Box<Uri>>,
     pub(super) redirects: RedirectLog,
     pub(super) probe: Option<Probe>,
     /// Set if its progress holds off the call's time limit.
@@ -40,87 +36,85 @@ pub(super) struct Exchange<'a> {
     scope: Scope,
 }
 
-impl SavedRequest {
-    /// A copy that goes to `endpoint`, if there is one.
-    #[inline]
-    pub(super) fn copy_to(&self, endpoint: Option<&InFlight>) -> Result<Request<Body>, Error> {
-        let mut request = self.copy().ok_or_else(|| Error::new("the request's body cannot be read again").unsent())?;
-        if let Some(chosen) = endpoint {
-            chosen.endpoint().apply_to(&mut request);
-        }
-        Ok(request)
-    }
+/// What an attempt adds to its copy of the request.
+pub(super) struct Additions {
+    token: Option<HeaderValue>,
+    upload: Option<Upload>,
+    probe: Option<Probe>,
 }
 
 impl Attempt<'_> {
-    /// Makes the request of an attempt that has been admitted.
+    /// Readies an attempt that has been admitted.
     #[inline]
-    pub(super) fn prepare<'a>(
-        &self,
-        admission: Admission<'a>,
-        token: Option<(HeaderValue, Generation)>,
-        clock: &CallClock,
-    ) -> Result<(Exchange<'a>, Request<Body>), Error> {
+    pub(super) fn begin<'a>(&self, admission: Admission<'a>, clock: &CallClock) -> Result<Exchange<'a>, Error> {
+        // An endpoint that has left the list meanwhile may be another service's address by now.
+        if self.endpoint.as_ref().is_some_and(|endpoint| !endpoint.is_listed()) {
+            self.give_back(admission.turn, clock.now);
+            return Err(no_endpoint());
+        }
         let call = self.call;
-        let mut request = self.request().copy_to(self.endpoint.as_deref())?;
-        let token_header = self.credential.map(|credential| credential.header_name());
-        let redirects = call.library.redirects.start_log(&request, token_header);
+        let request = self.request().head();
+        let redirects = call.library.redirects.start_log(request, self.credential.map(Credential::header_name));
         let redirects = redirects.map_err(|refusal| call.policy.reporter.refuse(refusal))?;
-        let token = token_header.zip(token).map(|(name, (value, generation))| {
-            request.headers_mut().insert(name, value);
-            generation
-        });
 
         // The attempt's limit starts here, so that it times the peer and not our queues.
-        let limit = call.rules.attempt_limit(CallOptions::of(&request), || self.original.is_always_resendable());
-        let upload = if clock.is_movable() { call.rules.upload_to_follow(&mut request) } else { None };
+        let limit = call.rules.attempt_limit(CallOptions::of(request), || self.original.is_always_resendable());
+        let upload = if clock.is_movable() { call.rules.upload_to_follow(self.request()) } else { None };
         let deadline = if upload.is_some() { clock.latest_deadline() } else { clock.deadline };
         let scope = Scope::new(deadline.limited_if(limit, clock.now), clock.now);
         if scope.has_expired() {
             return Err(self.origin().reporter.note_timeout(scope.deadline.error().unsent()));
         }
 
-        let is_probed = call.library.may_wrap_body && self.original.is_worth_probing();
-        let exchange = Exchange {
+        Ok(Exchange {
             admission,
             facts: RequestFacts::of(request.extensions()),
-            span: call.spans.start(&call.policy.reporter, &request, &call.library),
-            token,
+            span: call.spans.start(&call.policy.reporter, request.method(), self.target()),
             side_effect: if self.original.is_repeatable() { None } else { SideEffect::begin() },
-            uri_at_endpoint: self.endpoint.as_ref().map(|_| Box::new(request.uri().clone())),
             redirects,
-            probe: is_probed.then(|| Probe::attach(request.body_mut())),
+            probe: (call.library.may_wrap_body && self.original.is_worth_probing()).then(Probe::default),
             upload,
             scope,
-        };
-        Ok((exchange, request))
+        })
     }
 
-    /// Sends `request`, unless chaos has something else in store for it.
-    pub(super) async fn exchange(&self, transport: &impl Transport, request: Request<Body>) -> Result<Incoming, Error> {
+    /// Sends the request, unless chaos has something else in store for it.
+    pub(super) async fn respond(&self, transport: &impl Transport, additions: Additions) -> Result<Incoming, Error> {
         match self.call.policy.chaos.draw() {
-            None => self.send(transport, request).await,
-            Some(fault) => Box::pin(self.send_with_fault(transport, request, fault)).await,
+            None => self.send(transport, additions).await,
+            Some(fault) => Box::pin(self.send_with_fault(transport, additions, fault)).await,
         }
     }
 
-    async fn send(&self, transport: &impl Transport, mut request: Request<Body>) -> Result<Incoming, Error> {
+    async fn send(&self, transport: &impl Transport, additions: Additions) -> Result<Incoming, Error> {
+        let mut body = self.request().copy_body().ok_or_else(unreadable_body)?;
+        if let Some(upload) = additions.upload {
+            upload.follow(&mut body);
+        }
+        if let Some(probe) = additions.probe {
+            probe.attach(&mut body);
+        }
+        let mut request = Box::new(self.request().with_body(body));
+        if let Some(chosen) = &self.endpoint {
+            chosen.endpoint().apply_to(&mut request);
+        }
+        if let (Some(credential), Some(token)) = (self.credential, additions.token) {
+            request.headers_mut().insert(credential.header_name(), token);
+        }
         let exchanged = Exchanged::prepare(self.call.rules, &mut request, deadline::at());
-        let whole = {
-            let mut response = transport.send(request).await?;
-            match exchanged.receive(&mut response) {
-                None => return Ok(response),
-                Some(whole) => whole,
-            }
-        };
-        whole.await.map(Incoming::from)
+
+        let mut response = transport.send(request).await?;
+        match exchanged.receive(&mut response) {
+            None => Ok(response),
+            Some(whole) => whole.await.map(Incoming::from),
+        }
     }
 
     /// Its faults look real to everything outside it, so its waits are not booked as ours.
     async fn send_with_fault(
         &self,
         transport: &impl Transport,
-        request: Request<Body>,
+        additions: Additions,
         fault: Fault,
     ) -> Result<Incoming, Error> {
         let add_latency = async || {
@@ -132,10 +126,10 @@ impl Attempt<'_> {
         match fault.stage {
             ChaosStage::Before => {
                 add_latency().await;
-                if fault.fails { injected() } else { self.send(transport, request).await }
+                if fault.fails { injected() } else { self.send(transport, additions).await }
             }
             ChaosStage::After => {
-                let result = self.send(transport, request).await;
+                let result = self.send(transport, additions).await;
                 add_latency().await;
                 if fault.fails { injected() } else { result }
             }
@@ -144,6 +138,12 @@ impl Attempt<'_> {
 }
 
 impl Exchange<'_> {
+    #[inline]
+    pub(super) fn additions(&self) -> Additions {
+        let token = self.admission.token.as_ref().map(|token| token.0.clone());
+        Additions { token, upload: self.upload.clone(), probe: self.probe.clone() }
+    }
+
     /// Waits for `response` under the attempt's deadline, and drops it once there is a result. Yields `None` at `until`.
     pub(super) async fn wait(
         &mut self,
@@ -193,4 +193,8 @@ fn poll_logging_redirects(
         }
         poll => poll,
     }
+}
+
+pub(super) fn unreadable_body() -> Error {
+    Error::new("the request's body cannot be read again").unsent()
 }

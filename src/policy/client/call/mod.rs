@@ -14,7 +14,8 @@
 //! | [`credential`] | The token, if the policy has one for the origin |
 //! | [`throttled`] | The wait in a queue, if the peer throttled it |
 //!
-//! Steps that few calls take are boxed, so that they add nothing to the size of every call's future.
+//! Steps that few calls take are boxed, so that they add nothing to the size of every call's future. So is the request,
+//! which would otherwise be copied from each step to the next.
 
 mod admission;
 mod attempt;
@@ -64,7 +65,7 @@ struct ClientCall<'a> {
 pub(super) async fn run(
     router: &Router,
     transport: &impl Transport,
-    mut request: Request<Body>,
+    mut request: Box<Request<Body>>,
     started: Time,
 ) -> Result<Incoming, Error> {
     let library = transport.library();
@@ -98,7 +99,7 @@ pub(super) async fn run(
     #[cfg(feature = "any-store")]
     let mut outcome = match call.dead_letter(router, request.method()) {
         None => call.send(transport, request, started).await,
-        Some(dead_letter) => Box::pin(call.send_or_keep(dead_letter, transport, request)).await,
+        Some(dead_letter) => Box::pin(call.send_or_keep(dead_letter, transport, *request)).await,
     };
     if let (Some(download), Ok(response)) = (download, &mut outcome.result) {
         download.prepare(response);

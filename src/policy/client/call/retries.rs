@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::Request;
 
 use super::attempt::{Attempt, Ended};
+use super::exchange::unreadable_body;
 use super::failover::Failover;
 use super::record::Throttled;
 use super::throttled::{LineDecision, Throttles};
@@ -42,7 +43,7 @@ struct Retry {
 
 impl ClientCall<'_> {
     /// Sends `request` until it succeeds, or until another attempt is of no use, unsafe or too late.
-    pub(super) async fn send(&self, transport: &impl Transport, request: Request<Body>, now: Time) -> Outcome {
+    pub(super) async fn send(&self, transport: &impl Transport, request: Box<Request<Body>>, now: Time) -> Outcome {
         let clock = self.start_clock(&request, now);
         // Nobody is waiting for the answer to a call that is already too late.
         if now >= clock.deadline.at {
@@ -83,7 +84,7 @@ impl ClientCall<'_> {
     }
 
     #[inline]
-    fn save(&self, request: Request<Body>) -> SavedRequest {
+    fn save(&self, request: Box<Request<Body>>) -> SavedRequest {
         let is_listed = self.rules.is_repeatable_path(self.library.target(request.uri()));
         SavedRequest::new(self.rules, request, is_listed)
     }
@@ -111,7 +112,7 @@ impl Attempt<'_> {
             Retrier { settings: &self.call.rules.retry.base, budget: &origin.budget, reporter: &origin.reporter };
         let resend = self.original.resend(&failure.outcome.verdict);
         let retry = match self.decide(&retrier, &mut failure, resend, progress).await {
-            Ok(retry) if self.original.copy().is_some() => Ok(retry),
+            Ok(retry) if self.original.copy_body().is_some() => Ok(retry),
             Ok(retry) => Err(Some(retrier.cancel(retry.next))),
             Err(reason) => Err(reason),
         };
@@ -194,7 +195,10 @@ impl Attempt<'_> {
         let mut endpoint = self.endpoint_of_retry(retry.stays, history, clock.now)?;
         let mut changed = None;
         if self.call.rules.hooks.has_before_retry() {
-            let request = self.original.copy_to(endpoint.as_deref())?;
+            let mut request = self.original.copy().ok_or_else(unreadable_body)?;
+            if let Some(chosen) = &endpoint {
+                chosen.endpoint().apply_to(&mut request);
+            }
             let request = match self.call.rules.hooks.prepare_retry(request, history.attempt(), history.last_status()) {
                 Prepared::Now(request) => request,
                 Prepared::Later(hook) => Scope::new(clock.deadline, clock.now).run(hook).await?,
@@ -203,7 +207,7 @@ impl Attempt<'_> {
             // The hook may have sent it somewhere else.
             let origin = self.call.library.target(request.uri()).origin();
             endpoint.take_if(|chosen| *chosen.endpoint().key() != origin);
-            changed = Some(Arc::new(self.call.save(request)));
+            changed = Some(Arc::new(self.call.save(Box::new(request))));
         }
         let mut next = Self::new(self.call, self.original, changed, self.failover, endpoint)?;
         next.turn = retry.turn;

@@ -17,30 +17,37 @@ use crate::{Body, Error};
 pub(super) struct Chain<'a> {
     next: Next<'a>,
     /// The caller's request without its headers and body. Each attempt starts as a copy of it.
-    template: reqwest::Request,
-    had_body: bool,
+    template: &'a reqwest::Request,
     may_wrap_body: bool,
     redirects: Redirects,
     /// As the attempt that ended last has left them. The middleware before ours gets them.
     extensions: Mutex<Extensions>,
 }
 
+/// Moves the headers and the body out of `original`. The URI is left unset, since the [`Chain`] has the URL.
+#[inline]
+pub(super) fn take_request(original: &mut reqwest::Request, extensions: &Extensions) -> Box<Request<Body>> {
+    let mut request = Box::<Request<Body>>::default();
+    *request.method_mut() = original.method().clone();
+    mem::swap(request.headers_mut(), original.headers_mut());
+    // For key functions and hooks, as well as for `CallOptions`.
+    *request.extensions_mut() = extensions.clone();
+    // An empty body is left in its place, since later middleware may tell that from none.
+    if let Some(body) = original.body_mut() {
+        *request.body_mut() = Body::from_reqwest(mem::take(body));
+    }
+    request
+}
+
 impl<'a> Chain<'a> {
-    /// Splits `original` into a chain and a request to send through it. That has no URI, since the chain has the URL.
+    /// `request` has been taken from `template`.
     #[inline]
     pub(super) fn new(
         next: Next<'a>,
-        mut original: reqwest::Request,
-        extensions: &Extensions,
+        template: &'a reqwest::Request,
+        request: &Request<Body>,
         declared: Option<Redirects>,
-    ) -> (Self, Request<Body>) {
-        let had_body = original.body().is_some();
-        let mut request = Request::new(original.body_mut().take().map(Body::from_reqwest).unwrap_or_default());
-        *request.method_mut() = original.method().clone();
-        mem::swap(request.headers_mut(), original.headers_mut());
-        // For key functions and hooks, as well as for `CallOptions`.
-        *request.extensions_mut() = extensions.clone();
-
+    ) -> Self {
         let bytes = request.body().in_memory();
         let redirects = match declared {
             None => Redirects::ShownByUrl,
@@ -53,7 +60,7 @@ impl<'a> Chain<'a> {
             Redirects::Controlled => bytes.is_none_or(|bytes| bytes.is_empty()),
             _ => false,
         };
-        (Self { next, template: original, had_body, may_wrap_body, redirects, extensions: Mutex::default() }, request)
+        Self { next, template, may_wrap_body, redirects, extensions: Mutex::default() }
     }
 
     /// The caller's URL.
@@ -67,20 +74,20 @@ impl<'a> Chain<'a> {
         mem::take(self.extensions.get_mut())
     }
 
+    /// Moves the method, the URL, the headers and the body of `request` into `attempt`.
     #[inline]
-    fn to_reqwest(&self, request: Request<Body>) -> Result<(reqwest::Request, Extensions), Error> {
-        let (head, body) = request.into_parts();
-        let mut attempt = self.template.try_clone().expect("it has no body");
+    fn fill(&self, attempt: &mut reqwest::Request, request: &mut Request<Body>) -> Result<(), Error> {
         // A hook or the choice of an endpoint may have pointed the request away from the caller's URL.
-        if head.uri.scheme().is_some() && !Target::Uri(&head.uri).is_url(self.url().as_str()) {
-            *attempt.url_mut() = head.uri.to_string().parse().map_err(Error::new)?;
+        let uri = request.uri();
+        if uri.scheme().is_some() && !Target::Uri(uri).is_url(self.url().as_str()) {
+            *attempt.url_mut() = uri.to_string().parse().map_err(Error::new)?;
         }
-        *attempt.method_mut() = head.method;
-        *attempt.headers_mut() = head.headers;
-        if self.had_body || !body.is_end_stream() {
-            *attempt.body_mut() = Some(body.into_reqwest());
+        mem::swap(attempt.method_mut(), request.method_mut());
+        mem::swap(attempt.headers_mut(), request.headers_mut());
+        if !request.body().is_end_stream() {
+            *attempt.body_mut() = Some(mem::take(request.body_mut()).into_reqwest());
         }
-        Ok((attempt, head.extensions))
+        Ok(())
     }
 }
 
@@ -96,13 +103,17 @@ impl Transport for Chain<'_> {
         }
     }
 
-    async fn send(&self, request: Request<Body>) -> Result<Incoming, Error> {
+    async fn send(&self, mut request: Box<Request<Body>>) -> Result<Incoming, Error> {
         // The request's own timeout is the caller's choice, unlike the client's, so the peer is not blamed when it passes.
         let own_deadline = self.template.timeout().map(|timeout| Time::now().plus(*timeout));
-        let (attempt, mut extensions) = self.to_reqwest(request)?;
-        let result = self.next.clone().run(attempt, &mut extensions).await;
-        if !extensions.is_empty() {
-            *self.extensions.lock() = extensions;
+        let response = {
+            let mut attempt = self.template.try_clone().expect("its body is none or empty");
+            self.fill(&mut attempt, &mut request)?;
+            self.next.clone().run(attempt, request.extensions_mut())
+        };
+        let result = response.await;
+        if !request.extensions().is_empty() {
+            *self.extensions.lock() = mem::take(request.extensions_mut());
         }
         match result {
             Ok(mut response) => {

@@ -4,16 +4,17 @@ mod builder;
 mod chain;
 mod service;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use http::Extensions;
 use reqwest_middleware::{Middleware, Next};
 
-use self::chain::Chain;
+use self::chain::{Chain, take_request};
 use super::{ClientLayer, call};
 use crate::context::call::Call;
 use crate::http::{is_redriven, request_id};
-use crate::middleware::BoxFuture;
+use crate::middleware::{BoxFuture, box_in_place};
 use crate::sync::Mutex;
 use crate::{Attempts, BoxError, Error, ErrorKind};
 
@@ -50,7 +51,7 @@ impl Middleware for ClientLayer {
     // Written out by hand, which spares the crate `async-trait`.
     fn handle<'layer, 'extensions, 'next, 'call>(
         &'layer self,
-        original: reqwest::Request,
+        mut original: reqwest::Request,
         extensions: &'extensions mut Extensions,
         next: Next<'next>,
     ) -> BoxFuture<'call, reqwest_middleware::Result<reqwest::Response>>
@@ -59,11 +60,12 @@ impl Middleware for ClientLayer {
         'extensions: 'call,
         'next: 'call,
     {
-        let (mut chain, request) = Chain::new(next, original, extensions, self.router.redirects);
-        Box::pin(async move {
+        let request = take_request(&mut original, extensions);
+        box_in_place(|| async move {
+            let mut chain = Chain::new(next, &original, &request, self.router.redirects);
             let context = Call::outbound(request_id(request.headers()));
             let started = context.started;
-            let result = context.run(call::run(&self.router, &chain, request, started)).await;
+            let result = context.run(pin!(call::run(&self.router, &chain, request, started))).await;
 
             extensions.extend(chain.take_extensions());
             if let Some(AttemptsHandle(attempts)) = extensions.get() {
