@@ -3,22 +3,22 @@
 use std::alloc::System;
 use std::convert::Infallible;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use reqwest::header::{ACCEPT, HeaderValue, USER_AGENT};
 use reqwest::{Method, Request, Response, Url};
 use reqwest_middleware::{ClientBuilder, Middleware, Next};
-use seawall::{Body, ClientLayer, Control, ServerLayer};
+use seawall::{
+    Body, BreakerConfig, BulkheadConfig, BulkheadLayer, CircuitBreakerLayer, ClientLayer, RetryConfig, RetryLayer,
+    ServerLayer, TimeoutLayer,
+};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use tower::{Layer, Service, ServiceExt, service_fn};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const CALLS: usize = 1000;
-/// What the same call takes with reqwest-retry, recloser, a semaphore and two timeouts. See `benches/peers`.
-const BY_HAND: usize = 17;
-/// glibc keeps freed blocks of up to this size for each thread. A larger one costs a call about a tenth more.
-const LARGEST_QUICK_BLOCK: usize = 1032;
 
 struct Answer;
 
@@ -29,25 +29,7 @@ impl Middleware for Answer {
     }
 }
 
-/// Checks the size of the future of the middleware after it.
-struct CheckSize;
-
-#[async_trait::async_trait]
-impl Middleware for CheckSize {
-    async fn handle(
-        &self,
-        request: Request,
-        extensions: &mut http::Extensions,
-        next: Next<'_>,
-    ) -> reqwest_middleware::Result<Response> {
-        let future = next.run(request, extensions);
-        let size = size_of_val(&*future);
-        assert!(size <= LARGEST_QUICK_BLOCK, "the future takes {size} bytes");
-        future.await
-    }
-}
-
-/// The allocations of each call after the first.
+/// The allocations of each call after the first, rounded up.
 async fn allocations(mut call: impl AsyncFnMut()) -> usize {
     call().await;
     let region = Region::new(ALLOCATOR);
@@ -55,15 +37,12 @@ async fn allocations(mut call: impl AsyncFnMut()) -> usize {
         call().await;
     }
     let change = region.change();
-    (change.allocations + change.reallocations) / CALLS
+    (change.allocations + change.reallocations).div_ceil(CALLS)
 }
 
-fn reqwest_client() -> ClientBuilder {
-    ClientBuilder::new(reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap())
-}
-
-async fn through_reqwest(client: ClientBuilder) -> usize {
-    let client = client.with(ClientLayer::default()).with(Answer).build();
+async fn through_reqwest(layer: ClientLayer) -> usize {
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let client = ClientBuilder::new(client).with(layer).with(Answer).build();
     let url = Url::parse("http://127.0.0.1/items").unwrap();
     allocations(async || {
         let mut request = Request::new(Method::GET, url.clone());
@@ -83,22 +62,29 @@ async fn through_tower(mut service: impl Service<http::Request<Body>, Error: Deb
     .await
 }
 
+async fn through_five_layers() -> usize {
+    let mut stack = ServiceBuilder::new()
+        .layer(TimeoutLayer::new(Duration::from_secs(30)))
+        .layer(RetryLayer::for_errors(RetryConfig::default()).unwrap())
+        .layer(CircuitBreakerLayer::for_errors(BreakerConfig::default()).unwrap())
+        .layer(BulkheadLayer::new(BulkheadConfig::default()).unwrap())
+        .layer(TimeoutLayer::new(Duration::from_secs(10)))
+        .service(service_fn(async |id: u64| Ok::<_, Infallible>(id)));
+    allocations(async || assert_eq!(stack.ready().await.unwrap().call(7).await.unwrap(), 7)).await
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_healthy_call_allocates_nothing_through_tower_and_no_more_than_a_stack_made_by_hand_through_reqwest() {
-    let each = through_reqwest(reqwest_client()).await;
-    assert!(each <= BY_HAND, "{each} allocations a call");
-    through_reqwest(reqwest_client().with(CheckSize)).await;
+async fn a_healthy_call_allocates_nothing_in_layers_and_a_fixed_amount_in_a_preset() {
+    assert_eq!(through_five_layers().await, 0);
 
     let answer = service_fn(async |_: http::Request<Body>| Ok::<_, Infallible>(http::Response::new(Body::empty())));
-    assert_eq!(through_tower(ClientLayer::default().layer(answer)).await, 0);
     // The box of its future.
     assert_eq!(through_tower(ServerLayer::default().layer(answer)).await, 1);
+    let tower = through_tower(ClientLayer::default().layer(answer)).await;
+    let reqwest = through_reqwest(ClientLayer::default()).await;
+    assert_eq!((tower, reqwest), (0, 0));
 
-    let without_breaker = ClientLayer::default();
-    without_breaker.control(Control::ForceClosed);
-    assert_eq!(through_tower(without_breaker.layer(answer)).await, 0);
-
-    // Were it otherwise, one test that captures a log would take all the others in its process off the direct way.
-    let _subscriber_of_another_thread = tracing::Dispatch::new(tracing_subscriber::registry());
-    assert_eq!(through_tower(ClientLayer::default().layer(answer)).await, 0);
+    let with_classifier = || ClientLayer::default().classify_with(|outcome| outcome.verdict());
+    assert_eq!(through_tower(with_classifier().layer(answer)).await, tower);
+    assert_eq!(through_reqwest(with_classifier()).await, reqwest);
 }

@@ -22,20 +22,21 @@
 //!
 //! | Result | Retried | Breaker |
 //! |---|---|---|
-//! | Below 500, except the next two | no | success |
+//! | Below 500, except the next three | no | success |
 //! | 408 | if repeatable | neither |
+//! | 421, 425 | any method | success |
 //! | 429 | any method | neither |
-//! | 500, 502, 503, 504 | if repeatable | failure |
+//! | 500, 502, 503, 504, 520 to 524, 529 | if repeatable | failure |
 //! | 501, 505 | no | success |
 //! | Any other 5xx | no | failure |
-//! | Certainly not sent: refused, DNS, TLS handshake, `REFUSED_STREAM` | any method | failure |
-//! | May have run: reset, GOAWAY, closed early, attempt timeout, an unknown error | if repeatable | failure |
+//! | Certainly not run: refused, DNS, TLS handshake, `REFUSED_STREAM`, a GOAWAY known to exclude it | any method | failure |
+//! | May have run: reset, any other GOAWAY, closed early, attempt timeout, an unknown error | if repeatable | failure |
 //! | An untrusted certificate (feature `rustls`) | no | failure |
 //! | The caller's own fault: a bad URL, a redirect loop, its request body failed | no | neither |
 //! | A refusal by one of these layers, or a dropped call | no | neither |
 //!
-//! `X-Should-Retry` and `Stripe-Should-Retry` on an error status override the middle column. Neither they, nor a 429,
-//! nor a failure to connect prove that a request did not run if it may have been redirected first.
+//! `X-Should-Retry` on an error status overrides the middle column, and so does `Stripe-Should-Retry` for a repeatable
+//! request. Nothing proves that a request did not run if it may have been redirected first.
 
 mod body;
 mod chaos;

@@ -8,7 +8,7 @@ use super::Time;
 use super::alarm::wait_until;
 use crate::context::deadline::Deadline;
 
-/// The time, and a call's deadline. A pipeline does all its waiting through this, so that the peer is never blamed for
+/// The time, and a call's deadline. A preset does all its waiting through this, so that the peer is never blamed for
 /// time that was spent on this side.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CallClock {

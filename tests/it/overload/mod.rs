@@ -36,7 +36,7 @@ impl Site {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        // One type of handler for all tests, so that the pipeline is compiled once.
+        // One type of handler for all tests, so that the server's steps are compiled once.
         type Work = dyn Fn(&str) -> BoxFuture<'static, ()> + Send + Sync;
         fn protect(layer: ServerLayer, work: std::sync::Arc<Work>) -> Site {
             let handler = service_fn(move |request: Request<Body>| {

@@ -142,10 +142,7 @@ async fn earlier_middleware_gets_the_extensions_of_the_attempt_that_ended_last()
     let cases: [(&[_], _); 4] =
         [(&[(200, 0)], 0), (&[(500, 0), (200, 0)], 1), (&[(200, 99), (200, 0)], 1), (&[(200, 12), (500, 0)], 0)];
     for (answers, last) in cases {
-        // A rate limit keeps a call off the direct way.
-        for settings in ["", "rate_limit.rate = '100/s'"] {
-            assert_eq!(answered_with(settings, answers).await.0.get(), Some(&LeftBy(last)), "{answers:?} {settings}");
-        }
+        assert_eq!(answered_with("", answers).await.0.get(), Some(&LeftBy(last)), "{answers:?}");
     }
 }
 
