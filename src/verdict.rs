@@ -171,6 +171,11 @@ impl Verdict {
         self
     }
 
+    /// The verdict on a whole call whose last attempt ended so.
+    pub(crate) const fn after_one_that_may_have_run(self) -> Self {
+        Self { not_run: false, ..self }
+    }
+
     /// The peer asked for no retry. That is news only if the failure was not permanent anyway.
     pub(crate) const fn decline(mut self) -> Self {
         self.declined = !self.is_permanent();

@@ -9,7 +9,7 @@ use super::{lend, with_ambient};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Redirected {
     No,
-    /// The client follows redirects, and does not show them.
+    /// The client follows redirects or makes other requests, and does not show them.
     Maybe,
     Yes {
         /// Some hop went to another origin.

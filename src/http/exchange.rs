@@ -18,14 +18,14 @@ use crate::time::{Time, ceil_millis};
 use crate::{BoxError, Error};
 
 /// What is to be done with the response to a request that has been sent.
-pub(crate) struct Exchanged {
+pub(crate) struct ResponsePlan {
     deadline: Option<CallDeadline>,
     limits: Option<Box<BodyLimits>>,
     buffer_up_to: Option<usize>,
     sent_to: Option<SentTo>,
 }
 
-impl Exchanged {
+impl ResponsePlan {
     /// Writes the time left before `deadline` into `request`.
     #[inline]
     pub(crate) fn prepare<B>(rules: &ClientRules, request: &mut Request<B>, deadline: Time) -> Self {
@@ -121,8 +121,8 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let exchanged = Some(Exchanged::prepare(&self.http.rules(), &mut request, deadline::at()));
-        ExchangeFuture { head: Dispatch::shared(&mut self.inner, request), exchanged, buffering: None }
+        let plan = Some(ResponsePlan::prepare(&self.http.rules(), &mut request, deadline::at()));
+        ExchangeFuture { head: Dispatch::shared(&mut self.inner, request), plan, buffering: None }
     }
 }
 
@@ -133,7 +133,7 @@ pin_project! {
     {
         #[pin]
         head: Dispatch<S, Request<B>>,
-        exchanged: Option<Exchanged>,
+        plan: Option<ResponsePlan>,
         buffering: Option<Box<WholeResponse>>,
     }
 }
@@ -156,7 +156,7 @@ where
             return Pin::new(buffering).poll(cx);
         }
         let mut response = Incoming::from(ready!(this.head.poll(cx))?.map(Body::new));
-        match this.exchanged.take().expect(POLLED_AGAIN).receive(&mut response) {
+        match this.plan.take().expect(POLLED_AGAIN).receive(&mut response) {
             None => Poll::Ready(Ok(response.into_http())),
             Some(whole) => Pin::new(this.buffering.insert(whole)).poll(cx),
         }

@@ -94,7 +94,7 @@ pub(crate) use self::credential::{Generation, is_renewing};
 pub(crate) use self::dead_letter::{is_redriven, journal_of, set_receipt};
 pub use self::endpoints::EndpointSnapshot;
 pub(crate) use self::endpoints::{Addressed, EndpointList, Endpoints, InFlight};
-pub(crate) use self::exchange::{Exchange, Exchanged};
+pub(crate) use self::exchange::{Exchange, ResponsePlan};
 pub use self::fallback::{HttpFallback, is_fallback};
 pub(crate) use self::hedge::may_hedge;
 pub(crate) use self::hints::Scope as QuotaScope;

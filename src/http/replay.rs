@@ -31,7 +31,7 @@ impl Saved {
         if let Some(probe) = self.probe.clone() {
             probe.attach(request.body_mut());
         }
-        self.side_effect = if self.request.is_repeatable() { None } else { SideEffect::begin() };
+        self.side_effect = if self.request.is_side_effect() { SideEffect::begin() } else { None };
         Some(request)
     }
 }

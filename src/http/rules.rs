@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::Guard;
+use http::header::Entry;
 use http::{HeaderName, HeaderValue, Request};
 
 use super::config::{
@@ -21,9 +22,13 @@ use crate::throttling::{ThrottlingConfig, ThrottlingSettings};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
-/// In a request's extensions, says that it goes to endpoints which do not know each other's idempotency keys.
+/// In a request's extensions, says that a later attempt may reach a server which does not know its idempotency key.
 #[derive(Clone, Copy)]
-struct LocalKeys;
+struct UnreliableKey;
+
+/// In a request's extensions, says that its idempotency key is ours, and so is new for each call.
+#[derive(Clone, Copy)]
+pub(super) struct GeneratedKey;
 
 /// The strategy that gives a generic layer its knowledge of HTTP. The `for_http` constructors supply it.
 #[derive(Clone)]
@@ -147,17 +152,17 @@ impl ClientRules {
 
     /// Whether it may run again at another of the policy's endpoints, which may never have heard of its key.
     pub(crate) fn is_repeatable_anywhere<B>(&self, request: &Request<B>) -> bool {
-        if !self.has_local_keys(request) && request.extensions().get::<LocalKeys>().is_none() {
+        if !self.has_local_keys(request) && request.extensions().get::<UnreliableKey>().is_none() {
             return self.is_repeatable(request);
         }
         let listed = self.is_repeatable_path(Target::Uri(request.uri()));
         by_options_or(request, || request.method().is_idempotent() || listed)
     }
 
-    /// Notes on `request` what these rules know of its endpoints, for the dead letter queue of another policy.
-    pub(crate) fn mark_local_keys<B>(&self, request: &mut Request<B>) {
-        if self.has_local_keys(request) {
-            request.extensions_mut().insert(LocalKeys);
+    /// Notes on `request` if these rules do not rely on its key, for the dead letter queue of another policy.
+    pub(crate) fn mark_unreliable_key<B>(&self, request: &mut Request<B>) {
+        if self.has_local_keys(request) || self.retry.idempotency_key == IdempotencyKeys::Ignore {
+            request.extensions_mut().insert(UnreliableKey);
         }
     }
 
@@ -198,10 +203,12 @@ impl ClientRules {
     /// Gives `request` an idempotency key, if keys are generated and it needs one.
     #[inline]
     pub(crate) fn add_idempotency_key<B>(&self, request: &mut Request<B>) {
-        if self.retry.idempotency_key == IdempotencyKeys::Generate && !request.method().is_idempotent() {
-            request.headers_mut().entry(&self.retry.idempotency_header).or_insert_with(|| {
-                HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is plain ASCII")
-            });
+        if self.retry.idempotency_key != IdempotencyKeys::Generate || request.method().is_idempotent() {
+            return;
+        }
+        if let Entry::Vacant(header) = request.headers_mut().entry(&self.retry.idempotency_header) {
+            header.insert(HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is plain ASCII"));
+            request.extensions_mut().insert(GeneratedKey);
         }
     }
 }

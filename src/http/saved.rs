@@ -8,6 +8,7 @@ use http::{Method, Request};
 use http_body::Body as _;
 
 use super::body::{Recording, watch_upload};
+use super::rules::GeneratedKey;
 use super::{Body, CallOptions, ClientRules};
 use crate::middleware::replay::{Echo, Resend};
 use crate::{StopReason, Verdict};
@@ -87,9 +88,11 @@ impl SavedRequest {
         if self.stream.is_some() { None } else { self.request.body().in_memory() }
     }
 
+    /// Whether a handler that makes this call would do its work twice if it ran twice. A key of ours is new each time.
     #[inline]
-    pub(crate) fn is_repeatable(&self) -> bool {
-        self.repeatable
+    pub(crate) fn is_side_effect(&self) -> bool {
+        let has_generated_key = self.keyed && self.request.extensions().get::<GeneratedKey>().is_some();
+        !self.repeatable || (has_generated_key && CallOptions::of(&self.request).repeatable != Some(true))
     }
 
     /// Whether it can be retried even after an attempt that may have run.

@@ -40,7 +40,7 @@ impl<Res> Failures<Res> {
     /// [backs off](Self::back_off) unless it has a better way.
     ///
     /// It corrects `failure` where that is the peer's answer to the call's own earlier attempt.
-    pub(crate) fn decide(
+    pub(crate) fn decide_early(
         &mut self,
         retrier: &Retrier<'_>,
         failure: &mut Judged<Res>,
@@ -112,6 +112,9 @@ impl<Res> Failures<Res> {
             }
             result => retrier.finish(&self.history, result, &last.verdict, reason, annotate),
         };
-        Judged { result, verdict: last.verdict }
+        // An error says for itself that an earlier attempt may have run. A response cannot.
+        let ran_earlier = result.is_ok() && self.history.any_may_have_run();
+        let verdict = if ran_earlier { last.verdict.after_one_that_may_have_run() } else { last.verdict };
+        Judged { result, verdict }
     }
 }

@@ -164,7 +164,7 @@ impl<C, R> Shared<C, R> {
         let retrier = self.state.retrier(&settings);
         let now = Time::now();
         let resend = self.replay.resend(saved, &last.verdict);
-        let decision = failures.decide(&retrier, &mut last, resend, now, deadline::at());
+        let decision = failures.decide_early(&retrier, &mut last, resend, now, deadline::at());
         let reason = match decision.unwrap_or_else(|| failures.back_off(&retrier, &last.verdict, now, deadline::at())) {
             Decision::Stop(reason) => reason,
             Decision::Retry(next) => match self.replay.replay(saved) {

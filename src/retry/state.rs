@@ -18,10 +18,10 @@ const SHORTEST_FREE_PAUSE: Duration = Duration::from_millis(500);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The attempts of one call that have failed and were followed by another.
+/// The attempts of one call that were followed by another, because they failed or were slow.
 #[derive(Default)]
 pub(crate) struct History {
-    failed: u32,
+    earlier: u32,
     /// Those of them that `max_attempts` leaves out.
     uncounted: u32,
     any_may_have_run: bool,
@@ -37,7 +37,7 @@ pub(crate) struct History {
 impl History {
     /// The number of the attempt that is under way or comes next, from 1.
     pub(crate) fn attempt(&self) -> u32 {
-        self.failed + 1
+        self.earlier + 1
     }
 
     /// The same, among the attempts that a limit on their number applies to.
@@ -47,12 +47,12 @@ impl History {
 
     /// Counts a second request that was sent beside a slow attempt.
     pub(crate) fn add_backup(&mut self) {
-        self.failed += 1;
+        self.earlier += 1;
         self.any_may_have_run = true;
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.failed == 0
+        self.earlier == 0
     }
 
     pub(crate) fn any_may_have_run(&self) -> bool {
@@ -201,7 +201,7 @@ impl Retrier<'_> {
         };
         let event = EventKind::Retrying { delay: next.delay, status: verdict.status, cause };
         self.reporter.emit_at(Some(history.attempt()), event);
-        history.failed += 1;
+        history.earlier += 1;
         history.uncounted += u32::from(!next.is_counted);
         history.any_may_have_run |= verdict.may_have_run();
         history.last_status = verdict.status;
@@ -246,8 +246,8 @@ impl Retrier<'_> {
         if error.is_refusal() && error.kind() != ErrorKind::Timeout {
             error = error.with_cause(Some(cause));
         }
-        self.give_up(history.failed, reason, history.last_status, cause);
-        error.after(Attempts::new(history.failed, Some(reason)), history.any_may_have_run)
+        self.give_up(history.earlier, reason, history.last_status, cause);
+        error.after(Attempts::new(history.earlier, Some(reason)), history.any_may_have_run)
     }
 
     #[cold]

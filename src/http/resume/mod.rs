@@ -72,7 +72,7 @@ impl Download {
     pub(crate) fn of(
         request: &Request<Body>,
         rules: &ClientRules,
-        client: Option<&ResumeClient>,
+        client: impl FnOnce() -> Option<ResumeClient>,
         count: &Arc<AtomicU64>,
     ) -> Result<Option<Self>, Error> {
         if request.extensions().get::<ForTheRest>().is_some() {
@@ -83,7 +83,7 @@ impl Download {
         if !is_plain_get || options.no_retry || !rules.is_repeatable(request) {
             return Ok(None);
         }
-        let Some(client) = client else {
+        let Some(client) = client() else {
             let advice = "needs a client to resume with; use ClientLayer::reqwest, resume_with or resume_with_reqwest";
             return Err(Error::misconfigured("retry.resume", advice));
         };
@@ -91,7 +91,7 @@ impl Download {
         let key = rules.origin_key(request, super::Target::Uri(request.uri()));
         Ok(Some(Self::Whole(Box::new(Original {
             head: SavedHead::of(request),
-            client: Arc::clone(client),
+            client,
             stalled_after: (!has_idle_limit).then_some(STALLED_AFTER),
             body_total: rules
                 .timeout

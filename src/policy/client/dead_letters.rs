@@ -34,7 +34,7 @@ impl ClientLayer {
         B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
         if let Some(rule) = self.router.linked.first_match(request.method(), Target::Uri(request.uri())) {
-            rule.rules(self.router.http.load()).mark_local_keys(&mut request);
+            rule.merged_with(self.router.http.load()).mark_unreliable_key(&mut request);
         }
         match self.router.queue() {
             Some(dead_letter) => dead_letter.enqueue(request),

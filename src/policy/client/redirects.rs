@@ -16,11 +16,10 @@ pub(super) enum Redirects {
     NotFollowed,
     /// A Tower service of which nothing was said. It is taken to follow none, unless its error is reqwest's.
     Undeclared,
-    /// Our own redirect policy is asked about each.
+    /// None is followed unless our own redirect policy allows it.
     #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
     Controlled,
     /// The user's redirect policy decides, and we are shown the status of each hop.
-    #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
     Observed,
     /// A reqwest client that we did not build. A response says which URL it came from, and an error says nothing.
     #[cfg_attr(not(feature = "reqwest"), expect(dead_code))]
@@ -35,8 +34,9 @@ impl ClientLayer {
     /// service is taken to follow none. Say `true` around one that does, such as tower-http's `FollowRedirect`. Say `false`
     /// for a reqwest client that you have built with redirects off.
     ///
-    /// `ClientLayer::reqwest` needs neither, since it sees each redirect. There, `false` turns redirects off. It also
-    /// makes a POST safe to resend after an HTTP/2 GOAWAY, for which later middleware gets its body as a stream.
+    /// `ClientLayer::reqwest` needs neither, since it sees each redirect. There, `false` turns redirects off, unless
+    /// the builder has a policy of its own. A POST can then be resent after an HTTP/2 GOAWAY, for which later middleware
+    /// gets its body as a stream.
     #[must_use]
     pub fn follows_redirects(self, follows: bool) -> Self {
         self.with_redirects(if follows { Redirects::Unseen } else { Redirects::NotFollowed })
@@ -50,7 +50,7 @@ impl ClientLayer {
 impl Redirects {
     /// Starts the log of an attempt that sends `request`, with our token in `token_header` if it has one.
     ///
-    /// It fails if a redirect could take what we have added to another origin, and nothing could stop that.
+    /// It fails if an unseen redirect could take what we have added to another origin, or pass for a delivery.
     #[inline]
     pub(super) fn start_log<B>(
         self,
@@ -65,6 +65,11 @@ impl Redirects {
         if must_stay_at_origin && matches!(self, Self::ShownByUrl | Self::Unseen) {
             let advice = "a redirect could take the credential to another origin; build the client with \
                 ClientLayer::reqwest, or turn its redirects off and say so with ClientLayer::follows_redirects(false)";
+            return Err(Error::misconfigured("follows_redirects", advice));
+        }
+        if is_redriven && self == Self::Unseen {
+            let advice = "a redrive could take the page that it is redirected to for a delivery; redrive with a client \
+                that follows no redirects, or with one from ClientLayer::reqwest";
             return Err(Error::misconfigured("follows_redirects", advice));
         }
         Ok(RedirectLog {
@@ -87,7 +92,14 @@ impl Redirects {
                     response.extensions_mut().insert(redirected);
                 }
             }
-            Err(error) => error.observed_mut().redirected = seen.of_error(log),
+            Err(error) => {
+                let redirected = &mut error.observed_mut().redirected;
+                let logged = seen.of_error(log);
+                // The transport may know that the error is another request's, of which the log says nothing.
+                if *redirected != Some(Redirected::Maybe) || logged != Some(Redirected::No) {
+                    *redirected = logged;
+                }
+            }
         }
     }
 

@@ -7,10 +7,11 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::ClientLayer;
+use super::redirects::Redirects;
 use super::router::Router;
-use crate::http::ResumeClient;
+use crate::http::{Http, ResumeClient};
 use crate::middleware::dispatch::Dispatch;
-use crate::{Body, BoxError, Error};
+use crate::{Body, BoxError};
 
 impl ClientLayer {
     /// Returns a layer that asks `client` for the rest of a broken download, if `retry.resume` is set.
@@ -36,21 +37,25 @@ impl ClientLayer {
         S::Error: Into<BoxError> + 'static,
         R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
-        let client = self.layer(client);
-        self.resume_through(client)
+        let redirects = self.router.redirects;
+        self.resume_through(client, redirects)
     }
 
-    /// `client` has this layer in it.
-    pub(super) fn resume_through<S>(self, client: S) -> Self
+    /// `redirects` is what is known of `client`.
+    pub(super) fn resume_through<S, R>(self, client: S, redirects: Option<Redirects>) -> Self
     where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Error, Future: Send>
-            + Clone
-            + Send
-            + Sync
-            + 'static,
+        S: Service<Request<Body>, Response = Response<R>, Future: Send> + Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError> + 'static,
+        R: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
-        let resume_client: ResumeClient =
-            Arc::new(move |request: Request<Body>| Box::pin(Dispatch::owned(client.clone(), request)));
-        self.with_router(|router| Router { resume_client: Some(resume_client), ..router })
+        let layer = self.clone();
+        let make: MakeResumeClient = Arc::new(move |http: Http| {
+            let client = layer.clone().with_router(|router| Router { http, redirects, ..router }).layer(client.clone());
+            Arc::new(move |request: Request<Body>| Box::pin(Dispatch::owned(client.clone(), request)))
+        });
+        self.with_router(|router| Router { resume_client: Some(make), ..router })
     }
 }
+
+/// It is given the hooks of the value that a download goes through, since those may have been set after the client.
+pub(super) type MakeResumeClient = Arc<dyn Fn(Http) -> ResumeClient + Send + Sync>;

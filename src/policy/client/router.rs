@@ -1,4 +1,4 @@
-//! Where a call enters a client policy, and how its rules hand the call to another.
+//! Where a call enters a client policy, and how its `[[rule]]`s hand the call to another.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -8,14 +8,15 @@ use http::Method;
 
 use super::policy::ClientPolicy;
 use super::redirects::Redirects;
-use crate::http::{ClientRules, Http, ResumeClient, Target};
+use super::resume::MakeResumeClient;
+use crate::http::{ClientRules, Http, Target};
 use crate::policy::RuleSnapshot;
 use crate::policy::rule::{Matcher, authority_of};
 use crate::sync::Mutex;
 
 /// What a layer and its services hold.
 ///
-/// The rules are here and not in the policy, so that policies whose rules name each other do not keep each other alive.
+/// The `[[rule]]`s are here and not in the policy, so that policies which name each other do not keep each other alive.
 #[derive(Clone)]
 pub(super) struct Router {
     pub(super) policy: Arc<ClientPolicy>,
@@ -23,7 +24,7 @@ pub(super) struct Router {
     pub(super) http: Http,
     pub(super) linked: Arc<LinkedRules>,
     /// Clients that share a policy each have their own.
-    pub(super) resume_client: Option<ResumeClient>,
+    pub(super) resume_client: Option<MakeResumeClient>,
     /// `None` if nothing is known of the client.
     pub(super) redirects: Option<Redirects>,
 }
@@ -98,7 +99,7 @@ impl LinkedRules {
 
 impl LinkedRule {
     /// The rules for a call that entered a policy with the rules `entered`.
-    pub(super) fn rules(&self, entered: Arc<ClientRules>) -> Arc<ClientRules> {
+    pub(super) fn merged_with(&self, entered: Arc<ClientRules>) -> Arc<ClientRules> {
         let from = [self.policy.http.load(), entered];
         let mut merged = self.merged.lock();
         let is_current = |merged: &Merged| merged.from.iter().zip(&from).all(|(then, now)| Arc::ptr_eq(then, now));

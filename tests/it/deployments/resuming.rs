@@ -210,3 +210,17 @@ async fn another_replica_finishes_a_download_only_if_a_long_tag_proves_the_same_
         assert_eq!(download(library, &toml, get(&url)).await.unwrap(), "0123456789", "{library:?}");
     }
 }
+
+#[tokio::test]
+async fn the_rest_is_asked_for_with_a_token_that_was_set_after_the_client() {
+    let server = upstream(|_, seen| match seen.headers.contains_key("authorization") {
+        true => piece_of(FILE, "\"v1\"", seen),
+        false => status(401),
+    });
+    let server = server.await;
+    let token = seawall::Credential::bearer([&*server.url], async || Ok::<_, BoxError>("secret".to_owned())).unwrap();
+    let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
+    let client = client_layer("retry.resume = true").resume_with(client.clone()).credential(token).layer(client);
+    let response = client.oneshot(request(http::Method::GET, &server.url, "")).await.unwrap();
+    assert_eq!(text(response).await.unwrap(), FILE);
+}

@@ -17,7 +17,7 @@ fn load(layer: &BulkheadLayer) -> (u32, u32) {
 #[tokio::test(start_paused = true)]
 async fn no_permit_or_place_leaks_however_waiters_and_the_holder_end() {
     for holder_does in [Do::Succeed, Do::Hang, Do::Panic] {
-        let layer = BulkheadLayer::new(one_at_a_time()).unwrap();
+        let layer = BulkheadLayer::new(one_at_a_time().max_wait(secs(1))).unwrap();
         let service = layer.layer(Peer::new());
         let holder = start(&service, holder_does).await;
         let (mut timing_out, mut dropped) = (Vec::new(), Vec::new());

@@ -224,3 +224,30 @@ async fn a_timeout_of_reqwests_counts_unless_it_is_the_requests_own() {
         assert_eq!(HYPER.with(layer).tally(), tally, "{path} {own}");
     }
 }
+
+/// Reports each response to a server of its own.
+struct Audit(String);
+
+#[async_trait::async_trait]
+impl Middleware for Audit {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        let response = next.run(request, extensions).await?;
+        bare_reqwest().build()?.post(&self.0).send().await?;
+        Ok(response)
+    }
+}
+
+#[tokio::test]
+async fn a_post_runs_once_though_later_middleware_then_fails_to_connect_elsewhere() {
+    let server = upstream(|_, _| status(200)).await;
+    let (_port, closed) = closed_port();
+    let client = client_layer("retry.base_delay = '1ms'").reqwest(bare_reqwest()).unwrap();
+    let client = ClientBuilder::from_client(client).with(Audit(closed)).build();
+    assert!(client.post(&server.url).body("an order").send().await.unwrap_err().is_connect());
+    assert_eq!(server.seen.len(), 1);
+}

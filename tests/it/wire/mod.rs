@@ -7,6 +7,7 @@ mod causes;
 mod chain;
 mod earlier_attempts;
 mod extras;
+mod generated_keys;
 mod grpc;
 mod hints;
 mod hooks;

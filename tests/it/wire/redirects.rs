@@ -289,3 +289,23 @@ async fn only_advice_that_speaks_of_the_request_lets_a_post_be_sent_again() {
         assert_eq!(db.letters().await[0].may_have_run(), status != 503, "{headers:?}");
     }
 }
+
+#[tokio::test]
+async fn a_client_that_hides_its_redirects_is_given_no_record() {
+    let server = upstream(|_, _| status(200)).await;
+    let db = Db::sqlite();
+    let layer = queue(&db).follows_redirects(true);
+    layer.enqueue(request(Method::POST, &server.url, "an event")).await.unwrap();
+    _ = layer.redrive(hyper_client(&layer)).unwrap().run().await;
+    assert_eq!((server.seen.len(), db.letters().await.len()), (0, 1));
+}
+
+#[tokio::test]
+async fn with_redirects_off_a_stream_gets_its_credential_and_its_retries() {
+    let server = upstream(|n, _| status(if n == 0 { 429 } else { 200 })).await;
+    let credential = Credential::header("x-api-key", [&server.url], secret).unwrap();
+    let client = client_layer(QUICK).credential(credential).reqwest(bare_reqwest().redirect(Policy::none())).unwrap();
+    let stream = futures_util::stream::iter([Ok::<_, BoxError>("an order")]);
+    assert_eq!(client.post(&server.url).body(reqwest::Body::wrap_stream(stream)).send().await.unwrap().status(), 200);
+    assert!(has_header(&server, "x-api-key"));
+}

@@ -93,7 +93,7 @@ async fn a_huge_upload_is_sent_once_whole_and_not_kept() {
         upload.multipart(reqwest::multipart::Form::new().part("file", file)).send().await.unwrap().status(),
         503
     );
-    assert!(matches!(sizes.all()[4..], [size] if size > 1 << 30));
+    assert!(matches!(sizes.all()[6..], [size] if size > 1 << 30));
 }
 
 #[tokio::test(start_paused = true)]

@@ -37,16 +37,16 @@ impl ClientCall<'_> {
         if !self.rules.reads_uri() {
             *request.uri_mut() = self.library.target(request.uri()).to_uri().unwrap_or_default();
         }
-        self.rules.mark_local_keys(&mut request);
+        self.rules.mark_unreliable_key(&mut request);
         let now = Time::now();
         let deadline = deadline::current().limited(self.rules.timeout.total_limit(&request), now);
         let (request, mut recorded) = match dead_letter.start(request, deadline.at.since(now)) {
-            Start::Skipped(request) => return self.send(transport, Box::new(request), now).await,
+            Start::Skipped(request) => return self.send_with_retries(transport, Box::new(request), now).await,
             Start::Opening(opening) => opening.await,
         };
         let mut outcome = match request {
             Ok(request) => {
-                let mut sending = pin!(self.send(transport, Box::new(request), Time::now()));
+                let mut sending = pin!(self.send_with_retries(transport, Box::new(request), Time::now()));
                 poll_fn(|cx| recorded.send(|| sending.as_mut().poll(cx))).await
             }
             Err(refusal) => self.failed(refusal),

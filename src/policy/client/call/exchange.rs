@@ -16,7 +16,7 @@ use crate::context::deadline;
 use crate::context::downstream::SideEffect;
 use crate::context::redirects::RedirectLog;
 use crate::context::scope::Scope;
-use crate::http::{CallOptions, Credential, Exchanged, Incoming, Probe, RequestFacts, UnsafeRedirect, Upload};
+use crate::http::{CallOptions, Credential, Incoming, Probe, RequestFacts, ResponsePlan, UnsafeRedirect, Upload};
 use crate::middleware::dispatch::POLLED_AGAIN;
 use crate::policy::client::transport::Transport;
 use crate::time::Time;
@@ -70,7 +70,7 @@ impl Attempt<'_> {
             admission,
             facts: RequestFacts::of(request.extensions()),
             span: call.spans.start(&call.policy.reporter, request.method(), self.target()),
-            side_effect: if self.original.is_repeatable() { None } else { SideEffect::begin() },
+            side_effect: if self.original.is_side_effect() { SideEffect::begin() } else { None },
             redirects,
             probe: (call.library.may_wrap_body && self.original.is_worth_probing()).then(Probe::default),
             upload,
@@ -101,10 +101,10 @@ impl Attempt<'_> {
         if let (Some(credential), Some(token)) = (self.credential, additions.token) {
             request.headers_mut().insert(credential.header_name(), token);
         }
-        let exchanged = Exchanged::prepare(self.call.rules, &mut request, deadline::at());
+        let plan = ResponsePlan::prepare(self.call.rules, &mut request, deadline::at());
 
         let mut response = transport.send(request).await?;
-        match exchanged.receive(&mut response) {
+        match plan.receive(&mut response) {
             None => Ok(response),
             Some(whole) => whole.await.map(Incoming::from),
         }

@@ -72,7 +72,7 @@ pub(super) async fn run(
     let rule = router.linked.first_match(request.method(), library.target(request.uri()));
     let (policy, rules) = match &rule {
         None => (&*router.policy, router.http.load()),
-        Some(rule) => (&*rule.policy, rule.rules(router.http.load())),
+        Some(rule) => (&*rule.policy, rule.merged_with(router.http.load())),
     };
     grpc::fix_deadline(&mut request);
     if rules.reads_uri() {
@@ -95,10 +95,10 @@ pub(super) async fn run(
         Err(refusal) => return call.end(call.failed(refusal), meter),
     };
     #[cfg(not(feature = "any-store"))]
-    let mut outcome = call.send(transport, request, started).await;
+    let mut outcome = call.send_with_retries(transport, request, started).await;
     #[cfg(feature = "any-store")]
     let mut outcome = match call.dead_letter(router, request.method()) {
-        None => call.send(transport, request, started).await,
+        None => call.send_with_retries(transport, request, started).await,
         Some(dead_letter) => Box::pin(call.send_or_keep(dead_letter, transport, *request)).await,
     };
     if let (Some(download), Ok(response)) = (download, &mut outcome.result) {
@@ -120,7 +120,8 @@ impl<'a> ClientCall<'a> {
         if !self.rules.retry.resume {
             return Ok(None);
         }
-        let download = Download::of(request, self.rules, router.resume_client.as_ref(), &self.policy.download_resumes);
+        let client = || router.resume_client.as_ref().map(|make| make(router.http.clone()));
+        let download = Download::of(request, self.rules, client, &self.policy.download_resumes);
         download.map_err(|error| self.policy.reporter.refuse(error))
     }
 

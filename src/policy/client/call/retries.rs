@@ -43,15 +43,20 @@ struct Retry {
 
 impl ClientCall<'_> {
     /// Sends `request` until it succeeds, or until another attempt is of no use, unsafe or too late.
-    pub(super) async fn send(&self, transport: &impl Transport, request: Box<Request<Body>>, now: Time) -> Outcome {
+    pub(super) async fn send_with_retries(
+        &self,
+        transport: &impl Transport,
+        request: Box<Request<Body>>,
+        now: Time,
+    ) -> Outcome {
         let clock = self.start_clock(&request, now);
         // Nobody is waiting for the answer to a call that is already too late.
         if now >= clock.deadline.at {
             return self.failed(self.policy.reporter.note_timeout(clock.deadline.error().unsent()));
         }
         let mut progress = Progress { clock, failures: Failures::new(journal_of(&request)), throttles: None };
-        let failover = Failover::of(self.rules, &request);
         let saved = self.save(request);
+        let failover = Failover::of(self.rules, saved.head());
         let mut attempt = match Attempt::first(self, &saved, failover.as_deref(), now) {
             Ok(attempt) => attempt,
             Err(refusal) => return self.failed(refusal),
@@ -152,7 +157,7 @@ impl Attempt<'_> {
         // The time limit can have passed though there is no limit on waiting.
         let limit = if clock.now >= clock.deadline.at { clock.now } else { clock.wait_limit() };
         let failed_at = clock.now;
-        match failures.decide(retrier, failure, resend, failed_at, limit) {
+        match failures.decide_early(retrier, failure, resend, failed_at, limit) {
             Some(Decision::Stop(reason)) => return Err(reason),
             Some(Decision::Retry(next)) => return Ok(Retry { wait: next.delay, ..at_once(next, true) }),
             None => {}

@@ -22,16 +22,19 @@ impl ClientLayer {
     /// a POST which was never sent is retried, and one that was redirected is not. A redirect policy that `builder` has is
     /// kept. The client can [resume downloads](Self::resume_with).
     ///
-    /// `reqwest_middleware::ClientBuilder::from_client` adds more middleware, which runs once for each attempt.
+    /// `reqwest_middleware::ClientBuilder::from_client` adds more middleware, which runs once for each attempt. It
+    /// gets the empty body of a POST that is not repeatable as a stream, which tells the layer what an HTTP/2 GOAWAY means.
     pub fn reqwest(&self, builder: reqwest::ClientBuilder) -> reqwest::Result<ClientWithMiddleware> {
         // The builder has no getter, and prints this field only if it is not the default.
         let description = format!("{builder:?}");
         let is_turned_off = self.router.redirects == Some(Redirects::NotFollowed);
+        let follows_none = description.contains("Policy(None)");
         let builder = builder.retry(retry::never());
         let (builder, redirects) = match description.contains("redirect_policy") {
             false if is_turned_off => (builder.redirect(Policy::none()), Redirects::NotFollowed),
             false => (builder.redirect(Credential::redirect_policy()), Redirects::Controlled),
-            true if is_turned_off && description.contains("Policy(None)") => (builder, Redirects::NotFollowed),
+            true if follows_none && is_turned_off => (builder, Redirects::NotFollowed),
+            true if follows_none => (builder, Redirects::Controlled),
             true => (builder.retry(observe_hops()), Redirects::Observed),
         };
         let client = builder.build()?;

@@ -7,6 +7,7 @@ use http_body::Body as _;
 use reqwest::Url;
 use reqwest_middleware::Next;
 
+use crate::context::redirects::Redirected;
 use crate::http::{CallDeadline, Incoming, Target};
 use crate::policy::client::redirects::Redirects;
 use crate::policy::client::transport::{Library, Transport};
@@ -74,6 +75,10 @@ impl<'a> Chain<'a> {
         mem::take(self.extensions.get_mut())
     }
 
+    fn is_url_of(&self, request: &Request<Body>, url: &Url) -> bool {
+        url == self.url() || (request.uri().scheme().is_some() && Target::Uri(request.uri()).is_url(url.as_str()))
+    }
+
     /// Moves the method, the URL, the headers and the body of `request` into `attempt`.
     #[inline]
     fn fill(&self, attempt: &mut reqwest::Request, request: &mut Request<Body>) -> Result<(), Error> {
@@ -122,10 +127,16 @@ impl Transport for Chain<'_> {
                 }
                 Ok(response.into())
             }
-            Err(error) if own_deadline.is_some_and(|deadline| Time::now() >= deadline) => {
-                Err(Error::new(error).excused())
+            Err(error) => {
+                let is_own = error.url().is_some_and(|url| self.is_url_of(&request, url));
+                let mut error = Error::new(error);
+                // Later middleware may make requests of its own, which can fail to connect after ours has run.
+                if !is_own {
+                    error.observed_mut().redirected = Some(Redirected::Maybe);
+                }
+                let is_late = own_deadline.is_some_and(|deadline| Time::now() >= deadline);
+                Err(if is_late { error.excused() } else { error })
             }
-            Err(error) => Err(Error::new(error)),
         }
     }
 }

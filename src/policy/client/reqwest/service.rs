@@ -5,7 +5,6 @@ use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use reqwest_middleware::ClientWithMiddleware;
-use tower_layer::Layer;
 use tower_service::Service;
 
 #[cfg(feature = "any-store")]
@@ -28,8 +27,7 @@ impl ClientLayer {
     #[must_use]
     pub fn resume_with_reqwest(self, client: impl Into<ClientWithMiddleware>) -> Self {
         let redirects = self.router.redirects.unwrap_or(Redirects::ShownByUrl);
-        let resuming = self.clone().with_redirects(redirects);
-        self.resume_through(resuming.layer(ClientService(client.into())))
+        self.resume_through(ClientService(client.into()), Some(redirects))
     }
 }
 
