@@ -79,6 +79,8 @@ mod receipt;
 mod settings;
 #[cfg(any(feature = "axum", feature = "grpc"))]
 mod shutdown;
+#[cfg(any(feature = "axum", feature = "grpc"))]
+mod signals;
 mod sync;
 #[cfg(test)]
 mod testing;

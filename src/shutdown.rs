@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use crate::middleware::macros::opaque_debug;
+use crate::signals::StopSignals;
 use crate::{BoxError, Drain, DrainReport};
 
 /// The times that [`Drain::serve_with`] keeps to. Both count from the signal to stop.
@@ -84,7 +85,7 @@ impl Drain {
         S: IntoFuture<Output = Result<(), E>>,
         E: Into<BoxError>,
     {
-        let mut signals = Signals::new()?;
+        let mut signals = StopSignals::new()?;
         let (stop, stopped) = oneshot::channel();
         let mut server = pin!(start(ShutdownSignal(stopped)).into_future());
         let mut served = tokio::select! {
@@ -113,42 +114,5 @@ impl Drain {
         let report = DrainReport { has_open_connections: served.is_none(), ..self.finish(Duration::ZERO).await };
         served.transpose().map_err(Into::into)?;
         Ok(report)
-    }
-}
-
-/// SIGTERM, which Docker, Kubernetes and systemd send, and Ctrl-C.
-#[cfg(unix)]
-struct Signals {
-    terminate: tokio::signal::unix::Signal,
-    interrupt: tokio::signal::unix::Signal,
-}
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
-}
-
-#[cfg(not(unix))]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(not(unix))]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
     }
 }

@@ -55,7 +55,7 @@ fn settings(folder: &Path, replicas: &[Arc<Replica>]) -> Result<Settings, BoxErr
         endpoints_share_keys = true
         batch = {batch}
         timeout = {{ total = '900ms', body_idle = '300ms', deadline_header = 'x-time-left' }}
-        # A batch would otherwise ask about a keyed request whose handler hung until the key's lease ends, a minute later.
+        # A batch has no deadline, so this bounds how long it asks about a key that is still claimed.
         retry = {{ base_delay = '5ms', max_wait = '5s' }}
         breaker = {{ window = '{window}', failure_rate = '25%', open_for = '50ms', max_open_for = '200ms' }}
         bulkhead = {{ max_concurrent = {client_limit}, max_queue = {queue}, hold = '{hold}' }}

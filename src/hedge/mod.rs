@@ -9,10 +9,10 @@
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() -> Result<(), seawall::BoxError> {
-//! let calls = AtomicU32::new(0);
+//! static CALLS: AtomicU32 = AtomicU32::new(0);
 //! let service = ServiceBuilder::new()
 //!     .layer(HedgeLayer::for_errors(HedgeConfig::default().after(HedgeAfter::Delay(Duration::from_millis(50))))?)
-//!     .service_fn(async |()| match calls.fetch_add(1, Ordering::Relaxed) {
+//!     .service_fn(async |()| match CALLS.fetch_add(1, Ordering::Relaxed) {
 //!         0 => pending().await,
 //!         _ => Ok::<_, Infallible>("the copy won"),
 //!     });

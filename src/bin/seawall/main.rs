@@ -6,6 +6,8 @@ mod dlq;
 #[path = "../../time/duration.rs"]
 mod duration;
 mod settings;
+#[path = "../../signals.rs"]
+mod signals;
 mod simulate;
 mod text;
 #[path = "../../policy/file/text.rs"]

@@ -11,6 +11,7 @@ use seawall::dead_letter::{Fate, Letter, RedriveReport, RedriveTask};
 use tokio::task::JoinSet;
 
 use super::redrive::{Job, QueuePolicy, load_settings};
+use crate::signals::StopSignals;
 use crate::text::{plain, print};
 
 /// How often it looks for new queues, and for a change to the settings file.
@@ -115,40 +116,4 @@ fn print_fate(letter: &Letter, fate: Fate) {
 
 pub fn warn(message: &str) {
     eprintln!("warning: {}", plain(message));
-}
-
-#[cfg(unix)]
-struct StopSignals {
-    terminate: tokio::signal::unix::Signal,
-    interrupt: tokio::signal::unix::Signal,
-}
-
-#[cfg(unix)]
-impl StopSignals {
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
-}
-
-#[cfg(not(unix))]
-struct StopSignals(tokio::signal::windows::CtrlC);
-
-#[cfg(not(unix))]
-impl StopSignals {
-    fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
-    }
 }
