@@ -1,7 +1,6 @@
 //! `seawall dlq redrive --follow`: a worker that sends records as they fall due.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
