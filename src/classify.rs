@@ -74,7 +74,7 @@ impl<Req, Res> Classify<Req, Res> for AnyError {
 }
 
 /// Asks `classifier`, within the rules that hold for all classifiers.
-#[inline]
+#[inline(always)]
 pub(crate) fn judge<C, Req, Res>(classifier: &C, note: &C::Note, result: &Result<Res, Error>) -> Verdict
 where
     C: Classify<Req, Res>,

@@ -34,7 +34,7 @@ pub(crate) struct Admitted<B: BreakerRef> {
 
 impl<B: BreakerRef> Admitted<B> {
     /// Asks the breaker to let a call through.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn by(owner: &B, deadline: &Deadline) -> Result<Self, Error> {
         let pass = owner.breaker().admit(deadline)?;
         Ok(Self { owner: owner.clone(), pass })
@@ -84,7 +84,7 @@ impl<B: BreakerRef> Admitted<B> {
     }
 
     /// Counts the call's result. If it is a success and `has_body`, returns the means to take that back.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&mut self, verdict: &Verdict, has_body: bool, now: Time) -> Option<Recorded> {
         let pass = self.pass.take()?;
         let breaker = self.owner.breaker();

@@ -44,7 +44,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
         let breaker = &shared.breaker;

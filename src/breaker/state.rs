@@ -140,7 +140,7 @@ impl Breaker {
     }
 
     /// Lets a call through, or refuses it. There is a pass if the call's result is to be counted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&self, deadline: &Deadline) -> Result<Option<Pass>, Error> {
         match self.gate() {
             (generation, COUNT) => return Ok(Some(self.pass(Ticket { generation, probe: None }))),

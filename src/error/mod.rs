@@ -20,6 +20,7 @@ use crate::event::Reporter;
 use crate::middleware::downcast;
 use crate::receipt::Stored;
 use crate::time::pretty;
+use crate::time::Nanos;
 use crate::{Attempts, Cause, Receipt, StopReason, StoreError, StoreErrorKind};
 
 /// Any error that can cross threads. The same type as `tower::BoxError`.
@@ -57,7 +58,7 @@ pub struct Error {
     attempts: Attempts,
     setting: Option<&'static str>,
     /// The limit that passed, for a timeout. Otherwise, the time until a call may be admitted.
-    duration: Option<Duration>,
+    duration: Option<Nanos>,
     reporter: Option<Reporter>,
     details: Option<Box<Details>>,
 }
@@ -97,7 +98,7 @@ impl Error {
     /// ```
     pub fn refused(kind: ErrorKind, retry_after: Option<Duration>) -> Self {
         // A timeout has no time to come back at, and would show this as its limit.
-        let duration = retry_after.filter(|_| kind != ErrorKind::Timeout);
+        let duration = retry_after.filter(|_| kind != ErrorKind::Timeout).map(Nanos::of);
         Self { duration, ..Self::of_kind(kind) }.unsent()
     }
 
@@ -127,7 +128,7 @@ impl Error {
     /// How long until a refused call would be admitted, where that is known.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.duration.filter(|wait| self.kind != ErrorKind::Timeout && *wait != Duration::MAX)
+        self.duration.map(Nanos::duration).filter(|wait| self.kind != ErrorKind::Timeout && *wait != Duration::MAX)
     }
 
     /// The attempts made, and why retrying stopped.
@@ -197,7 +198,7 @@ impl Error {
 
     #[inline]
     pub(crate) fn refusal(kind: ErrorKind, setting: &'static str, retry_after: Option<Duration>) -> Self {
-        Self { setting: Some(setting), duration: retry_after, ..Self::of_kind(kind) }.unsent()
+        Self { setting: Some(setting), duration: retry_after.map(Nanos::of), ..Self::of_kind(kind) }.unsent()
     }
 
     #[cfg(feature = "http")]
@@ -208,7 +209,7 @@ impl Error {
     pub(crate) fn timeout(limit: Limit) -> Self {
         let Limit { duration, setting, excused } = limit;
         let error =
-            Self { excused, setting: Some(setting), duration: Some(duration), ..Self::of_kind(ErrorKind::Timeout) };
+            Self { excused, setting: Some(setting), duration: Some(Nanos::of(duration)), ..Self::of_kind(ErrorKind::Timeout) };
         error.with_cause(Some(limit.cause()))
     }
 
@@ -316,7 +317,7 @@ impl Error {
     }
 
     pub(crate) fn limit(&self) -> Option<Duration> {
-        self.duration.filter(|_| self.kind == ErrorKind::Timeout)
+        self.duration.map(Nanos::duration).filter(|_| self.kind == ErrorKind::Timeout)
     }
 
     /// What the name of the setting does not tell about the time limit, or would tell wrongly.

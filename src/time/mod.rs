@@ -99,6 +99,27 @@ impl AtomicDuration {
     }
 }
 
+/// A duration in one word, for a value that lies in a `Result` on the path of every call.
+///
+/// rustc keeps a `Result`'s tag in the half word of a `Duration`, and then copies the value in pieces that are out of line.
+/// That stalls the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Nanos(u64);
+
+impl Nanos {
+    /// Anything over 584 years is taken for ever.
+    #[inline]
+    pub(crate) const fn of(duration: Duration) -> Self {
+        let nanos = duration.as_nanos();
+        Self(if nanos > u64::MAX as u128 { u64::MAX } else { nanos as u64 })
+    }
+
+    #[inline]
+    pub(crate) const fn duration(self) -> Duration {
+        if self.0 == u64::MAX { Duration::MAX } else { Duration::from_nanos(self.0) }
+    }
+}
+
 /// `duration * factor`, saturating. `Duration::MAX` means "never" and stays so.
 pub(crate) fn scale(duration: Duration, factor: f64) -> Duration {
     if duration == Duration::MAX || duration.is_zero() {
