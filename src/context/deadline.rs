@@ -165,7 +165,7 @@ impl Deadline {
 /// The ambient deadline.
 #[inline]
 pub(crate) fn current() -> Deadline {
-    with_ambient(|ambient| ambient.scope.get().deadline)
+    with_ambient(|ambient| ambient.deadline.get())
 }
 
 /// When the ambient deadline passes, or `Time::NEVER`.
@@ -177,9 +177,9 @@ pub(crate) fn at() -> Time {
 /// Books a wait against the ambient deadline.
 pub(crate) fn book_wait(wait: Duration) {
     with_ambient(|ambient| {
-        let mut scope = ambient.scope.get();
-        scope.deadline.book_wait(wait);
-        ambient.scope.set(scope);
+        let mut deadline = ambient.deadline.get();
+        deadline.book_wait(wait);
+        ambient.deadline.set(deadline);
     });
 }
 

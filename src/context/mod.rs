@@ -19,7 +19,9 @@ use std::sync::Arc;
 use crate::time::Time;
 
 struct Ambient {
-    scope: Cell<scope::Scope>,
+    /// The two parts of the innermost [`Scope`](scope::Scope).
+    deadline: Cell<deadline::Deadline>,
+    reached: Cell<Time>,
     call: RefCell<Option<call::Call>>,
     redirects: Cell<Option<redirects::RedirectLog>>,
     /// Only standalone layers use this. See [`hold`].
@@ -31,7 +33,8 @@ thread_local! {
     // It is empty when a thread ends, so it needs no destructor, and an access need not check whether one has run.
     static AMBIENT: ManuallyDrop<Ambient> = const {
         ManuallyDrop::new(Ambient {
-            scope: Cell::new(scope::Scope::UNLIMITED),
+            deadline: Cell::new(deadline::Deadline::NONE),
+            reached: Cell::new(Time::PAST),
             call: RefCell::new(None),
             redirects: Cell::new(None),
             held_until: Cell::new(Time::PAST),
@@ -46,7 +49,7 @@ fn with_ambient<R>(access: impl FnOnce(&Ambient) -> R) -> R {
 }
 
 /// Runs `work` with `value` in the ambient cell that `field` picks. Afterwards `value` has any change that `work` made.
-#[inline]
+#[inline(always)]
 fn lend<T: Copy, R>(field: impl Fn(&Ambient) -> &Cell<T>, value: &mut T, work: impl FnOnce() -> R) -> R {
     struct Restore<'a, T: Copy, F: Fn(&Ambient) -> &Cell<T>> {
         field: F,

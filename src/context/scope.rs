@@ -21,18 +21,17 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    pub(super) const UNLIMITED: Self = Self { deadline: Deadline::NONE, reached: Time::PAST };
-
     #[inline]
     pub(crate) fn new(deadline: Deadline, now: Time) -> Self {
         Self { deadline, reached: now }
     }
 
     /// Runs `work` with this as the ambient scope. The waits that `work` books are left in [`deadline`](Self::deadline).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter<R>(&mut self, work: impl FnOnce() -> R) -> R {
         self.reached = self.reached.max(reached());
-        lend(|ambient| &ambient.scope, self, work)
+        let with_deadline = || lend(|ambient| &ambient.deadline, &mut self.deadline, work);
+        lend(|ambient| &ambient.reached, &mut self.reached, with_deadline)
     }
 
     /// Whether the deadline is known to have passed.
@@ -49,7 +48,7 @@ impl Scope {
     /// Polls `work` inside it, and fails if the deadline passes first. If `until` comes before either, it yields `None`.
     ///
     /// When the timer fires, `work` is polled once more, so that layers inside can record the timeout as their result.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_until<T>(
         &mut self,
         until: Time,
@@ -77,7 +76,7 @@ impl Scope {
 /// The latest time that an enclosing scope knows to have passed.
 #[inline]
 pub(crate) fn reached() -> Time {
-    with_ambient(|ambient| ambient.scope.get().reached)
+    with_ambient(|ambient| ambient.reached.get())
 }
 
 pin_project! {

@@ -60,7 +60,7 @@ where
         Self::Failed { error: Some(error) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(ready: Result<(), S::Error>, service: &mut S, request: Req) -> Self {
         match ready {
             Ok(()) => Self::Called { future: service.call(request) },

@@ -35,7 +35,7 @@ where
         self.inner.poll_ready(cx).map_err(Error::new)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let shared = &self.layer.shared;
         let reporter = shared.reporter.if_distinct();
