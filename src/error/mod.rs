@@ -19,8 +19,8 @@ use crate::context::redirects::Redirected;
 use crate::event::Reporter;
 use crate::middleware::downcast;
 use crate::receipt::Stored;
-use crate::time::pretty;
 use crate::time::Nanos;
+use crate::time::pretty;
 use crate::{Attempts, Cause, Receipt, StopReason, StoreError, StoreErrorKind};
 
 /// Any error that can cross threads. The same type as `tower::BoxError`.
@@ -208,8 +208,12 @@ impl Error {
 
     pub(crate) fn timeout(limit: Limit) -> Self {
         let Limit { duration, setting, excused } = limit;
-        let error =
-            Self { excused, setting: Some(setting), duration: Some(Nanos::of(duration)), ..Self::of_kind(ErrorKind::Timeout) };
+        let error = Self {
+            excused,
+            setting: Some(setting),
+            duration: Some(Nanos::of(duration)),
+            ..Self::of_kind(ErrorKind::Timeout)
+        };
         error.with_cause(Some(limit.cause()))
     }
 
