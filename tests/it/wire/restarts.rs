@@ -138,7 +138,9 @@ impl Arrivals {
         assert!(succeeded.iter().all(|&serial| times[serial] > 0), "{client:?}: the server missed some");
         assert!(succeeded.len() > times.len() / 10, "{client:?}: too few got through to prove anything");
         if client == (Library::Hyper, Protocol::Http2) {
-            assert!(succeeded.len() * 1000 >= times.len() * 995, "under 99.5% succeeded");
+            // The servers close connections by the clock, so in a slower build more of the POSTs meet a closing one.
+            let least = if cfg!(debug_assertions) { 0.97 } else { 0.995 };
+            assert!(succeeded.len() as f64 >= times.len() as f64 * least, "under {least} succeeded");
         }
         repeats
     }
