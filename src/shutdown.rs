@@ -1,6 +1,5 @@
 //! Serving until the process is told to stop, and then stopping within a limit.
 
-use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
