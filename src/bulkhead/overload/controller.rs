@@ -3,33 +3,37 @@
 use super::climb::Climb;
 use super::history::{ENOUGH, History, Yield};
 use super::limit::Limit;
-use super::signals::{End, Load, Others, Standing};
+use super::signals::{End, Finding, Load, Others, Standing};
+use super::surge::Surge;
 
 /// The shares of the callers' patience that a request may spend in the queue behind the route, and in ours.
 const INSIDE_SHARE: f64 = 0.3;
 const OUTSIDE_SHARE: f64 = 0.4;
-/// The least target, as a multiple of the route's own latency. Any less would leave its workers idle.
+/// The target of a route that must keep its queue short, as a multiple of its own latency. Any less would leave workers idle.
 const HEADROOM: f64 = 1.7;
 /// A latency is slow from this multiple of the route's own.
 const SLOW: f64 = 2.5;
 /// Seconds of delay that are not worth a limit.
 const NEGLIGIBLE: f64 = 0.05;
-/// A limit has to show that it can lower the latency to this share.
-const TRIAL: f64 = 0.6;
 /// With fewer requests in flight, a climb may be chance.
-const CROWD: f64 = 32.0;
+const CROWD: f64 = 24.0;
 /// A gap between answers is a pause from this multiple of the recent ones.
-const PAUSE: f64 = 20.0;
+const PAUSE: f64 = 10.0;
 /// The shares of the callers' patience for which a route must have given no answer, and lost requests, to have collapsed.
 const SILENT_SHARE: f64 = 0.45;
 const LOSING_SHARE: f64 = 0.15;
+/// Callers who leave in fewer seconds expected an answer, and did not poll.
+const SHORTEST_POLL: f64 = 2.0;
 
 /// One route's. All times are in seconds.
 #[derive(Debug, Default)]
 pub(super) struct Controller {
     history: History,
+    surge: Surge,
     climb: Climb,
     limit: Option<Limit>,
+    /// Whether the only reason for the limit so far is another route's queue.
+    follows_others: bool,
 }
 
 /// What a route's permits are to do.
@@ -43,49 +47,99 @@ pub(super) struct Decision {
 impl Controller {
     /// `None` while the route has no limit.
     pub(super) fn decision(&self) -> Option<Decision> {
-        let limit = self.limit.as_ref()?;
-        let shed_after = limit.is_shedding().then(|| OUTSIDE_SHARE * self.history.patience());
-        Some(Decision { limit: limit.permits() as u32, shed_after })
+        let permits = self.limit.as_ref().map(Limit::permits).or(self.surge.permits())?;
+        let is_shedding = self.limit.as_ref().is_some_and(Limit::is_shedding);
+        Some(Decision {
+            limit: permits as u32,
+            shed_after: is_shedding.then(|| OUTSIDE_SHARE * self.history.patience()),
+        })
     }
 
-    /// Whether its answers are timely.
-    pub(super) fn is_sound(&self) -> bool {
-        self.history.recent_time < self.history.patience() / 2.0
+    /// What the other routes are to know.
+    pub(super) fn finding(&self) -> Finding {
+        match (&self.limit, self.surge.permits()) {
+            (Some(_), _) if !self.follows_others => Finding::Queue,
+            (None, Some(_)) => Finding::Surge,
+            _ => Finding::Nothing,
+        }
+    }
+
+    /// While the route has no limit and no more requests in flight than this, it need not be told of arrivals.
+    pub(super) fn most_uncrowded(&self) -> u32 {
+        self.history.most_uncrowded() as u32
     }
 
     /// Lets the time pass until `load.now`. Call it before telling of anything else.
-    pub(super) fn advance(&mut self, load: Load) {
+    pub(super) fn advance(&mut self, load: Load, others: Others) {
+        self.surge.advance(load, &self.history);
+        let target = self.target(others);
         let Some(limit) = &mut self.limit else { return };
         limit.advance(load, &self.history);
-        if limit.is_futile() {
+        limit.set_target(target);
+        if others.standing == Standing::GivingWay || others.wait_for_its_thread {
+            // The one is meant to lose answers, and the other's queue is beyond doubt.
+            limit.forget_deficit();
+        }
+
+        self.follows_others &= limit.is_on_trial();
+        let has_lost_its_reason = self.follows_others && others.finding != Finding::Queue;
+        if has_lost_its_reason || limit.idle_for() > self.history.patience() {
+            self.lift();
+        } else if limit.is_futile() {
             self.history.incurable = self.history.patience();
             self.lift();
-        } else if limit.idle_for() > self.history.patience() {
+        } else if limit.has_cost_answers() {
+            self.correct(load.now, others);
+        } else if others.standing == Standing::Highest
+            && !others.wait_for_its_thread
+            && load.queued > 0.0
+            && limit.judge_unhelpful(&self.history)
+        {
+            limit.raise(self.history.recent_time);
+        }
+    }
+
+    /// The answers have fallen with the limit.
+    fn correct(&mut self, now: f64, others: Others) {
+        let Some(limit) = &mut self.limit else { return };
+        let latency = self.history.latency(now);
+        if limit.is_on_trial() && !limit.is_shedding() && others.standing == Standing::Highest {
+            self.history.incurable = latency;
             self.lift();
+        } else if !limit.is_on_trial() && others.finding == Finding::Queue && !limit.is_minimal() {
+            // Another route may be taking them. If each raised its target in turn, the queue would be as long as ever.
+            limit.forget_deficit();
+        } else {
+            limit.raise(latency);
         }
     }
 
     pub(super) fn lift(&mut self) {
-        if self.limit.take().is_some() {
-            self.climb = Climb::default();
-            self.history.forget_losses();
-        }
+        self.limit = None;
+        self.surge = Surge::Released;
+        self.climb = Climb::default();
     }
 
-    /// For every arrival under a limit, and for those at a route that has reason to expect a queue.
+    /// For every arrival under a limit, and for those at a crowded route.
     pub(super) fn on_arrival(&mut self, load: Load, others: Others) {
-        match &mut self.limit {
-            Some(limit) => limit.oldest_first.iter_mut().for_each(|shortfall| shortfall.on_arrival()),
-            None => self.on_delay(self.history.typical_time().max(load.now - self.history.last_end), load, others),
+        if let Some(limit) = &mut self.limit {
+            return limit.oldest_first.iter_mut().for_each(|shortfall| shortfall.on_arrival());
+        }
+        self.surge.on_arrival(load, &self.history, others);
+        // If it shares a bottleneck with a route that has a limit, it would take all that the other leaves. If it shares
+        // one with a more important route, it should give way.
+        if others.finding == Finding::Queue || others.standing != Standing::Highest {
+            self.on_delay(self.history.recent_time.max(load.now - self.history.last_end), load, others);
+            self.follows_others = others.standing == Standing::Highest;
         }
     }
 
     /// There is reason to expect a queue, and requests are taking `latency`.
     pub(super) fn on_delay(&mut self, latency: f64, load: Load, others: Others) {
-        let target = self.target(others);
-        let slow = target.max(HEADROOM.sqrt() * self.history.calm).max(SLOW * self.history.incurable);
-        if self.limit.is_none() && latency > slow && self.history.is_crowded(load.running) {
-            self.start_limit(target.min(TRIAL * latency), load.now);
+        // A long poll is over any target, and always was.
+        let is_delayed = latency > self.target(others).max(HEADROOM.sqrt() * self.history.calm);
+        if self.limit.is_none() && is_delayed && self.history.is_crowded(load.running) {
+            self.start_limit(self.history.answer_rate(load.now), load.now, others);
         }
     }
 
@@ -105,67 +159,57 @@ impl Controller {
         if load.now - self.history.last_answer > PAUSE * self.history.recent_gap {
             self.climb = Climb::default();
         }
-        let yielded = self.history.add(end, self.limit.is_some(), load.now);
-        let target = self.target(others);
-        let Some(limit) = &mut self.limit else { return self.watch(end, yielded, load, others) };
-        if others.standing == Standing::GivingWay {
-            limit.end_trial();
-        }
-        if limit.is_proven() {
-            limit.target = target;
-        }
-        limit.on_end(end, yielded, load, &self.history);
-        if others.standing == Standing::GivingWay || others.wait_for_its_thread {
-            // The one is meant to lose answers, and the other's queue is beyond doubt.
-            limit.forget_peak();
-        } else if yielded == Yield::Served && limit.has_cost_answers() {
-            self.history.incurable = limit.latency.max(self.history.recent_answer);
-            if limit.has_never_helped() && others.standing == Standing::Highest {
-                return self.lift();
-            }
-            limit.restore(SLOW * limit.latency);
+        let yielded = self.history.add(end, self.limit.is_some(), others, load.now);
+        match (&mut self.limit, yielded) {
+            (Some(limit), _) => limit.on_end(end, yielded, load, &self.history),
+            (None, Yield::Served) => self.look_for_climb(end, load, others),
+            (None, Yield::Lost) => self.look_for_collapse(load, others),
         }
     }
 
-    /// Looks for signs of a queue behind a route that has no limit.
-    fn watch(&mut self, end: End, yielded: Yield, load: Load, others: Others) {
-        let mut slow = (SLOW * self.history.own_latency()).max(SLOW * NEGLIGIBLE);
-        if others.lower_are_limited {
-            // The queue may be theirs, and about to shrink.
-            slow = slow.max((INSIDE_SHARE + OUTSIDE_SHARE) * self.history.patience());
-        }
-        if yielded == Yield::Served
-            && let Some(queue) = self.climb.add(end, load)
+    fn look_for_climb(&mut self, end: End, load: Load, others: Others) {
+        self.surge.on_answer();
+        let slow = SLOW * self.history.own_latency().max(NEGLIGIBLE);
+        if let Some(queue) = self.climb.add(end, load)
             && queue.latency > slow
             && load.running >= CROWD
         {
-            self.limit = Some(Limit::new(queue.capacity, TRIAL * queue.latency, load.now));
-        } else if self.has_collapsed(load, others) {
-            self.start_limit(self.target(others), load.now).start_shedding();
+            self.start_limit(queue.capacity, load.now, others);
         }
     }
 
-    /// Whether it has stopped answering while its callers leave, and does not do so by nature as a long poll may.
-    fn has_collapsed(&self, load: Load, others: Others) -> bool {
+    /// A route has collapsed if it loses most of its requests, and does not do so by nature as a long poll or a slow
+    /// dependency may.
+    fn look_for_collapse(&mut self, load: Load, others: Others) {
+        let Some(losing_since) = self.history.losing_since else { return };
+        let History { recent_answer, last_answer, best_rate, .. } = self.history;
         let patience = self.history.patience();
-        let is_silent = load.now - self.history.last_answer > SILENT_SHARE * patience;
+        let is_lasting = load.now - losing_since > LOSING_SHARE * patience && load.running >= ENOUGH;
         let is_quick = SLOW * self.history.own_latency() < patience;
-        // A CPU that is swamped from the first request on has no latency to go by, but no route does well on it.
-        let may_be_swamped = load.now < SLOW * patience && others.unsound_for > patience / 2.0 && load.running >= CROWD;
-        let is_losing = self.history.losing_since.is_some_and(|since| load.now - since > LOSING_SHARE * patience);
-        is_silent && is_losing && load.running >= ENOUGH && (is_quick || may_be_swamped)
+        // A CPU that is swamped from the first request on has no latency to go by.
+        let may_be_swamped = load.now < SLOW * patience && patience < SHORTEST_POLL && load.running >= CROWD;
+        let is_silent = load.now - last_answer > SILENT_SHARE * patience;
+        let has_more_than_it_can_answer = load.running > 2.0 * best_rate * patience;
+        let has_slowed_in_a_surge = self.surge.permits().is_some() && recent_answer > 2.0 * self.history.likely_calm();
+
+        let capacity = self.history.answer_rate(load.now);
+        if is_lasting && is_silent && (is_quick || may_be_swamped) {
+            self.start_limit(capacity, load.now, others).start_shedding();
+        } else if has_slowed_in_a_surge || (is_lasting && is_quick && has_more_than_it_can_answer) {
+            self.start_limit(capacity, load.now, others);
+        }
     }
 
-    fn start_limit(&mut self, target: f64, now: f64) -> &mut Limit {
-        self.limit.insert(Limit::new(self.history.answer_rate(now), target, now))
+    fn start_limit(&mut self, capacity: f64, now: f64, others: Others) -> &mut Limit {
+        self.surge = Surge::Released;
+        self.follows_others = false;
+        self.limit.insert(Limit::new(capacity, self.target(others), now))
     }
 
     /// Routes that share a bottleneck all see its queue, so the one with the lowest target gives way.
     fn target(&self, others: Others) -> f64 {
-        let History { calm, incurable, patience, .. } = self.history;
-        // A route that was overloaded from its first request on has never been calm.
-        let calm = patience.map_or(calm, |patience| calm.min(patience / SLOW / 2.0));
-        let own = calm.max(incurable);
+        let calm = self.history.likely_calm();
+        let own = calm.max(self.history.incurable);
         match others.standing {
             Standing::GivingWay => HEADROOM.sqrt() * calm + NEGLIGIBLE,
             Standing::Lower => HEADROOM * own + NEGLIGIBLE,

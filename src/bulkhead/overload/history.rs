@@ -1,6 +1,6 @@
-//! What a route's requests have shown of its latency and of its callers' patience.
+//! What a route's requests have shown of its latency, of its answer rate and of its callers' patience.
 
-use super::signals::{End, Outcome};
+use super::signals::{End, Finding, Others, Outcome};
 
 /// So many requests are evidence, where fewer are chance. The recent means cover about as many.
 pub(super) const ENOUGH: f64 = 8.0;
@@ -10,13 +10,14 @@ const MOSTLY: f64 = 0.6;
 const MANY: f64 = 64.0;
 /// The seconds after which a change in concurrency has become usual.
 const USUAL_AFTER: f64 = 60.0;
+/// The seconds over which the best answer rate is forgotten.
+const BEST_FOR: f64 = 600.0;
 /// The patience that callers are taken to have until one has left.
 const FIRST_PATIENCE: f64 = 0.7;
-/// Under these shares of the usual time, an answer is quick, and has taken a shortcut.
+/// Under this share of the calm latency, a request is quick.
 const QUICK: f64 = 0.2;
-const SHORTCUT: f64 = 0.1;
-/// A latency that a limit could not lower is forgotten over this many times its length.
-const REMEMBERED_FOR: f64 = 20.0;
+/// The seconds by which a latency that a limit could not lower is forgotten in each second.
+pub(super) const FORGETTING: f64 = 0.05;
 
 /// All times are in seconds.
 #[derive(Debug, Default)]
@@ -34,8 +35,9 @@ pub(super) struct History {
     pub(super) recent_time: f64,
     pub(super) recent_answer: f64,
     pub(super) recent_gap: f64,
-    /// The recent mean of the logarithm of that time, which a few long requests hardly move.
-    recent_log_time: Option<f64>,
+    /// The answers of about the last second, and the most that there have been in one.
+    rate: f64,
+    pub(super) best_rate: f64,
     /// The share of recent requests that were lost.
     pub(super) lost: f64,
     /// Since when most of them have been.
@@ -44,39 +46,30 @@ pub(super) struct History {
     pub(super) last_end: f64,
 }
 
-/// What an end says about the route's capacity.
+/// What came of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Yield {
     Served,
-    /// It was answered but skipped whatever the others wait for, as a cache hit does.
-    Shortcut,
     Lost,
 }
 
 impl History {
-    pub(super) fn add(&mut self, end: End, is_limited: bool, now: f64) -> Yield {
+    pub(super) fn add(&mut self, end: End, is_limited: bool, others: Others, now: f64) -> Yield {
         let time = now - end.started;
         let passed = now - std::mem::replace(&mut self.last_end, now);
         let yielded = self.yield_of(end.outcome, time);
         match yielded {
-            Yield::Served => {
-                follow(&mut self.recent_answer, time, ENOUGH);
-                follow(&mut self.recent_gap, now - self.last_answer, ENOUGH);
-                self.last_answer = now;
-            }
-            Yield::Shortcut => follow(&mut self.recent_answer, time, MANY),
+            Yield::Served => self.note_answer(end, now),
             Yield::Lost => self.note_departure(now - end.arrived),
         }
         follow(&mut self.recent_time, time, ENOUGH);
-        let log_time = time.max(1e-4).ln();
-        follow(self.recent_log_time.get_or_insert(log_time), log_time, ENOUGH);
         let is_loss = yielded == Yield::Lost && self.has_waited(now - end.arrived);
         follow(&mut self.lost, is_loss.into(), ENOUGH);
         self.losing_since = (self.lost > MOSTLY).then(|| self.losing_since.unwrap_or(now));
-        if self.incurable > 0.0 {
-            self.incurable *= (-passed / self.incurable / REMEMBERED_FOR).exp();
-        }
-        if !end.was_limited {
+        self.incurable = (self.incurable - FORGETTING * passed).max(0.0);
+        // Its requests may be few, and yet wait in another route's queue.
+        let may_have_waited = others.finding != Finding::Nothing && self.calm_samples >= ENOUGH;
+        if !end.was_limited && !may_have_waited {
             self.learn_calm(end.concurrency, time, if is_limited { 0.0 } else { passed });
         }
         yielded
@@ -87,16 +80,24 @@ impl History {
             Outcome::Abandoned => Yield::Lost,
             // A slow failure is as a rule a time limit that passed further in.
             Outcome::Failed if time > 2.0 * self.calm => Yield::Lost,
-            _ if time < SHORTCUT * self.recent_answer.min(self.calm.max(0.02)) => Yield::Shortcut,
-            _ => Yield::Served,
+            Outcome::Failed | Outcome::Answered => Yield::Served,
+        }
+    }
+
+    fn note_answer(&mut self, end: End, now: f64) {
+        let gap = now - std::mem::replace(&mut self.last_answer, now);
+        follow(&mut self.recent_answer, now - end.started, ENOUGH);
+        follow(&mut self.recent_gap, gap, ENOUGH);
+        self.rate = self.rate * (-gap).exp() + 1.0 + end.unreported;
+        self.best_rate = self.rate.max(self.best_rate * (-gap / BEST_FOR).exp());
+        // Otherwise a few callers who hang up early would speak for all.
+        if let Some(patience) = &mut self.patience {
+            follow(patience, patience.max(now - end.arrived), 2.0 * ENOUGH);
         }
     }
 
     fn learn_calm(&mut self, concurrency: f64, time: f64, passed: f64) {
         if !self.is_crowded(concurrency) {
-            if self.calm_samples == 0.0 {
-                self.quick = SHORTCUT;
-            }
             // The first requests of a hang must not pass for the route's nature.
             let time = if self.calm_samples < ENOUGH { time } else { time.min(ENOUGH * self.calm + 0.01) };
             self.calm_samples = MANY.min(self.calm_samples + 1.0);
@@ -115,7 +116,7 @@ impl History {
 
     /// A caller who hangs up before an answer could be expected says nothing about load.
     fn has_waited(&self, waited: f64) -> bool {
-        waited > self.calm / 2.0
+        waited > self.calm.max(self.recent_answer) / 2.0
     }
 
     /// Whether most requests are lost. Abandoned work may then be in the way, and the answers prove nothing.
@@ -123,13 +124,17 @@ impl History {
         self.losing_since.is_some()
     }
 
-    pub(super) fn forget_losses(&mut self) {
-        self.lost = 0.0;
-        self.losing_since = None;
+    pub(super) fn knows_calm(&self) -> bool {
+        self.calm_samples > 0.0
+    }
+
+    /// The most requests in flight that are no crowd.
+    pub(super) fn most_uncrowded(&self) -> f64 {
+        ENOUGH / 2.0 + 2.0 * self.usual_concurrency
     }
 
     pub(super) fn is_crowded(&self, concurrency: f64) -> bool {
-        concurrency > ENOUGH / 2.0 + 2.0 * self.usual_concurrency
+        concurrency > self.most_uncrowded()
     }
 
     /// The latency that is the route's own, and no queue's.
@@ -137,9 +142,14 @@ impl History {
         self.calm.max(self.incurable)
     }
 
-    /// The time that most of the recent requests took.
-    pub(super) fn typical_time(&self) -> f64 {
-        self.recent_log_time.map_or(0.0, f64::exp)
+    /// The calm latency, for a route that may have been overloaded from its first request on and so has never been calm.
+    pub(super) fn likely_calm(&self) -> f64 {
+        self.patience.map_or(self.calm, |patience| self.calm.min(QUICK * patience))
+    }
+
+    /// What an answer takes at present, so far as the recent ones and the wait for the next show.
+    pub(super) fn latency(&self, now: f64) -> f64 {
+        self.recent_answer.max(now - self.last_answer)
     }
 
     pub(super) fn patience(&self) -> f64 {
@@ -153,6 +163,6 @@ impl History {
 }
 
 /// Moves `mean` towards `value` by one part in `parts`.
-pub(super) fn follow(mean: &mut f64, value: f64, parts: f64) {
+fn follow(mean: &mut f64, value: f64, parts: f64) {
     *mean += (value - *mean) / parts;
 }

@@ -1,17 +1,22 @@
 //! A server's protection from overload: a limit on concurrency for each route that has a queue behind it.
 //!
 //! A route has no limit until its requests in flight and its latency climb together while its answers come no faster, or
-//! until it loses nearly all its requests. Its limit is then the number of answers that it gave in the last target
-//! latency, which by Little's law holds the latency at that target. The excess waits here, oldest first, as it would have
-//! inside. Once that starts requests too late to be answered, the newest goes first and the rest are shed. The limit is
-//! lifted when nobody waits. If the answers fall with it, as behind a real queue they would not, it is lifted or, if it
-//! has helped before, its target is raised.
+//! until it loses most of its requests. A sudden surge is paced for a moment, so that either can show before much work has
+//! begun. The limit is the answer rate times a target latency, which by Little's law holds the latency at that target. The
+//! excess waits here, oldest first, as it would have inside. Once that starts requests too late to be answered, the newest
+//! goes first and the rest are shed. The limit is lifted when nobody waits. If the answers fall with it, as behind a real
+//! queue they would not, a new limit is lifted and an older one has its target raised.
 //!
 //! The target is the route's own latency plus a share of the time that its callers wait. Beside a more important route,
 //! it is close to the route's own latency, so that the route gives way if the two share a bottleneck.
 //!
-//! `controller.rs` makes these decisions, with `climb.rs`, `history.rs`, `limit.rs` and `order.rs`. `route.rs` applies them to a
-//! route's permits, `permit.rs` reports each request, and `server.rs` holds what the routes share.
+//! | File | Job |
+//! |---|---|
+//! | `controller.rs` | Decides when a limit begins and ends, from what `history.rs` has measured. |
+//! | `surge.rs`, `climb.rs` | Pace a surge, and tell a queue from a route that is merely slow. |
+//! | `limit.rs`, `order.rs` | Keep the limit at its level, and choose between oldest first and shedding. |
+//! | `route.rs`, `permit.rs` | Apply the decisions to a route's permits, and report each request. |
+//! | `server.rs` | Holds what the routes know of each other. |
 
 mod climb;
 mod controller;
@@ -22,6 +27,7 @@ mod permit;
 mod route;
 mod server;
 mod signals;
+mod surge;
 #[cfg(test)]
 mod tests;
 

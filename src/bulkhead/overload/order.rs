@@ -39,7 +39,7 @@ impl Shortfall {
         let due = (GOOD_YIELD * possible).clamp(LEAST_DUE, MOST_DUE);
         // Answers that come while callers leave show that the order works, so a run of losses after them may be chance.
         let least = if history.lost > MOST_DUE { -MOST_SAVED * self.capacity } else { self.missing.min(0.0) };
-        self.missing = (self.missing + due - f64::from(yielded != Yield::Lost)).max(least);
+        self.missing = (self.missing + due - f64::from(yielded == Yield::Served)).max(least);
     }
 
     /// An answer has come too late, or is about to.

@@ -77,6 +77,8 @@ impl RoutePermit {
         }
         if route.is_limited() || now.since(start.at) >= QUICK || now.since(route.last_heard.load()) >= QUICK {
             self.report(start, outcome, now);
+        } else {
+            route.unreported.fetch_add(1, Ordering::Relaxed);
         }
     }
 
@@ -89,13 +91,11 @@ impl RoutePermit {
             concurrency: start.concurrency.into(),
             was_limited: start.was_limited,
             outcome,
+            unreported: route.unreported.swap(0, Ordering::Relaxed).into(),
         };
         // Its own permit is given back only afterwards, so that the next request starts under the new limit.
         route.update(now, Some(self.priority), |controller, load, others| {
             controller.on_end(end, Load { running: load.running - 1.0, ..load }, others);
-            if outcome == Outcome::Answered && controller.is_sound() {
-                route.server.last_sound_answer.store(now);
-            }
         });
     }
 }

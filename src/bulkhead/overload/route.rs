@@ -5,7 +5,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::controller::Controller;
-use super::server::LATELY;
+use super::server::{Counted, LATELY};
 use super::signals::{Load, Others};
 use super::{Overload, RouteLimitSnapshot, RoutePermit};
 use crate::bulkhead::permits::Permits;
@@ -13,14 +13,12 @@ use crate::bulkhead::{Applicant, BulkheadConfig, Entrance};
 use crate::error::NO_TIME_TO_WAIT;
 use crate::event::{EventKind, Reporter};
 use crate::settings::Section;
-use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::sync::{AtomicBool, AtomicU32, Mutex, Ordering};
 use crate::time::{AtomicTime, Time};
 use crate::{Error, Priority};
 
-/// With fewer requests running, a route has no queue worth a look.
-const FEW: u32 = 6;
 /// How often a limit is looked at if no request comes or ends.
-const TICK: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct RouteLimiter {
@@ -29,10 +27,14 @@ pub(crate) struct RouteLimiter {
     state: Mutex<State>,
     /// Whether the controller has a limit, for requests to read without the lock.
     is_limited: AtomicBool,
+    /// The controller's [`most_uncrowded`](Controller::most_uncrowded), likewise.
+    most_uncrowded: AtomicU32,
     /// Whether the last handler that never waited kept its thread for long.
     pub(super) blocks_thread: AtomicBool,
     /// When the controller was last told of an end.
     pub(super) last_heard: AtomicTime,
+    /// The answers since then.
+    pub(super) unreported: AtomicU32,
     created: Time,
 }
 
@@ -43,8 +45,7 @@ struct State {
     now: Time,
     /// By the rank of its priority.
     last_request: [Time; 3],
-    /// The class among whose limited routes it is counted.
-    limited_as: Option<Priority>,
+    counted: Counted,
     is_ticking: bool,
 }
 
@@ -64,16 +65,18 @@ impl RouteLimiter {
             controller: Controller::default(),
             now,
             last_request: [Time::PAST; 3],
-            limited_as: None,
+            counted: Counted::default(),
             is_ticking: false,
         };
         Self {
             permits: Permits::new(&unlimited.resolve(), reporter),
             server,
+            most_uncrowded: AtomicU32::new(state.controller.most_uncrowded()),
             state: Mutex::new(state),
             is_limited: AtomicBool::new(false),
             blocks_thread: AtomicBool::new(false),
             last_heard: AtomicTime::default(),
+            unreported: AtomicU32::new(0),
             created: now,
         }
     }
@@ -92,7 +95,7 @@ impl RouteLimiter {
     /// Notes a request's arrival, and gives it a permit unless it has to [wait](Self::wait).
     #[inline]
     pub(crate) fn arrive(self: &Arc<Self>, priority: Priority, now: Time) -> Option<RoutePermit> {
-        if self.is_limited() || (self.permits.running() >= FEW && self.server.calls_for_caution(priority, now)) {
+        if self.is_limited() || self.permits.running() > self.most_uncrowded.load(Ordering::Relaxed) {
             self.update(now, Some(priority), |controller, load, others| controller.on_arrival(load, others));
         }
         self.permits.take_free().map(|permit| RoutePermit::new(self, permit, priority, now))
@@ -152,28 +155,29 @@ impl RouteLimiter {
             self.server.class(priority).last_request.store(now);
         }
         let (load, others) = self.observe(&state);
-        state.controller.advance(load);
+        state.controller.advance(load, others);
         event(&mut state.controller, load, others);
         if !self.server.is_enabled() {
             state.controller.lift();
         }
+        self.most_uncrowded.store(state.controller.most_uncrowded(), Ordering::Relaxed);
 
         let decision = state.controller.decision();
-        if decision.is_none() && state.limited_as.is_none() {
+        if decision.is_none() && !self.is_limited() {
             return;
         }
         let limit = decision.map(|decision| decision.limit);
         let shed_after = decision.and_then(|decision| decision.shed_after).map(|wait| self.longest_wait(wait));
         let wakers = self.permits.steer(limit, shed_after);
-        self.is_limited.store(limit.is_some(), Ordering::Relaxed);
-        let change = self.count_change(&mut state, limit);
+        let was_limited = self.is_limited.swap(limit.is_some(), Ordering::Relaxed);
+        self.recount(&mut state);
         let needs_ticks = limit.is_some() && !std::mem::replace(&mut state.is_ticking, true);
         drop(state);
 
         wakers.into_iter().for_each(Waker::wake);
-        if let Some(event) = change {
+        if was_limited != limit.is_some() {
             self.reporter().set_route_limit(limit);
-            self.reporter().emit(event);
+            self.reporter().emit(limit.map_or(EventKind::OverloadEnded {}, |limit| EventKind::Overloaded { limit }));
         }
         if needs_ticks && let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(Arc::clone(self).tick_while_limited());
@@ -191,23 +195,15 @@ impl RouteLimiter {
         if queued > 0 {
             self.server.class(state.priority()).last_shortage.store(state.now);
         }
-        (load, self.server.others(state.priority(), self.blocks_thread.load(Ordering::Relaxed), state.now))
+        let blocks_thread = self.blocks_thread.load(Ordering::Relaxed);
+        (load, self.server.others(state.priority(), state.counted, blocks_thread, state.now))
     }
 
-    /// Keeps the server's count of limited routes, and returns the event for a change.
-    fn count_change(&self, state: &mut State, limit: Option<u32>) -> Option<EventKind> {
-        match (state.limited_as, limit) {
-            (None, Some(limit)) => {
-                state.limited_as = Some(state.priority());
-                self.server.class(state.priority()).limited_routes.fetch_add(1, Ordering::Relaxed);
-                Some(EventKind::Overloaded { limit })
-            }
-            (Some(priority), None) => {
-                state.limited_as = None;
-                self.server.class(priority).limited_routes.fetch_sub(1, Ordering::Relaxed);
-                Some(EventKind::OverloadEnded {})
-            }
-            _ => None,
+    /// Lets the other routes know what this one has found.
+    fn recount(&self, state: &mut State) {
+        let counted = Counted { priority: state.priority(), finding: state.controller.finding() };
+        if counted != state.counted {
+            self.server.recount(std::mem::replace(&mut state.counted, counted), counted);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::signals::{Others, Standing};
+use super::signals::{Finding, Others, Standing};
 use crate::Priority;
 use crate::sync::{AtomicBool, AtomicU32, Ordering};
 use crate::time::{AtomicTime, Time};
@@ -15,8 +15,6 @@ pub(crate) struct Overload {
     is_enabled: AtomicBool,
     /// The requests that wait under any route's limit.
     pub(super) queued: AtomicU32,
-    /// When a route that is in no trouble last gave an answer.
-    pub(super) last_sound_answer: AtomicTime,
     /// Indexed by `Priority::rank`.
     classes: [Class; 3],
 }
@@ -24,9 +22,18 @@ pub(crate) struct Overload {
 /// The routes whose most important requests have one priority.
 #[derive(Debug, Default)]
 pub(super) struct Class {
-    pub(super) limited_routes: AtomicU32,
+    /// How many of them have each finding.
+    surges: AtomicU32,
+    queues: AtomicU32,
     pub(super) last_request: AtomicTime,
     pub(super) last_shortage: AtomicTime,
+}
+
+/// How a route is counted among the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Counted {
+    pub(super) priority: Priority,
+    pub(super) finding: Finding,
 }
 
 impl Overload {
@@ -49,14 +56,6 @@ impl Overload {
         &self.classes[priority.rank()]
     }
 
-    /// Whether a route of `priority` should take a limit as soon as it slows. If it shares a bottleneck with a route that
-    /// has one, it would take all that the other leaves. If it shares one with a more important route, it should give way.
-    #[inline]
-    pub(super) fn calls_for_caution(&self, priority: Priority, now: Time) -> bool {
-        self.class(priority).is_limited() || self.standing(priority, now) != Standing::Highest
-    }
-
-    #[inline]
     fn standing(&self, priority: Priority, now: Time) -> Standing {
         let higher = &self.classes[..priority.rank()];
         let is_recent = |time: &AtomicTime| now.since(time.load()) < LATELY;
@@ -69,20 +68,39 @@ impl Overload {
         }
     }
 
-    /// As a route of `priority` sees them.
-    pub(super) fn others(&self, priority: Priority, wait_for_its_thread: bool, now: Time) -> Others {
+    /// As a route of `priority` sees them. `own` is how that route is itself [counted](Self::recount).
+    pub(super) fn others(&self, priority: Priority, own: Counted, wait_for_its_thread: bool, now: Time) -> Others {
+        let is_found = |finding| {
+            let routes = self.class(priority).count_of(finding).map_or(0, |count| count.load(Ordering::Relaxed));
+            routes > u32::from(own == Counted { priority, finding })
+        };
         Others {
             standing: self.standing(priority, now),
             wait_for_its_thread,
-            lower_are_limited: self.classes[priority.rank() + 1..].iter().any(Class::is_limited),
-            unsound_for: now.since(self.last_sound_answer.load()).as_secs_f64(),
+            finding: [Finding::Queue, Finding::Surge]
+                .into_iter()
+                .find(|finding| is_found(*finding))
+                .unwrap_or_default(),
+        }
+    }
+
+    /// Moves a route from one count to another.
+    pub(super) fn recount(&self, from: Counted, to: Counted) {
+        if let Some(count) = self.class(from.priority).count_of(from.finding) {
+            count.fetch_sub(1, Ordering::Relaxed);
+        }
+        if let Some(count) = self.class(to.priority).count_of(to.finding) {
+            count.fetch_add(1, Ordering::Relaxed);
         }
     }
 }
 
 impl Class {
-    #[inline]
-    fn is_limited(&self) -> bool {
-        self.limited_routes.load(Ordering::Relaxed) > 0
+    fn count_of(&self, finding: Finding) -> Option<&AtomicU32> {
+        match finding {
+            Finding::Nothing => None,
+            Finding::Surge => Some(&self.surges),
+            Finding::Queue => Some(&self.queues),
+        }
     }
 }

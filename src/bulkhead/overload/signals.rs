@@ -18,6 +18,8 @@ pub(super) struct End {
     /// Whether it started under a limit.
     pub(super) was_limited: bool,
     pub(super) outcome: Outcome,
+    /// The answers since the last end that were too quick to be reported.
+    pub(super) unreported: f64,
 }
 
 /// How a request left its handler.
@@ -36,10 +38,8 @@ pub(super) struct Others {
     pub(super) standing: Standing,
     /// Whether this route's handler keeps its thread, so that its queue is the runtime's and every task waits in it.
     pub(super) wait_for_its_thread: bool,
-    /// Whether a less important route has a limit.
-    pub(super) lower_are_limited: bool,
-    /// The time since a route that is in no trouble gave an answer.
-    pub(super) unsound_for: f64,
+    /// The gravest among those of the same priority.
+    pub(super) finding: Finding,
 }
 
 /// How a route's priority compares with those of the others.
@@ -50,4 +50,14 @@ pub(super) enum Standing {
     Lower,
     /// Those have lately had to wait.
     GivingWay,
+}
+
+/// What a route's own requests have shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Finding {
+    #[default]
+    Nothing,
+    /// A sudden surge, which is being paced.
+    Surge,
+    Queue,
 }

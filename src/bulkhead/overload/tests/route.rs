@@ -5,10 +5,12 @@ use std::sync::{Arc, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::{advance, sleep};
 
-use super::super::signals::Standing;
+use super::super::server::Counted;
+use super::super::signals::{Finding, Others, Standing};
 use super::super::{Outcome, Overload, RouteLimitSnapshot, RouteLimiter, RoutePermit};
 use crate::bulkhead::Applicant;
 use crate::event::{Event, EventKind, Reporter};
+use crate::sync::Ordering;
 use crate::testing::ms;
 use crate::time::Time;
 use crate::{Error, ErrorKind, Priority};
@@ -76,8 +78,13 @@ impl Route {
         waiting
     }
 
+    /// How it looks to another route.
+    fn seen_from(&self, priority: Priority) -> Others {
+        self.limiter.server.others(priority, Counted::default(), false, Time::now())
+    }
+
     fn standings(&self) -> [Standing; 3] {
-        Priority::HIGHEST_FIRST.map(|priority| self.limiter.server.others(priority, false, Time::now()).standing)
+        Priority::HIGHEST_FIRST.map(|priority| self.seen_from(priority).standing)
     }
 }
 
@@ -91,8 +98,11 @@ async fn a_route_whose_callers_leave_gets_a_limit_and_sheds_those_who_wait_too_l
     };
     assert_eq!((route.limiter.held(), route.limiter.server.queued()), (11, 1));
 
-    // The newest request would be the one to probe the route.
-    let _newer = route.join_queue().await;
+    // The newest requests are the ones to probe the route.
+    let mut newer = Vec::new();
+    for _ in 0..5 {
+        newer.push(route.join_queue().await);
+    }
     assert_eq!(waiting.await.unwrap().unwrap_err().kind(), ErrorKind::Overloaded);
     assert!((400..=410).contains(&Time::now().since(arrived).as_millis()), "{:?}", Time::now().since(arrived));
 }
@@ -100,11 +110,11 @@ async fn a_route_whose_callers_leave_gets_a_limit_and_sheds_those_who_wait_too_l
 #[tokio::test(start_paused = true)]
 async fn a_limit_ends_with_no_further_request_and_each_change_is_reported_once() {
     let mut route = Route::shedding(Priority::Normal).await;
-    assert!(route.limiter.server.calls_for_caution(Priority::Normal, Time::now()));
+    assert_eq!(route.seen_from(Priority::Normal).finding, Finding::Queue);
     route.running.clear();
     sleep(ms(3000)).await;
     assert_eq!(Vec::from_iter(route.events.try_iter()), [Some(4), None]);
-    assert!(!route.limiter.server.calls_for_caution(Priority::Normal, Time::now()));
+    assert_eq!(route.seen_from(Priority::Normal).finding, Finding::Nothing);
 }
 
 #[tokio::test(start_paused = true)]
@@ -152,17 +162,9 @@ async fn of_very_quick_answers_one_in_each_millisecond_is_heard() {
     let last_heard = Time::now();
     advance(ms(1) / 2).await;
     route.answer(0, None).await;
-    assert_eq!(route.limiter.last_heard.load(), last_heard);
+    let heard = || (route.limiter.last_heard.load(), route.limiter.unreported.load(Ordering::Relaxed));
+    assert_eq!(heard(), (last_heard, 1));
     advance(ms(1) / 2).await;
     route.answer(0, None).await;
-    assert_eq!(route.limiter.last_heard.load(), Time::now());
-}
-
-#[tokio::test(start_paused = true)]
-async fn only_an_answer_shows_the_server_that_a_route_is_sound() {
-    let route = Route::calm(Priority::Normal).await;
-    let (last_answer, permit) = (Time::now(), route.start());
-    advance(ms(10)).await;
-    permit.finish(Outcome::Failed, None);
-    assert_eq!(route.limiter.server.last_sound_answer.load(), last_answer);
+    assert_eq!(heard(), (Time::now(), 0));
 }

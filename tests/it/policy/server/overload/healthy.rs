@@ -142,6 +142,24 @@ async fn a_slow_dependency_with_no_queue_gets_its_requests() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_busy_route_is_not_held_up_when_its_server_starts_or_its_traffic_leaps() {
+    let work = Work::new();
+    let site = site("", move |_| {
+        let work = work.clone();
+        async move { work.take(300).await }
+    });
+    let calls = run(&site, [callers("/", 300, 0..6), callers("/", 3000, 4..6)]).await;
+    assert_eq!(calls.success_rate(), 1.0);
+    assert!(calls.slowest() <= ms(452), "{:?}", calls.slowest());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_starts_with_nothing_but_abandoned_polls_refuses_none() {
+    let site = site("", |_| pending());
+    assert_eq!(run(&site, [Callers { patience: secs(5), ..callers("/", 50, 0..20) }]).await.count(503), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_few_callers_who_hang_up_on_purpose_shed_nobody() {
     for hang_up_after in [10, 40, 150, 600, 2000].map(ms) {
         for settings in SETTINGS {

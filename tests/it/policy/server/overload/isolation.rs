@@ -31,6 +31,17 @@ async fn a_route_that_hangs_is_refused_early_and_served_as_soon_as_it_is_back() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dependency_too_slow_for_any_caller_gets_its_requests_again_as_soon_as_it_is_back() {
+    let (work, start) = (Work::new(), Instant::now());
+    let site = site("", move |_| {
+        let (work, mean_ms) = (work.clone(), if (10..30).contains(&start.elapsed().as_secs()) { 5000 } else { 50 });
+        async move { work.take(mean_ms).await }
+    });
+    let after = run(&site, [callers("/", 150, 0..40)]).await.sent_in(31..40).success_rate();
+    assert_eq!(after, 1.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_route_can_hold_all_the_requests_that_the_server_may() {
     let site = site("", |path| if path == "/fast" { async {}.boxed() } else { pending().boxed() });
     let mut held = Vec::new();

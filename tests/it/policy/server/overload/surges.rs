@@ -63,23 +63,20 @@ async fn a_handler_that_keeps_the_runtimes_thread_stays_useful() {
 
 #[tokio::test(start_paused = true)]
 async fn threads_that_compute_on_for_callers_who_left_stay_useful() {
-    for (times, warm_up) in [(3, 5), (3, 0)] {
+    for (times, warm_up) in [(3, 5), (10, 5), (3, 0)] {
         let core = Pool::new(1);
         assert_survives(site("", move |_| core.clone().work_on_a_thread(20)), 50, times, warm_up, 30).await;
     }
 }
 
-/// A paused clock shows no busy CPU. So until callers leave this cannot be told from a slow dependency, and the work that has
-/// begun by then takes 10 s.
+/// Until callers leave, a route that has never answered cannot be told from a slow one. The work that has begun by then
+/// takes 10 s.
 #[tokio::test(start_paused = true)]
-async fn threads_that_are_swamped_at_once_are_useful_once_their_backlog_is_done() {
-    for warm_up in [5, 0] {
-        let core = Pool::new(1);
-        let site = site("", move |_| core.clone().work_on_a_thread(20));
-        let calls = run(&site, [callers("/", 25, 0..warm_up), callers("/", 500, warm_up..warm_up + 30)]).await;
-        let answered = calls.sent_in(warm_up + 12..warm_up + 30).count(200);
-        assert!(answered >= 765, "{answered} of 900");
-    }
+async fn threads_that_are_swamped_from_the_start_are_useful_once_their_backlog_is_done() {
+    let core = Pool::new(1);
+    let site = site("", move |_| core.clone().work_on_a_thread(20));
+    let answered = run(&site, [callers("/", 500, 0..30)]).await.sent_in(12..30).count(200);
+    assert!(answered >= 765, "{answered} of 900");
 }
 
 #[tokio::test(start_paused = true)]
