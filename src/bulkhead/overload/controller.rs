@@ -15,6 +15,8 @@ const HEADROOM: f64 = 1.7;
 const SLOW: f64 = 2.5;
 /// Seconds of delay that are not worth a limit.
 const NEGLIGIBLE: f64 = 0.05;
+/// An answer in under this share of the calm latency has skipped any queue, as a cache hit does.
+const SHORTCUT: f64 = 0.1;
 /// With fewer requests in flight, a climb may be chance.
 const CROWD: f64 = 24.0;
 /// A gap between answers is a pause from this multiple of the recent ones.
@@ -156,7 +158,7 @@ impl Controller {
 
     pub(super) fn on_end(&mut self, end: End, load: Load, others: Others) {
         // Answers on the two sides of a pause say nothing of each other.
-        if load.now - self.history.last_answer > PAUSE * self.history.recent_gap {
+        if load.now - self.history.last_answer > (PAUSE * self.history.recent_gap).max(SLOW * NEGLIGIBLE) {
             self.climb = Climb::default();
         }
         let yielded = self.history.add(end, self.limit.is_some(), others, load.now);
@@ -169,6 +171,9 @@ impl Controller {
 
     fn look_for_climb(&mut self, end: End, load: Load, others: Others) {
         self.surge.on_answer();
+        if load.now - end.started < SHORTCUT * self.history.calm {
+            return;
+        }
         let slow = SLOW * self.history.own_latency().max(NEGLIGIBLE);
         if let Some(queue) = self.climb.add(end, load)
             && queue.latency > slow

@@ -12,7 +12,7 @@ const MANY: f64 = 64.0;
 const USUAL_AFTER: f64 = 60.0;
 /// The seconds over which the best answer rate is forgotten.
 const BEST_FOR: f64 = 600.0;
-/// The patience that callers are taken to have until one has left.
+/// The patience that callers are taken to have at first.
 const FIRST_PATIENCE: f64 = 0.7;
 /// Under this share of the calm latency, a request is quick.
 const QUICK: f64 = 0.2;
@@ -30,7 +30,7 @@ pub(super) struct History {
     usual_concurrency: f64,
     /// A latency that a limit could not lower.
     pub(super) incurable: f64,
-    pub(super) patience: Option<f64>,
+    patience: Patience,
     /// Recent means: of the time in the handler, of that of the answers alone, and of the time between answers.
     pub(super) recent_time: f64,
     pub(super) recent_answer: f64,
@@ -44,6 +44,20 @@ pub(super) struct History {
     pub(super) losing_since: Option<f64>,
     pub(super) last_answer: f64,
     pub(super) last_end: f64,
+}
+
+/// How long callers wait for an answer.
+#[derive(Debug)]
+struct Patience {
+    seconds: f64,
+    /// Whether a caller has shown it by leaving.
+    is_known: bool,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { seconds: FIRST_PATIENCE, is_known: false }
+    }
 }
 
 /// What came of a request.
@@ -90,10 +104,9 @@ impl History {
         follow(&mut self.recent_gap, gap, ENOUGH);
         self.rate = self.rate * (-gap).exp() + 1.0 + end.unreported;
         self.best_rate = self.rate.max(self.best_rate * (-gap / BEST_FOR).exp());
-        // Otherwise a few callers who hang up early would speak for all.
-        if let Some(patience) = &mut self.patience {
-            follow(patience, patience.max(now - end.arrived), 2.0 * ENOUGH);
-        }
+        // Otherwise a guess, or a few callers who hang up early, would speak for all.
+        let waited = self.patience().max(now - end.arrived);
+        follow(&mut self.patience.seconds, waited, 2.0 * ENOUGH);
     }
 
     fn learn_calm(&mut self, concurrency: f64, time: f64, passed: f64) {
@@ -110,7 +123,8 @@ impl History {
     /// A caller has left, or its time has run out, after `waited`.
     pub(super) fn note_departure(&mut self, waited: f64) {
         if self.has_waited(waited) {
-            follow(self.patience.get_or_insert(waited), waited, 2.0 * ENOUGH);
+            let was_known = std::mem::replace(&mut self.patience.is_known, true);
+            follow(&mut self.patience.seconds, waited, if was_known { 2.0 * ENOUGH } else { 1.0 });
         }
     }
 
@@ -144,7 +158,7 @@ impl History {
 
     /// The calm latency, for a route that may have been overloaded from its first request on and so has never been calm.
     pub(super) fn likely_calm(&self) -> f64 {
-        self.patience.map_or(self.calm, |patience| self.calm.min(QUICK * patience))
+        if self.patience.is_known { self.calm.min(QUICK * self.patience()) } else { self.calm }
     }
 
     /// What an answer takes at present, so far as the recent ones and the wait for the next show.
@@ -153,7 +167,7 @@ impl History {
     }
 
     pub(super) fn patience(&self) -> f64 {
-        self.patience.unwrap_or(FIRST_PATIENCE)
+        self.patience.seconds
     }
 
     /// Answers a second, of late.

@@ -37,7 +37,7 @@ impl Route {
     /// Its limit has passed its trial.
     fn tried(others: Others) -> Self {
         let mut route = Self::limited(ALONE);
-        route.end(0.01, |now| End { was_limited: true, ..answered(now, 5.0, 30.0) });
+        (0..30).for_each(|_| route.end(0.01, |now| End { was_limited: true, ..answered(now, 0.6, 30.0) }));
         (0..200).for_each(|_| route.end(0.01, |now| End { was_limited: true, ..answered(now, 0.3, 30.0) }));
         Self { others, ..route }
     }
@@ -206,10 +206,24 @@ fn a_climb_brings_a_limit_if_it_is_slow_and_large() {
 
 #[test]
 fn a_pause_in_the_answers_ends_a_climb() {
-    for (pause, is_limited) in [(0.09, true), (0.11, false)] {
+    for (pause, is_limited) in [(0.12, true), (0.13, false)] {
         let mut route = Route { running: 22.0, ..Route::calm(0.1, ALONE) };
         route.answer(200, 0.1);
         assert_eq!(route.limit_after_climb(2.0, pause).is_some(), is_limited);
+    }
+}
+
+#[test]
+fn cache_hits_do_not_hide_a_climb() {
+    for (hit, is_limited) in [(0.009, true), (0.011, false)] {
+        let mut route = Route { running: 22.0, ..Route::calm(0.1, ALONE) };
+        route.answer(200, 0.1);
+        for (time, concurrency) in [(0.1, 10.0); 6].into_iter().chain([(0.4, 40.0); 4]) {
+            route.running += 1.0;
+            route.end(0.005, |now| answered(now, hit, 400.0));
+            route.end(0.005, |now| answered(now, time, concurrency));
+        }
+        assert_eq!(route.limit().is_some(), is_limited);
     }
 }
 
