@@ -89,7 +89,7 @@ impl<T: Section> Codec<BTreeMap<String, T>> for Named {
             Value::Null => Ok(T::default()),
             _ if name.is_empty() || name.contains(char::is_control) => Err(ConfigError::new("not a usable name")),
             _ if keys.iter().any(|(key, _)| key == name) && !is_policy::<T>(name, value) => {
-                Err(ConfigError::new(format!("the policy's name is missing before it, as in payments.{name}")))
+                Err(ConfigError::new(format!("the policy's name is missing just before {name:?}")))
             }
             _ => T::from_value(value),
         };

@@ -82,6 +82,8 @@ struct Findings {
     /// The same with dotted keys, as the file from `seawall init` has them.
     #[serde(skip)]
     lines: String,
+    /// Whether it would do as well to take the current settings out.
+    defaults_do_as_well: bool,
     /// Why the workloads do not vouch for the breaker that is recommended, if they do not.
     warning: Option<&'static str>,
 }
@@ -126,6 +128,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         notes: notes(&logs, &samples, &policy)?,
         warning: is_unproven.then(|| breaker_warning(&scenarios, tried)),
         trade_offs: trade_offs(trials),
+        defaults_do_as_well: toml.is_some()
+            && defaults.as_ref().is_some_and(|defaults| checked.score < defaults.score + checker.min_gain()),
         none,
         defaults,
         current,
@@ -190,6 +194,9 @@ fn notes(logs: &[Log], samples: &[Option<Log>], policy: &Policy) -> Result<Vec<S
             notes.push(format!("The search used {} of its requests, and the last table all of them.", sample.calls()));
         }
     }
+    if logs.len() > 1 {
+        notes.push(format!("Each figure is a mean over the {} logs.", logs.len()));
+    }
     if !logs.is_empty() {
         notes.push(describe::CAVEAT.into());
     }
@@ -236,6 +243,9 @@ impl fmt::Display for Findings {
         writeln!(f, "\nOn {FRESH_SEEDS} fresh seeds:\n\n{}\n", score::table(checked))?;
         if let Some(warning) = self.warning {
             writeln!(f, "Warning: {warning}\n")?;
+        }
+        if self.defaults_do_as_well {
+            writeln!(f, "The defaults do as well as the winner here, so you could take your settings out instead.\n")?;
         }
         match &self.toml {
             Some(_) => {

@@ -37,13 +37,13 @@ async fn a_loss_against_no_library_in_any_one_log_is_said_first() {
 
     let text = tune(&[&flaky, &slow], impatient, &["--trials", "2"]).await.out;
     assert_mentions(text.lines().next().unwrap(), &["Warning:", "than with no library: 98.00% against 100.00%"]);
-    assert_mentions(&text, &["| none ", "| current ", "| winner ", "less load"]);
+    assert_mentions(&text, &["| none ", "| current ", "| winner ", "less load", "a mean over the 2 logs"]);
     assert!(!tune(&[&flaky], impatient, &["--trials", "2"]).await.out.contains("no library"));
 }
 
 #[tokio::test]
 async fn the_defaults_are_tried_and_the_advice_has_dotted_keys() {
     let text = tune(&[&outage()], SLOW_TO_CLOSE, &["--trials", "1"]).await.out;
-    assert_mentions(&text, &["failures spared", "| defaults ", "[client.a]\nbreaker."]);
+    assert_mentions(&text, &["failures spared", "| defaults ", "The defaults do as well", "[client.a]\nbreaker."]);
     assert!(seawall::Settings::from_toml(&text[text.find("[client.a]").unwrap()..]).is_ok());
 }
