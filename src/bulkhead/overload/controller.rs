@@ -1,7 +1,7 @@
 //! Decides when a route has a limit, and what latency that aims for. It does no I/O, and is handed the time.
 
 use super::climb::Climb;
-use super::history::{ENOUGH, History, Yield};
+use super::history::{ENOUGH, History, NEGLIGIBLE, Yield};
 use super::limit::Limit;
 use super::signals::{End, Finding, Load, Others, Standing};
 use super::surge::Surge;
@@ -13,8 +13,6 @@ const OUTSIDE_SHARE: f64 = 0.4;
 const HEADROOM: f64 = 1.7;
 /// A latency is slow from this multiple of the route's own.
 const SLOW: f64 = 2.5;
-/// Seconds of delay that are not worth a limit.
-const NEGLIGIBLE: f64 = 0.05;
 /// An answer in under this share of the calm latency has skipped any queue, as a cache hit does.
 const SHORTCUT: f64 = 0.1;
 /// With fewer requests in flight, a climb may be chance.

@@ -4,6 +4,8 @@ use super::signals::{End, Finding, Others, Outcome};
 
 /// So many requests are evidence, where fewer are chance. The recent means cover about as many.
 pub(super) const ENOUGH: f64 = 8.0;
+/// Seconds of delay that a busy machine can add to any route, and that are not worth a limit.
+pub(super) const NEGLIGIBLE: f64 = 0.05;
 /// The share of the requests that is most of them.
 const MOSTLY: f64 = 0.6;
 /// The requests that the lasting means cover.

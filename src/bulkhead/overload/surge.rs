@@ -4,7 +4,7 @@
 //! time, and a CPU that is shared among them answers none. So the requests in flight may grow by only one for each answer.
 //! A route with no queue then doubles them in each of its latencies, and soon takes all that wait.
 
-use super::history::History;
+use super::history::{History, NEGLIGIBLE};
 use super::signals::{Finding, Load, Others};
 
 /// A surge adds this many requests in flight, within this many seconds.
@@ -14,8 +14,6 @@ const WITHIN: f64 = 0.5;
 const LEAST_GROWTH_BESIDE_OTHERS: f64 = 4.0;
 /// It adds this many for each answer that the route could have given in that time.
 const GROWTH_PER_ANSWER: f64 = 1.5;
-/// Seconds of latency that a busy machine can add to any route.
-const NEGLIGIBLE: f64 = 0.05;
 /// A route that gives no answer for this many seconds may only be slow, so its requests wait no longer.
 const LONGEST_SILENCE: f64 = 0.45;
 /// They wait for twice as long once they are this many times those that run, since letting them in would then cost most.

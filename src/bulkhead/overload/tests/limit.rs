@@ -26,12 +26,14 @@ impl Route {
     }
 
     fn answer(&mut self, count: u32, time: f64, concurrency: f64) {
-        let (end, load) = (answered(self.now, time, concurrency), load(self.now, concurrency, self.queued));
+        let end = answered(self.now, time, concurrency);
+        let load = load(self.now, concurrency, self.queued);
         (0..count).for_each(|_| self.limit.on_end(end, Yield::Served, load, &self.history));
     }
 
     fn lose(&mut self, count: u32, time: f64) {
-        let (end, load) = (abandoned(self.now, time, 20.0), load(self.now, 20.0, self.queued));
+        let end = abandoned(self.now, time, 20.0);
+        let load = load(self.now, 20.0, self.queued);
         (0..count).for_each(|_| self.limit.on_end(end, Yield::Lost, load, &self.history));
     }
 

@@ -43,7 +43,8 @@ fn fewer_are_enough_beside_another_routes_surge() {
 #[test]
 fn growth_that_the_route_could_answer_is_no_surge() {
     let permits = |(best_rate, answers)| {
-        let (mut surge, mut history) = (possible(), history(0.02));
+        let mut surge = possible();
+        let mut history = history(0.02);
         history.best_rate = best_rate;
         (0..answers).for_each(|_| surge.on_answer());
         permits_after(surge, 0.1, 35.0, &history, ALONE)
@@ -85,7 +86,8 @@ fn each_answer_lets_one_more_request_run() {
 #[test]
 fn pacing_ends_when_permits_are_spare_or_no_answer_comes_and_never_lasts_long() {
     let is_paced = |(lasted, running, queued, last_answer)| {
-        let (mut surge, mut history) = (PACED, history(0.02));
+        let mut surge = PACED;
+        let mut history = history(0.02);
         history.last_answer = CROWDED + last_answer;
         surge.advance(load(CROWDED + lasted, running, queued), &history);
         surge.permits().is_some()
