@@ -116,7 +116,12 @@ pub enum EventKind {
     },
     /// A server lifted the limit of a route.
     #[non_exhaustive]
-    OverloadEnded {},
+    OverloadEnded {
+        /// How long the route had it.
+        lasted: Duration,
+        /// The requests that it kept from running: those that were refused, and those whose callers left the queue.
+        unserved: u64,
+    },
     /// An endpoint fails or hangs, and gets only probes while another can serve. The event's key is its origin.
     #[non_exhaustive]
     EndpointFailing {
@@ -351,7 +356,10 @@ impl fmt::Display for EventKind {
             Self::Overloaded { limit } => {
                 write!(f, "overloaded: running {limit} requests at once, and holding back the rest")
             }
-            Self::OverloadEnded {} => f.write_str("no longer overloaded"),
+            Self::OverloadEnded { lasted, unserved } => {
+                let noun = if *unserved == 1 { "request" } else { "requests" };
+                write!(f, "no longer overloaded, after {} in which {unserved} {noun} did not run", pretty(*lasted))
+            }
             Self::EndpointFailing { cause: Some(cause) } => {
                 write!(f, "avoiding the endpoint, which fails with {cause}")
             }

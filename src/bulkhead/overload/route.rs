@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::controller::Controller;
 use super::server::{Counted, LATELY};
-use super::signals::{Load, Others};
+use super::signals::{Finding, Load, Others};
 use super::{Overload, RouteLimitSnapshot, RoutePermit};
 use crate::bulkhead::permits::Permits;
 use crate::bulkhead::{Applicant, BulkheadConfig, Entrance};
@@ -47,6 +47,9 @@ struct State {
     last_request: [Time; 3],
     counted: Counted,
     is_ticking: bool,
+    /// When its latest limit began, and the requests that have waited in vain since then.
+    limited_since: Time,
+    unserved: u64,
 }
 
 impl State {
@@ -54,6 +57,16 @@ impl State {
     fn priority(&self) -> Priority {
         let is_recent = |priority: &Priority| self.now.since(self.last_request[priority.rank()]) < LATELY;
         Priority::HIGHEST_FIRST.into_iter().find(is_recent).unwrap_or_default()
+    }
+
+    /// Notes that the route has got `limit`, or has lost the one that it had. Returns the event that says so.
+    fn note_change(&mut self, limit: Option<u32>) -> EventKind {
+        let Some(limit) = limit else {
+            return EventKind::OverloadEnded { lasted: self.now.since(self.limited_since), unserved: self.unserved };
+        };
+        self.limited_since = self.now;
+        self.unserved = 0;
+        EventKind::Overloaded { limit }
     }
 }
 
@@ -67,6 +80,8 @@ impl RouteLimiter {
             last_request: [Time::PAST; 3],
             counted: Counted::default(),
             is_ticking: false,
+            limited_since: now,
+            unserved: 0,
         };
         Self {
             permits: Permits::new(&unlimited.resolve(), reporter),
@@ -109,7 +124,11 @@ impl RouteLimiter {
             Entrance::Queued(queued) => queued.await,
             Entrance::Refused(refusal) => Err(refusal),
         };
-        waiter.has_left = permit.as_ref().is_err_and(|refusal| refusal.setting() == Some(NO_TIME_TO_WAIT));
+        waiter.end = match &permit {
+            Ok(_) => WaitEnd::Started,
+            Err(refusal) if refusal.setting() == Some(NO_TIME_TO_WAIT) => WaitEnd::Left,
+            Err(_) => WaitEnd::Shed,
+        };
         permit.map(|permit| RoutePermit::new(self, permit, priority, arrived))
     }
 
@@ -170,14 +189,15 @@ impl RouteLimiter {
         let shed_after = decision.and_then(|decision| decision.shed_after).map(|wait| self.longest_wait(wait));
         let wakers = self.permits.steer(limit, shed_after);
         let was_limited = self.is_limited.swap(limit.is_some(), Ordering::Relaxed);
+        let change = (was_limited != limit.is_some()).then(|| state.note_change(limit));
         self.recount(&mut state);
         let needs_ticks = limit.is_some() && !std::mem::replace(&mut state.is_ticking, true);
         drop(state);
 
         wakers.into_iter().for_each(Waker::wake);
-        if was_limited != limit.is_some() {
+        if let Some(change) = change {
             self.reporter().set_route_limit(limit);
-            self.reporter().emit(limit.map_or(EventKind::OverloadEnded {}, |limit| EventKind::Overloaded { limit }));
+            self.reporter().emit(change);
         }
         if needs_ticks && let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(Arc::clone(self).tick_while_limited());
@@ -192,7 +212,8 @@ impl RouteLimiter {
     fn observe(&self, state: &State) -> (Load, Others) {
         let queued = self.permits.queued();
         let load = Load { now: self.seconds(state.now), running: self.permits.running().into(), queued: queued.into() };
-        if queued > 0 {
+        // Pacing may be a false alarm, and less important routes would go on giving way long after it.
+        if queued > 0 && state.controller.finding() != Finding::Surge {
             self.server.class(state.priority()).last_shortage.store(state.now);
         }
         let blocks_thread = self.blocks_thread.load(Ordering::Relaxed);
@@ -228,21 +249,31 @@ impl RouteLimiter {
 struct Waiter<'a> {
     route: &'a Arc<RouteLimiter>,
     arrived: Time,
-    /// Whether it was dropped or ran out of time, as opposed to being started or shed.
-    has_left: bool,
+    end: WaitEnd,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WaitEnd {
+    Started,
+    Shed,
+    /// It was dropped, or ran out of time.
+    Left,
 }
 
 impl<'a> Waiter<'a> {
     fn new(route: &'a Arc<RouteLimiter>, arrived: Time) -> Self {
         route.server.queued.fetch_add(1, Ordering::Relaxed);
-        Self { route, arrived, has_left: true }
+        Self { route, arrived, end: WaitEnd::Left }
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.route.server.queued.fetch_sub(1, Ordering::Relaxed);
-        if self.has_left {
+        if self.end != WaitEnd::Started {
+            self.route.state.lock().unserved += 1;
+        }
+        if self.end == WaitEnd::Left {
             let now = Time::now();
             self.route.update(now, None, |controller, _, others| {
                 controller.on_departure(now.since(self.arrived).as_secs_f64(), others)

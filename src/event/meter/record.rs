@@ -66,7 +66,7 @@ pub(crate) fn record(event: &Event) {
         EventKind::FellBack { answered: false } => count(catalog::FALLBACKS, &[("result", "failed")]),
         EventKind::ChaosInjected { .. } => count(catalog::CHAOS_INJECTIONS, &[]),
         EventKind::Overloaded { .. } => overloaded().increment(1),
-        EventKind::OverloadEnded {} => overloaded().decrement(1),
+        EventKind::OverloadEnded { .. } => overloaded().decrement(1),
         EventKind::DrainOverrun { .. } => count(catalog::DRAIN_OVERRUNS, &[]),
         EventKind::EndpointFailing { .. } => count(catalog::ENDPOINT_CHANGES, &[("to", "failing")]),
         EventKind::EndpointRecovered {} => count(catalog::ENDPOINT_CHANGES, &[("to", "recovered")]),

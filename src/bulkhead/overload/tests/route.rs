@@ -9,7 +9,7 @@ use super::super::server::Counted;
 use super::super::signals::{Finding, Others, Standing};
 use super::super::{Outcome, Overload, RouteLimitSnapshot, RouteLimiter, RoutePermit};
 use crate::bulkhead::Applicant;
-use crate::event::{Event, EventKind, Reporter};
+use crate::event::{Event, Reporter};
 use crate::sync::Ordering;
 use crate::testing::ms;
 use crate::time::Time;
@@ -18,8 +18,8 @@ use crate::{Error, ErrorKind, Priority};
 struct Route {
     limiter: Arc<RouteLimiter>,
     priority: Priority,
-    /// Each is a limit that began, or `None` for one that ended.
-    events: mpsc::Receiver<Option<u32>>,
+    /// The text of each.
+    events: mpsc::Receiver<String>,
     running: Vec<RoutePermit>,
 }
 
@@ -30,11 +30,7 @@ impl Route {
         server.set_enabled(true);
         let reporter = Reporter::default();
         let (sender, events) = mpsc::channel();
-        reporter.listen(Arc::new(move |event: &Event| match *event.kind() {
-            EventKind::Overloaded { limit } => _ = sender.send(Some(limit)),
-            EventKind::OverloadEnded {} => _ = sender.send(None),
-            _ => {}
-        }));
+        reporter.listen(Arc::new(move |event: &Event| _ = sender.send(event.kind().to_string())));
         let limiter = Arc::new(RouteLimiter::new(server, reporter, Time::now()));
         let route = Self { limiter, priority, events, running: Vec::new() };
         for _ in 0..20 {
@@ -113,8 +109,24 @@ async fn a_limit_ends_with_no_further_request_and_each_change_is_reported_once()
     assert_eq!(route.seen_from(Priority::Normal).finding, Finding::Queue);
     route.running.clear();
     sleep(ms(3000)).await;
-    assert_eq!(Vec::from_iter(route.events.try_iter()), [Some(4), None]);
+    let expected = [
+        "overloaded: running 4 requests at once, and holding back the rest",
+        "no longer overloaded, after 1s 200ms in which 0 requests did not run",
+    ];
+    assert_eq!(Vec::from_iter(route.events.try_iter()), expected);
     assert_eq!(route.seen_from(Priority::Normal).finding, Finding::Nothing);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_whose_caller_left_the_queue_counts_as_unserved_and_one_that_started_does_not() {
+    let route = Route::shedding(Priority::Normal).await;
+    let (leaving, staying) = (route.join_queue().await, route.join_queue().await);
+    leaving.abort();
+    assert!(leaving.await.is_err());
+    route.limiter.server.set_enabled(false);
+    route.limiter.refresh();
+    assert!(staying.await.unwrap().is_ok());
+    assert!(route.events.try_iter().last().unwrap().ends_with("in which 1 request did not run"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -134,6 +146,19 @@ async fn others_give_way_once_a_more_important_routes_requests_have_to_wait() {
     let _waiting = route.join_queue().await;
     route.limiter.refresh();
     assert_eq!(route.standings(), [Standing::Highest, Standing::GivingWay, Standing::GivingWay]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn others_do_not_give_way_to_a_route_that_is_only_paced() {
+    let mut route = Route::calm(Priority::Critical).await;
+    while let Some(permit) = route.limiter.arrive(Priority::Critical, Time::now()) {
+        route.running.push(permit);
+        advance(ms(5)).await;
+    }
+    let _waiting = route.join_queue().await;
+    route.limiter.refresh();
+    assert_eq!(route.seen_from(Priority::Critical).finding, Finding::Surge);
+    assert_eq!(route.standings(), [Standing::Highest, Standing::Lower, Standing::Lower]);
 }
 
 #[tokio::test(start_paused = true)]

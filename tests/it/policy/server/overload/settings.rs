@@ -71,6 +71,10 @@ async fn a_shed_request_is_quickly_told_to_come_back_and_the_operator_is_told_to
     assert_eq!(events.count(|kind| matches!(kind, EventKind::OverloadEnded { .. })), 1);
     let refusals = events.count(|kind| matches!(kind, EventKind::Refused { .. }));
     assert_eq!(events.count(|kind| matches!(kind, EventKind::Refused { reason: ErrorKind::Overloaded, .. })), refusals);
+    let covers_refusals = |unserved: u64| (refusals..3000).contains(&(unserved as usize));
+    let ends =
+        events.count(|kind| matches!(kind, EventKind::OverloadEnded { unserved, .. } if covers_refusals(*unserved)));
+    assert_eq!(ends, 1);
 }
 
 #[tokio::test(start_paused = true)]
