@@ -91,6 +91,7 @@ fn compare_in_scenario(args: &Args, scenario: &Scenario) -> Result<ExitCode> {
         description: plain(scenario.description.trim()),
         conditions: plain(&format!("Policy {}.{}, seed {}, {calls} calls.", policy.side.key(), policy.name, args.seed)),
         table: summary::table(&workload, &summaries),
+        notes: Vec::from_iter(summary::loss(&summaries)),
         charts: if args.report.is_some() { report::charts(scenario, &runs)? } else { Vec::new() },
         ..Report::default()
     };
@@ -111,13 +112,16 @@ fn compare_on_log(args: &Args) -> Result<ExitCode> {
     })?;
     let summaries: Vec<_> = runs.iter().map(|(name, run)| Summary::of_replay(name, log, run)).collect();
     let (_, own) = runs.iter().find(|(name, _)| *name == "seawall").expect("the policy is a contender");
+    let mut notes = Vec::from_iter(summary::loss(&summaries));
+    notes.extend(describe::gaps(log, &policy)?);
+    notes.push(describe::CAVEAT.into());
     let report = Report {
         title: describe::name(log),
         description: describe::contents(log),
         conditions: plain(&format!("Policy {}, seed {}.", policy.describe()?, args.seed)),
         table: summary::table(&workload, &summaries),
         sections: [describe::openings(log, &own.refusals)].into_iter().chain(describe::worst_routes(log)).collect(),
-        notes: describe::gaps(log, &policy)?.into_iter().chain([describe::CAVEAT.into()]).collect(),
+        notes,
         is_replay: true,
         charts: if args.report.is_some() { report::log_charts(log, &runs, &own.refusals.listed)? } else { Vec::new() },
     };

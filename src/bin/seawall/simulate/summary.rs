@@ -178,6 +178,14 @@ fn capacity_used(scenario: &Scenario, record: &Record) -> Option<f64> {
     ratio(answers as f64, capacity)
 }
 
+/// A warning, if fewer calls succeed with the user's policy than with no library.
+pub fn loss(summaries: &[Summary]) -> Option<String> {
+    let success_of = |policy| Some(summaries.iter().find(|summary| summary.policy == policy)?.success_rate);
+    let (own, bare) = (success_of("seawall")?, success_of("none")?);
+    let figures = format!("{} against {}", percent(own), percent(bare));
+    (own < bare).then(|| format!("Fewer calls succeed with the policy than with no library: {figures}."))
+}
+
 /// A column for each contender, and a row for each figure that any of them has.
 pub fn table(workload: &Workload, summaries: &[Summary]) -> Table {
     let mut table = Table::default();

@@ -125,7 +125,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let tried = trials.iter().map(|trial| &trial.score).chain([&current]);
     let findings = Findings {
         worse_than_none: losses(&whole, recommended, &none),
-        notes: notes(&logs, &samples, &policy)?,
+        notes: notes(&logs, &samples, &scenarios, &policy)?,
         warning: is_unproven.then(|| breaker_warning(&scenarios, tried)),
         trade_offs: trade_offs(trials),
         defaults_do_as_well: toml.is_some()
@@ -185,7 +185,7 @@ fn losses(workloads: &[Workload<'_>], recommended: &Score, none: &Score) -> Vec<
         .collect()
 }
 
-fn notes(logs: &[Log], samples: &[Option<Log>], policy: &Policy) -> Result<Vec<String>> {
+fn notes(logs: &[Log], samples: &[Option<Log>], scenarios: &[Scenario], policy: &Policy) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     for (log, sample) in logs.iter().zip(samples) {
         notes.push(format!("{}: {}", describe::name(log), describe::contents(log)));
@@ -194,8 +194,10 @@ fn notes(logs: &[Log], samples: &[Option<Log>], policy: &Policy) -> Result<Vec<S
             notes.push(format!("The search used {} of its requests, and the last table all of them.", sample.calls()));
         }
     }
-    if logs.len() > 1 {
-        notes.push(format!("Each figure is a mean over the {} logs.", logs.len()));
+    let scenario_names = scenarios.iter().map(|scenario| plain(&scenario.name));
+    let names = Vec::from_iter(scenario_names.chain(logs.iter().map(describe::name)));
+    if names.len() > 1 {
+        notes.push(format!("Each figure is a mean over these: {}.", names.join(", ")));
     }
     if !logs.is_empty() {
         notes.push(describe::CAVEAT.into());

@@ -71,7 +71,7 @@ async fn a_routes_own_breaker_is_named_with_its_route() {
     let mut hits = outage();
     hits.extend(traffic(60, 20, |hit, _| hit.path = "/search"));
     let seawall = replay(csv(&hits), &[]).await.seawall;
-    assert_eq!(seawall["openings"][0]["breaker"], "shop.example GET /orders/*");
+    assert_eq!(seawall["openings"][0]["breaker"], "shop.example GET /orders/{id}");
     assert_eq!(seawall["openings"][0]["failures_spared"], seawall["failures_spared"]);
     assert!(number(&seawall["failures_spared"]) > 200.0 && number(&seawall["successes"]) > 1920.0, "{seawall}");
 }
@@ -137,4 +137,12 @@ async fn the_output_names_the_settings_tried_and_the_failures_that_a_breaker_may
     assert_mentions(under("client.a.breaker.failure_rate = '10%'").await, &parts);
     assert_mentions(under("[client.a]").await, &["no breaker.failure_rate"]);
     assert_mentions(under("[server.a]").await, &["server.a (the defaults)", "has no breaker"]);
+}
+
+#[tokio::test]
+async fn a_policy_that_loses_to_no_library_is_said_to() {
+    let log = csv(&traffic(5, 10, |hit, _| hit.took_ms = 2000));
+    let under = async |policy| simulate(&log, &["--config", &scratch(policy).path]).await.out;
+    assert_mentions(under("client.a.timeout.total = '1s'").await, &["than with no library: 0.00% against 100.00%"]);
+    assert!(!under("[client.a]").await.contains("than with no library"));
 }

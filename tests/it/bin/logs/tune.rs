@@ -37,7 +37,7 @@ async fn a_loss_against_no_library_in_any_one_log_is_said_first() {
 
     let text = tune(&[&flaky, &slow], impatient, &["--trials", "2"]).await.out;
     assert_mentions(text.lines().next().unwrap(), &["Warning:", "than with no library: 98.00% against 100.00%"]);
-    assert_mentions(&text, &["| none ", "| current ", "| winner ", "less load", "a mean over the 2 logs"]);
+    assert_mentions(&text, &["| none ", "| current ", "| winner ", "less load", "a mean over these: "]);
     assert!(!tune(&[&flaky], impatient, &["--trials", "2"]).await.out.contains("no library"));
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use seawall::event::{Event, EventKind};
 use seawall::{BreakerState, ErrorKind};
 
-use crate::log::Status;
+use crate::log::{ID, Status};
 
 /// Beyond these, openings are only counted.
 const MAX_LISTED: usize = 10_000;
@@ -117,9 +117,9 @@ impl Openings {
     }
 }
 
-/// The scheme is left out, since the replay made it up.
+/// The scheme is left out, since the replay made it up. An id is written as in the log's routes.
 fn breaker_of(event: &Event) -> String {
     let key = event.key().unwrap_or_default();
     let key = key.strip_prefix("http://").unwrap_or(key);
-    event.route().map_or(key.to_owned(), |route| format!("{key} {route}"))
+    event.route().map_or(key.to_owned(), |route| format!("{key} {}", route.replace('*', ID)))
 }
