@@ -53,13 +53,13 @@ impl ConfigError {
     }
 
     /// `key`, which was given `value`, is none of the `known` keys of its section.
-    pub(crate) fn unknown_key(known: &[&str], key: &str, value: &Value) -> Self {
-        let here = Equivalent::all_for(key).find(|ours| known.contains(&ours.key()));
+    pub(crate) fn unknown_key(known: &[String], key: &str, value: &Value) -> Self {
+        let here = Equivalent::all_for(key).find(|ours| known.iter().any(|known| known == ours.key()));
         let is_slip = known.iter().any(|known| strsim::damerau_levenshtein(known, key) == 1);
         let elsewhere = if is_slip { None } else { Equivalent::all_for(key).next() };
         let mut error = match here.or(elsewhere) {
             Some(ours) => Self::new(format!("unknown setting {key:?}; {}", ours.advice(value))),
-            None => Self::unknown("setting", known.iter().copied(), key),
+            None => Self::unknown("setting", known.iter().map(String::as_str), key),
         };
         error.0.stray = true;
         error

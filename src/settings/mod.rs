@@ -56,18 +56,16 @@ pub(crate) trait Section: Clone + Default {
     }
 
     fn from_value(value: &Value) -> Result<Self, ConfigError> {
+        let known_keys = || Vec::from_iter(Self::properties().into_iter().map(|(key, _)| key));
         let Value::Table(entries) = value else {
-            return Err(value.unexpected("a table of settings"));
+            return Err(value.unexpected(&format!("a table of settings ({})", known_keys().join(", "))));
         };
         let mut section = Self::default();
         // YAML and JSON write an unset key as null.
         for (key, value) in entries.iter().filter(|(_, value)| *value != Value::Null) {
             let error = match section.read(key, value) {
                 Ok(true) => continue,
-                Ok(false) => {
-                    let properties = Self::properties();
-                    ConfigError::unknown_key(&Vec::from_iter(properties.iter().map(|(known, _)| &**known)), key, value)
-                }
+                Ok(false) => ConfigError::unknown_key(&known_keys(), key, value),
                 Err(error) => error,
             };
             return Err(error.under(key).with_home(|stray| schema::find(&Self::properties(), stray)));

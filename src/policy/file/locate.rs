@@ -22,6 +22,24 @@ pub(super) fn line_of(text: &str, path: &[String]) -> Option<usize> {
     offset.map(|offset| line_at(text, offset))
 }
 
+/// The path of the key whose value is written at `offset`, in a text that need not be valid. It is empty if there is none.
+pub(super) fn path_at(text: &str, offset: usize) -> Vec<String> {
+    let (document, _) = DeTable::parse_recoverable(text);
+    path_in(document.get_ref(), offset).unwrap_or_default()
+}
+
+fn path_in(table: &DeTable<'_>, offset: usize) -> Option<Vec<String>> {
+    table.iter().find_map(|(key, value)| {
+        let mut path = match value.get_ref().as_table() {
+            Some(inner) => path_in(inner, offset)?,
+            None if value.span().contains(&offset) => Vec::new(),
+            None => return None,
+        };
+        path.insert(0, key.get_ref().to_string());
+        Some(path)
+    })
+}
+
 /// The key `step` of a table, or the item of a list with that number from 1, and where it starts.
 fn step_into<'a>(value: &'a DeValue<'a>, step: &str) -> Option<(usize, &'a DeValue<'a>)> {
     if let Some(items) = value.as_array() {

@@ -50,13 +50,7 @@ pub(super) fn parse_file(path: &Path, text: &str) -> Result<Settings, ConfigErro
 }
 
 fn parse(source: &str, text: &str, variables: &[(String, String)]) -> Result<Settings, ConfigError> {
-    let mut value: Value = toml::from_str(text).map_err(|error| {
-        if let Some(format) = other_format(source, text) {
-            return ConfigError::new(format!("looks like {format}, {ONLY_TOML}")).written_in(source, None);
-        }
-        let line = error.span().map(|span| locate::line_at(text, span.start));
-        ConfigError::new(format!("not valid TOML: {}", error.message().trim_end())).written_in(source, line)
-    })?;
+    let mut value: Value = toml::from_str(text).map_err(|error| syntax_error(source, text, &error))?;
     locate::sort_as_written(&mut value, text);
     let in_file = |error: ConfigError| {
         let line = locate::line_of(text, error.path());
@@ -74,6 +68,19 @@ fn parse(source: &str, text: &str, variables: &[(String, String)]) -> Result<Set
         Some(variable) => Err(error.written_in(variable, None)),
         None => Err(in_file(error)),
     }
+}
+
+fn syntax_error(source: &str, text: &str, cause: &toml::de::Error) -> ConfigError {
+    if let Some(format) = other_format(source, text) {
+        return ConfigError::new(format!("looks like {format}, {ONLY_TOML}")).written_in(source, None);
+    }
+    let offset = cause.span().map(|span| span.start);
+    let path = offset.map(|offset| locate::path_at(text, offset)).unwrap_or_default();
+    // The parser takes `full` for a misspelt `false`, and `5s` for a faulty number.
+    let advice = if path.is_empty() { "" } else { r#"; words and units go in quotes, as in "5s""# };
+    let error = ConfigError::new(format!("not valid TOML: {}{advice}", cause.message().trim_end()));
+    let error = path.iter().rfold(error, |error, key| error.under(key));
+    error.written_in(source, offset.map(|offset| locate::line_at(text, offset)))
 }
 
 /// What a file that is not TOML seems to be, by its name or its first line.

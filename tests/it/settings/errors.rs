@@ -37,7 +37,9 @@ async fn a_mistake_is_pointed_at() {
         ("[client.a]\n[store]\nurl = 'seawall.db'", &["store.url", "sqlite://"]),
         ("[client.a]\n[fleet]\nurl = 'localhost'", &["fleet.url", "redis://"]),
         ("[client.a]\n[store]\nurl = 'sqlite://a.db '", &["store.url", "space"]),
-        ("[client.a]\ntimeout.total = 30s", &["not valid TOML"]),
+        ("[client.a]\ntimeout.total = 30s", &["client.a.timeout.total: not valid TOML"]),
+        ("[client.a.retry]\njitter = full", &["client.a.retry.jitter: not valid TOML", "quotes"]),
+        ("[client.a]\ntimeout = '5s'", &["client.a.timeout", "a table of settings", "total"]),
         ("[client.a]\n[client.a]", &["not valid TOML"]),
     ];
     for (text, parts) in cases {
