@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use seawall::http::{Caller, CallerLimitConfig, HttpRetryAfterConfig, TimeoutConfig, Vendor};
+use seawall::policy::ClientTimeoutConfig;
 use seawall::{Body, ClientConfig, ClientLayer, Rate, RateLimitConfig, ServerConfig, ServerLayer};
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
@@ -32,8 +33,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let status = StatusCode::from_u16([200, 403, 429, 503][choice % 4]).unwrap();
     let vendor = [Vendor::GitHub, Vendor::OpenAi, Vendor::Discord][choice / 4 % 3];
     let limits = TimeoutConfig::default().deadline_header(HeaderName::from_static("x-time-left"));
+    // If it stretches, the limit gives way to a longer one that the request itself asks for.
+    let stretches = choice / 48 % 2 == 0;
+    let asks_for_time = ["x-time-left", "grpc-timeout"].into_iter().any(|name| headers.contains_key(name));
+    let client_limits = ClientTimeoutConfig::from(limits.clone()).stretch(stretches);
     let client =
-        ClientConfig::default().timeout(limits.clone()).retry_after(HttpRetryAfterConfig::default().vendor(vendor));
+        ClientConfig::default().timeout(client_limits).retry_after(HttpRetryAfterConfig::default().vendor(vendor));
 
     let by_header = |name| Caller::Header(HeaderName::from_static(name));
     let by = [Caller::All, Caller::Credentials, by_header("forwarded"), by_header("x-forwarded-for")];
@@ -53,6 +58,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let server = ServerLayer::new(ServerConfig::default().timeout(limits).rate_limit(rate_limit)).unwrap();
         let started = Instant::now();
         drop((ClientLayer::new(client).unwrap(), server).layer(peer).oneshot(request).await);
-        assert!(started.elapsed() <= Duration::from_secs(30));
+        assert!(started.elapsed() <= Duration::from_secs(30) || (stretches && asks_for_time));
     });
 });
