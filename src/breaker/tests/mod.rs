@@ -5,6 +5,7 @@ mod evidence;
 mod routes;
 mod silence;
 mod trial;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;

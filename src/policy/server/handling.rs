@@ -148,3 +148,25 @@ pub(super) fn classify(
     let classify = || rules.classifier().classify(note, result.as_ref().map(ResponseHead::of));
     judge_with(classify, result.as_ref().err(), is_late_by_our_fault)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::context::deadline::Limit;
+
+    #[test]
+    fn a_timeout_counts_as_a_caller_who_left_and_a_404_as_an_answer() {
+        let response = |status: u16| Ok(Response::builder().status(status).body(Body::empty()).unwrap());
+        let timeout = Error::timeout(Limit::configured(Duration::from_secs(1), "timeout.total"));
+        for (result, expected) in [
+            (response(404), Outcome::Answered),
+            (response(500), Outcome::Failed),
+            (Err(Error::new("broken")), Outcome::Failed),
+            (Err(timeout), Outcome::Abandoned),
+        ] {
+            assert_eq!(outcome(&result, false), expected);
+        }
+    }
+}

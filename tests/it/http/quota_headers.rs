@@ -55,7 +55,8 @@ async fn a_response_from_a_cache_pauses_nothing() {
             let cached = headers.clone();
             let server = upstream(move |before, _| if before == 0 { answer(code, &cached, "") } else { status(200) });
             let url = format!("{}/login", server.await.url);
-            let layer = ClientLayer::default();
+            // By default one 429 holds no other call back, whether or not it is from a cache.
+            let layer = client_layer("retry_after.strict = true");
             assert_eq!(get(&layer, is_reqwest, &url).await, Some(code), "{headers:?}");
             assert_eq!(get(&layer, is_reqwest, &url).await, Some(200), "{headers:?}");
         }

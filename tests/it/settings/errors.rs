@@ -27,6 +27,7 @@ async fn a_mistake_is_pointed_at() {
         ("[client.a.breaker]\nfailure_rate = nan", &[r#""50%""#]),
         ("[client.a.breaker]\nwindow = '10 calls'\nmin_calls = 11", &["min_calls", "10 calls"]),
         ("[client.a.retry]\nmax_delay = '1s'\nbase_delay = '2s'", &["base_delay", "above max_delay"]),
+        ("[client.a.retry.budget]\nburst = 5\nreserve = 6", &["reserve", "above burst"]),
         ("[client.a.retry]\nmax_replay_body = 1024", &[r#""1MiB""#]),
         ("[client.a.retry]\njitter = 'ful'", &[r#"did you mean "full""#]),
         ("[client.a.hedge]\nafter = 'p100'", &["p99.9"]),

@@ -104,6 +104,17 @@ async fn a_route_whose_callers_leave_gets_a_limit_and_sheds_those_who_wait_too_l
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_route_that_keeps_its_thread_sheds_in_half_the_time() {
+    let route = Route::shedding(Priority::Normal).await;
+    route.limiter.blocks_thread.store(true, Ordering::Relaxed);
+    route.limiter.refresh();
+    let (arrived, waiting) = (Time::now(), route.join_queue().await);
+    let _newer = [route.join_queue().await, route.join_queue().await, route.join_queue().await];
+    assert_eq!(waiting.await.unwrap().unwrap_err().kind(), ErrorKind::Overloaded);
+    assert!((200..=210).contains(&Time::now().since(arrived).as_millis()), "{:?}", Time::now().since(arrived));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_limit_ends_with_no_further_request_and_each_change_is_reported_once() {
     let mut route = Route::shedding(Priority::Normal).await;
     assert_eq!(route.seen_from(Priority::Normal).finding, Finding::Queue);

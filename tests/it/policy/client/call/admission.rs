@@ -1,5 +1,7 @@
 //! What holds a request back before it is sent.
 
+use seawall::Priority;
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -117,4 +119,34 @@ async fn an_adaptive_limit_grows_on_answers_and_not_on_error_statuses() {
         let limit = client.origin("http://a").bulkhead.limit.unwrap();
         assert_eq!(limit > first_limit, grows, "{status}: from {first_limit} to {limit}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_quick_success_raises_the_limit_of_a_batch_and_each_timeout_lowers_it() {
+    let settings = "batch = true\nretry.max_attempts = 1\ntimeout.attempt = '1s'";
+    for (answer, limit) in [(reply(200), 35), (reply(404), 32), (Reply::HANG, 29)] {
+        let client = Scripted::new(settings, move |_| answer);
+        client.get_at_once(3, "http://a").await;
+        assert_eq!(client.origin("http://a").bulkhead.limit, Some(limit));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_by_the_bulkhead_names_the_setting_that_had_no_room() {
+    for (max_queue, setting) in [(0, "bulkhead.max_concurrent"), (1, "bulkhead.max_queue")] {
+        let settings = format!("bulkhead = {{ max_concurrent = 1, max_queue = {max_queue} }}");
+        let client = Scripted::new(&settings, |_| reply(200).after(100));
+        let critical = with_options(get("http://a"), CallOptions::new().priority(Priority::Critical));
+        let calls = [get("http://a"), get("http://a"), critical].map(|request| client.send(request));
+        let refusal = join_all(calls).await.remove(1).unwrap_err();
+        assert_eq!(refusal.setting(), Some(setting));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_the_cost_limit_does_not_make_a_call_slow() {
+    let settings = "cost_limit = { rate = '1/s', burst = 1 }\nbreaker.slow_call.over = '150ms'";
+    let client = Scripted::new(settings, |_| reply(200).after(100));
+    client.get_at_once(3, "http://a").await;
+    assert_eq!((client.times(), client.origin("http://a").breaker.slow_call_rate), (vec![0, 1000, 2000], 0.0));
 }

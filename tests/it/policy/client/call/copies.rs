@@ -103,3 +103,18 @@ async fn among_many_late_reads_only_those_that_a_later_one_has_overtaken_get_a_b
         assert_eq!(client.times().len(), requests);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_learns_its_percentile_from_answers_and_not_from_failures() {
+    let settings = "hedge.after = 'p90'\nbreaker.enabled = false\nretry.statuses = []";
+    for (status, is_hedged) in [(200, true), (500, false)] {
+        let client = Scripted::new(settings, move |arrival| match &*arrival.path {
+            "/hangs" => Reply::HANG,
+            _ => reply(status).after(10),
+        });
+        client.get_at_once(200, "http://a").await;
+        client.start(get("http://a/hangs"));
+        sleep(ms(500)).await;
+        assert_eq!(client.times_of("/hangs").len() > 1, is_hedged, "{status}");
+    }
+}

@@ -59,7 +59,7 @@ async fn a_call_backs_off_if_every_endpoint_would_refuse_it() {
     let client = with_standby("breaker = { consecutive_failures = 1, open_for = '200ms' }", |_| reply(500));
     client.layer.control_key("http://b", Control::ForceOpen).unwrap();
     assert_eq!(client.send(get("http://orders")).await.unwrap_err().kind(), ErrorKind::BreakerOpen);
-    assert_eq!((client.timeline(), client.now()), ("a@0".to_owned(), 100));
+    assert_eq!((client.timeline(), client.now(), client.refusals()), ("a@0".to_owned(), 100, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,8 +76,8 @@ async fn a_throttled_read_moves_on_if_its_endpoint_leaves_the_list_while_it_wait
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_that_queues_while_its_endpoint_leaves_moves_on_only_if_it_may_run_twice() {
-    let cases = [(get("http://orders"), "a@0 a@50 b@1050"), (keyed_post("http://orders"), "a@0 a@50")];
-    for (request, timeline) in cases {
+    let cases = [(get("http://orders"), "a@0 a@50 b@1050", 0), (keyed_post("http://orders"), "a@0 a@50", 1)];
+    for (request, timeline, refusals) in cases {
         let settings = "logical_name = 'orders'\nendpoints = ['http://a']\nbulkhead.max_concurrent = 1";
         let client = Scripted::new(settings, a_gives(const { &[reply(500), reply(200).after(1000)] }));
         let call = client.start(request);
@@ -86,7 +86,7 @@ async fn a_retry_that_queues_while_its_endpoint_leaves_moves_on_only_if_it_may_r
         sleep(ms(450)).await;
         client.layer.set_endpoints(["http://b"]).unwrap();
         drop(call.await.unwrap());
-        assert_eq!(client.timeline(), timeline);
+        assert_eq!((&*client.timeline(), client.refusals()), (timeline, refusals));
     }
 }
 
@@ -118,4 +118,16 @@ async fn a_run_of_failures_is_ended_by_any_other_answer_but_not_by_a_caller_who_
         }
         assert_eq!(client.layer.snapshot().endpoints[0].state, state);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_must_return_to_an_endpoint_waits_as_long_as_that_one_asked() {
+    let replies = [reply(500).asking_to_wait(5), reply(500), reply(200)];
+    let settings = "logical_name = 'orders'\nendpoints = ['http://a', 'http://b']";
+    let client = Scripted::new(settings, move |arrival| replies[arrival.number]);
+    let call = client.start(get("http://orders"));
+    sleep(ms(50)).await;
+    client.layer.set_endpoints([format!("http://{}", client.arrivals.all()[0].host)]).unwrap();
+    assert_eq!(call.await.unwrap().unwrap(), 200);
+    assert_eq!(client.times(), [0, 0, 5000]);
 }

@@ -7,6 +7,7 @@ mod bodies;
 mod copies;
 mod counting;
 mod endpoints;
+mod retries;
 mod shadow;
 mod throttled;
 
@@ -35,6 +36,8 @@ struct Arrival {
     host: String,
     path: String,
     at: u64,
+    /// Whether it has `Connection: close`.
+    closes: bool,
 }
 
 /// What the peer does with a request.
@@ -100,7 +103,8 @@ impl Scripted {
     fn receive(&self, request: &Request<Body>) -> Reply {
         let host = request.uri().host().unwrap().to_owned();
         let path = request.uri().path().to_owned();
-        let arrival = Arrival { number: self.arrivals.len(), host, path, at: self.now() };
+        let closes = request.headers().get("connection").is_some_and(|value| value == "close");
+        let arrival = Arrival { number: self.arrivals.len(), host, path, at: self.now(), closes };
         self.arrivals.push(arrival.clone());
         (self.script)(&arrival)
     }

@@ -129,3 +129,53 @@ async fn a_post_that_only_its_own_peer_may_repeat_is_retried_there_before_a_func
     let response = send(&layer, &a, request(Method::POST, "http://a/chat", "an order")).await.unwrap();
     assert_eq!(response.status(), 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_failure_a_service_is_asked_before_a_retry_and_a_function_only_if_time_is_short() {
+    let function = || Fallback::from_fn(|_| reply_after(ms(0), 200));
+    for (fallback, fails_after, is_asked) in [
+        (spare(ms(0)), ms(10), true),
+        (function(), ms(900), false),
+        (function(), ms(1100), true),
+        (constant(), ms(1100), false),
+    ] {
+        let layer = client_layer("").fallback(fallback);
+        let (a, _) = scripted(move |earlier| reply_after(fails_after, if earlier == 0 { 500 } else { 200 }));
+        let (status, from_fallback, _) = call(&layer, &a, true, secs(10)).await;
+        assert_eq!((status, from_fallback), (Some(200), is_asked), "{fails_after:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_is_asked_at_once_after_a_429_that_names_no_wait() {
+    let layer = client_layer("").fallback(Fallback::from_fn(|_| reply_after(ms(0), 200)));
+    let a = peer(|_| reply_after(ms(0), 429));
+    assert_eq!(call(&layer, &a, true, Duration::MAX).await, (Some(200), true, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_failed_response_of_a_fallback_is_used_only_if_the_peer_has_no_final_answer() {
+    for (last, expected) in [(500, (Some(502), true)), (404, (Some(404), false))] {
+        let layer = client_layer("").fallback(Fallback::service(peer(|_| reply_after(ms(0), 502))));
+        let (a, _) = scripted(move |earlier| reply_after(ms(0), if earlier == 0 { 500 } else { last }));
+        let (status, from_fallback, _) = call(&layer, &a, true, Duration::MAX).await;
+        assert_eq!((status, from_fallback), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_constant_never_takes_the_place_of_a_slow_answer() {
+    let layer = client_layer("").fallback(constant());
+    let slow = peer(|_| reply_after(secs(25), 200));
+    assert_eq!(call(&layer, &slow, true, secs(30)).await, (Some(200), false, 25_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_gets_a_tenth_of_the_deadline_however_slow_the_peer_usually_is() {
+    let layer = client_layer("").fallback(spare(secs(1)));
+    let (a, _) = scripted(|earlier| reply_after(secs(if earlier < 10 { 15 } else { 3600 }), 200));
+    for _ in 0..10 {
+        call(&layer, &a, true, Duration::MAX).await;
+    }
+    assert_eq!(call(&layer, &a, true, secs(15)).await, (Some(200), true, 14_500));
+}
