@@ -4,7 +4,7 @@ use std::fs;
 
 use seawall::BoxError;
 
-/// The most that the peak of the last third may exceed that of the middle third. The first is the warm-up.
+/// The most that a figure for the last third may exceed that for the middle third. The first is the warm-up.
 const GROWTH_ALLOWED: f64 = 1.2;
 
 pub struct Sample {
@@ -19,12 +19,16 @@ pub fn sample() -> Result<Sample, BoxError> {
 }
 
 pub fn check_flat(samples: &[Sample]) {
-    let check = |name: &str, read: fn(&Sample) -> u64| {
-        let peaks: Vec<_> =
-            samples.chunks(samples.len().div_ceil(3)).flat_map(|third| third.iter().map(read).max()).collect();
-        println!("{name}, peak of each third: {peaks:?}");
-        assert!(peaks[2] as f64 <= peaks[1] as f64 * GROWTH_ALLOWED, "{name} grew");
-    };
-    check("resident KiB", |sample| sample.resident_kib);
-    check("descriptors", |sample| sample.descriptors);
+    let thirds = samples.chunks(samples.len().div_ceil(3));
+    let peak_memory = |third: &[Sample]| third.iter().map(|sample| sample.resident_kib).max().unwrap_or(0);
+    check_growth("peak resident KiB", thirds.clone().map(peak_memory).collect());
+    // A burst of connections can double the descriptors for a moment, so their peak would be mostly chance.
+    let mean_descriptors =
+        |third: &[Sample]| third.iter().map(|sample| sample.descriptors).sum::<u64>() / third.len() as u64;
+    check_growth("mean descriptors", thirds.map(mean_descriptors).collect());
+}
+
+fn check_growth(name: &str, thirds: Vec<u64>) {
+    println!("{name} in each third: {thirds:?}");
+    assert!(thirds[2] as f64 <= thirds[1] as f64 * GROWTH_ALLOWED, "{name} grew");
 }
