@@ -190,9 +190,8 @@ section! {
         body_idle: Duration as TimeLimit,
         /// The limit for that whole body, counted from its head. Unset: no limit.
         body_total: Duration as TimeLimit,
-        /// The header that carries the time left, in milliseconds, from service to service. A client writes it, and
-        /// takes one that a request already has for that request's own timeout. At a server it can only shorten the limit.
-        /// Unset: none.
+        /// The header that carries the time left, in milliseconds, from service to service. A client writes it. One
+        /// that arrives on a request can only shorten the limit. Unset: none.
         deadline_header: HeaderName as Header,
     }
 }

@@ -71,7 +71,7 @@ pub(super) fn has_timeout(headers: &HeaderMap) -> bool {
 
 /// Reads `grpc-timeout`: up to eight digits, and a unit.
 #[inline]
-pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     let text = rare_header(headers, TIMEOUT)?.to_str().ok()?;
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let unit = match unit {

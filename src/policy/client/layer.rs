@@ -44,8 +44,8 @@ use crate::{BoxError, ConfigError, Control, Credential, Error, Verdict};
 ///
 /// `timeout.total` is extended in two cases, unless `timeout.stretch` is false:
 ///
-/// - A request gets its own timeout if that is longer, from reqwest's `RequestBuilder::timeout`, tonic's
-///   `set_timeout`, or the header that `timeout.deadline_header` names.
+/// - A request gets its own timeout if that is longer, from reqwest's `RequestBuilder::timeout` or tonic's
+///   `set_timeout`.
 /// - The limit starts again each time the peer takes a piece of an upload, unless `timeout.deadline_header` has told
 ///   the peer of it. reqwest does not show the progress of a body in memory, so such a body gets one more second for
 ///   each 128 KiB.

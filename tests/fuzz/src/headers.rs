@@ -33,9 +33,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let status = StatusCode::from_u16([200, 403, 429, 503][choice % 4]).unwrap();
     let vendor = [Vendor::GitHub, Vendor::OpenAi, Vendor::Discord][choice / 4 % 3];
     let limits = TimeoutConfig::default().deadline_header(HeaderName::from_static("x-time-left"));
-    // If it stretches, the limit gives way to a longer one that the request itself asks for.
+    // If it stretches, the limit gives way to a longer one that tonic's `set_timeout` has written.
     let stretches = choice / 48 % 2 == 0;
-    let asks_for_time = ["x-time-left", "grpc-timeout"].into_iter().any(|name| headers.contains_key(name));
+    let asks_for_time = headers.contains_key("grpc-timeout");
     let client_limits = ClientTimeoutConfig::from(limits.clone()).stretch(stretches);
     let client =
         ClientConfig::default().timeout(client_limits).retry_after(HttpRetryAfterConfig::default().vendor(vendor));

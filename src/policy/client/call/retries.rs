@@ -12,7 +12,7 @@ use super::failover::Failover;
 use super::{ClientCall, Outcome};
 use crate::context::scope::Scope;
 use crate::context::{call, deadline};
-use crate::http::{CallOptions, Guards, Incoming, SavedRequest, journal_of};
+use crate::http::{CallOptions, Guards, Incoming, SavedRequest, grpc, journal_of};
 use crate::middleware::replay::{Prepared, Resend};
 use crate::policy::client::transport::Transport;
 use crate::retry::{Decision, Failures, NextAttempt, Retrier};
@@ -108,7 +108,8 @@ impl ClientCall<'_> {
         let asked = self.rules.timeout.asked_limit(request.headers());
         let fixed = deadline::current().inherited(now).limited_if(asked, now);
 
-        let own = self.library.own_timeout.or(asked.map(|asked| asked.duration));
+        // tonic writes a call's own timeout as `grpc-timeout`. Any other header may have been passed on from a stranger.
+        let own = self.library.own_timeout.or_else(|| asked.and_then(|_| grpc::timeout(request.headers())));
         let mut limit = self.rules.client_limit(CallOptions::of(request), own);
         if !self.library.shows_progress {
             limit.duration = limit.duration.saturating_add(self.rules.upload_allowance(request));

@@ -1,4 +1,4 @@
-//! What a call does after a failure.
+//! What a call does after a failure, and how long it may take.
 
 use http::Version;
 
@@ -32,4 +32,15 @@ async fn a_write_that_is_still_running_is_asked_about_after_the_wait_that_the_pe
     let client = Scripted::new("", move |arrival| replies[arrival.number]);
     assert_eq!(client.send(keyed_post("http://a")).await.unwrap(), 200);
     assert!((2100..3100).contains(&client.times()[2]), "{}", client.timeline());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_header_on_the_request_only_shortens_the_limit_and_a_grpc_timeout_replaces_it() {
+    for (name, value, ends_at) in
+        [("x-time-left", "5000", 5000), ("x-time-left", "66000", 30_000), ("grpc-timeout", "66S", 66_000)]
+    {
+        let client = Scripted::new("timeout.deadline_header = 'x-time-left'", |_| Reply::HANG);
+        let error = client.send(with_header(get("http://a"), name, value)).await.unwrap_err();
+        assert_eq!((error.kind(), client.now()), (ErrorKind::Timeout, ends_at));
+    }
 }
