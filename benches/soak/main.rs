@@ -105,12 +105,12 @@ async fn main() -> Result<(), BoxError> {
         .collect();
 
     let mut samples = Vec::new();
-    let mut longest_line = 0;
+    let mut longest_queue = 0;
     while Instant::now() < end {
         sleep(Duration::from_millis(500)).await;
         policies.apply(settings(folder.path(), &replicas)?)?;
         samples.push(process::sample()?);
-        longest_line = layer.snapshot().origins.values().map(|origin| origin.throttled).fold(longest_line, u32::max);
+        longest_queue = layer.snapshot().origins.values().map(|origin| origin.throttled).fold(longest_queue, u32::max);
     }
     callers.join_all().await;
     servers.drain(&policies).await?;
@@ -118,9 +118,9 @@ async fn main() -> Result<(), BoxError> {
     sleep(Duration::from_secs(2)).await;
 
     let requests: Vec<_> = replicas.iter().map(|replica| replica.requests.load(Relaxed)).collect();
-    println!("{} reloads; requests at each replica: {requests:?}; longest line: {longest_line}", samples.len());
+    println!("{} reloads; requests at each replica: {requests:?}; longest queue: {longest_queue}", samples.len());
     assert!(!requests.contains(&0), "a replica was never used");
-    assert!(longest_line > 0, "no call was seen in line");
+    assert!(longest_queue > 0, "no throttled call was seen waiting");
     check_accounts(&ledger);
     assert_eq!(effects.repeated_posts.load(Relaxed), 0, "a POST ran twice");
     // Only an endpoint that is listed shows its count.
@@ -149,6 +149,6 @@ fn check_nothing_leaked(snapshot: &Snapshot) {
         assert_eq!((bulkhead.running, bulkhead.queued), (0, 0), "a permit or a place leaked");
     }
     assert!(client.origins.values().all(|origin| origin.pause.waiting == 0), "a paused call leaked");
-    assert!(client.origins.values().all(|origin| origin.throttled == 0), "a place in line leaked");
+    assert!(client.origins.values().all(|origin| origin.throttled == 0), "a throttled call leaked");
     assert!(client.endpoints.iter().all(|endpoint| endpoint.in_flight == 0), "an endpoint's count leaked");
 }

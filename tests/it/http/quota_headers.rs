@@ -50,13 +50,14 @@ async fn a_response_from_a_cache_pauses_nothing() {
         (429, vec![("age", "120"), ("retry-after", "900")]),
         (429, vec![("age", "1"), ("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", in_15_minutes.leak())]),
     ];
+    // By default one 429 holds no other call back, whether or not it is from a cache.
+    let policies = ["", "retry_after.strict = true"];
     for (code, headers) in cases {
-        for is_reqwest in [false, true] {
+        for (policy, is_reqwest) in policies.into_iter().flat_map(|policy| [(policy, false), (policy, true)]) {
             let cached = headers.clone();
             let server = upstream(move |before, _| if before == 0 { answer(code, &cached, "") } else { status(200) });
             let url = format!("{}/login", server.await.url);
-            // By default one 429 holds no other call back, whether or not it is from a cache.
-            let layer = client_layer("retry_after.strict = true");
+            let layer = client_layer(policy);
             assert_eq!(get(&layer, is_reqwest, &url).await, Some(code), "{headers:?}");
             assert_eq!(get(&layer, is_reqwest, &url).await, Some(200), "{headers:?}");
         }

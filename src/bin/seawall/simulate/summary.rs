@@ -181,7 +181,8 @@ fn capacity_used(scenario: &Scenario, record: &Record) -> Option<f64> {
 /// A warning, if fewer calls succeed with the user's policy than with no library.
 pub fn loss(summaries: &[Summary]) -> Option<String> {
     let success_of = |policy| Some(summaries.iter().find(|summary| summary.policy == policy)?.success_rate);
-    let (own, bare) = (success_of("seawall")?, success_of("none")?);
+    let own = success_of("seawall")?;
+    let bare = success_of("none")?;
     let figures = format!("{} against {}", percent(own), percent(bare));
     (own < bare).then(|| format!("Fewer calls succeed with the policy than with no library: {figures}."))
 }

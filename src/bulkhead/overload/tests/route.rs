@@ -88,7 +88,8 @@ impl Route {
 async fn a_route_whose_callers_leave_gets_a_limit_and_sheds_those_who_wait_too_long() {
     let route = Route::shedding(Priority::Normal).await;
     assert!(route.limiter.arrive(Priority::Normal, Time::now()).is_none());
-    let (arrived, waiting) = (Time::now(), route.join_queue().await);
+    let arrived = Time::now();
+    let waiting = route.join_queue().await;
     let Some(RouteLimitSnapshot { running: 10, queued: 1, shedding: true, .. }) = route.limiter.snapshot() else {
         panic!("{:?}", route.limiter.snapshot());
     };
@@ -108,7 +109,8 @@ async fn a_route_that_keeps_its_thread_sheds_in_half_the_time() {
     let route = Route::shedding(Priority::Normal).await;
     route.limiter.blocks_thread.store(true, Ordering::Relaxed);
     route.limiter.refresh();
-    let (arrived, waiting) = (Time::now(), route.join_queue().await);
+    let arrived = Time::now();
+    let waiting = route.join_queue().await;
     let _newer = [route.join_queue().await, route.join_queue().await, route.join_queue().await];
     assert_eq!(waiting.await.unwrap().unwrap_err().kind(), ErrorKind::Overloaded);
     assert!((200..=210).contains(&Time::now().since(arrived).as_millis()), "{:?}", Time::now().since(arrived));
@@ -131,7 +133,8 @@ async fn a_limit_ends_with_no_further_request_and_each_change_is_reported_once()
 #[tokio::test(start_paused = true)]
 async fn a_request_whose_caller_left_the_queue_counts_as_unserved_and_one_that_started_does_not() {
     let route = Route::shedding(Priority::Normal).await;
-    let (leaving, staying) = (route.join_queue().await, route.join_queue().await);
+    let leaving = route.join_queue().await;
+    let staying = route.join_queue().await;
     leaving.abort();
     assert!(leaving.await.is_err());
     route.limiter.server.set_enabled(false);
@@ -143,7 +146,8 @@ async fn a_request_whose_caller_left_the_queue_counts_as_unserved_and_one_that_s
 #[tokio::test(start_paused = true)]
 async fn turning_the_protection_off_lets_the_waiting_requests_in() {
     let route = Route::shedding(Priority::Normal).await;
-    let (arrived, waiting) = (Time::now(), route.join_queue().await);
+    let arrived = Time::now();
+    let waiting = route.join_queue().await;
     route.limiter.server.set_enabled(false);
     assert_eq!(route.limiter.snapshot(), None);
     assert!(waiting.await.unwrap().is_ok());
